@@ -1,0 +1,76 @@
+// Package device names the few operations that a model needs from the hardware.
+// It holds no arithmetic: package cpu implements it.
+package device
+
+// Device owns weights, activations and the KV cache, and computes on them.
+//
+// Every operation treats rows independently: a row's bits never depend on the
+// other rows, on the thread count or on the cache's block size. Operations
+// allocate nothing, and a shape that does not fit is a bug that panics.
+//
+// One goroutine calls the methods, except ReadKV and WriteKV, which any
+// goroutine may call at any time on blocks that no running operation writes.
+type Device interface {
+	Info() Info
+
+	// LoadMatrix joins parts of equal input width along the output dimension
+	// and packs them. The matrix keeps their precision (the widest, if they differ).
+	LoadMatrix(parts ...Source) (Matrix, error)
+	// LoadVector joins one-dimensional parts.
+	LoadVector(parts ...Source) (Vector, error)
+	// NewRope prepares rotations for heads of 2*len(inverseFrequencies) values.
+	NewRope(inverseFrequencies []float32) (Rope, error)
+	NewTensor(rows, cols int) (Tensor, error)
+	// NewCache reserves address space; memory is touched only as blocks are used.
+	NewCache(layout CacheLayout, blocks int) (Cache, error)
+	// BlockBytes is the memory that one block takes, over all layers.
+	BlockBytes(layout CacheLayout) int64
+
+	// Embed sets row i of dst to the weights of output ids[i] of table, so
+	// that one packed matrix serves as both embedding and tied output layer.
+	Embed(dst Tensor, table Matrix, ids []int32)
+	// Gather sets row i of dst to row rows[i] of src.
+	Gather(dst, src Tensor, rows []int32)
+	// Add computes dst += src.
+	Add(dst, src Tensor)
+	// MatMul computes dst = x·w + bias. The zero Vector is no bias.
+	MatMul(dst, x Tensor, w Matrix, bias Vector)
+	// MatMulAdd computes dst += x·w + bias.
+	MatMulAdd(dst, x Tensor, w Matrix, bias Vector)
+	// RMSNorm normalizes each run of weight.Len columns on its own, so it serves
+	// whole rows and single heads. dst may be x.
+	RMSNorm(dst, x Tensor, weight Vector, epsilon float32)
+	LayerNorm(dst, x Tensor, weight, bias Vector, epsilon float32)
+	// SwiGLU computes dst = silu(gate) * up. dst may be gate.
+	SwiGLU(dst, gate, up Tensor)
+	// GELU applies the tanh approximation in place.
+	GELU(x Tensor)
+	// Rotate turns every head of row i in place by positions[i]. Value j of a
+	// head pairs with value j+headSize/2, and the angle is the float32 product
+	// of position and inverse frequency.
+	Rotate(x Tensor, rope Rope, positions []int32)
+
+	// StoreKV rounds each row of k and v to BF16 and writes it at its position.
+	StoreKV(cache Cache, layer int, k, v Tensor, segments []Segment)
+	// Attend computes causal attention for each row of q from the cache alone.
+	// Consecutive query heads share a KV head.
+	Attend(dst, q Tensor, cache Cache, layer int, segments []Segment, scale float32)
+	// ReadKV writes the wire form of a range to dst and returns its CRC-32C.
+	ReadKV(dst []byte, cache Cache, r CacheRange) uint32
+	// WriteKV stores a range from its wire form and returns the CRC-32C of src.
+	WriteKV(cache Cache, r CacheRange, src []byte) uint32
+
+	// Sample picks a token from row i of logits as how[i] says. It may overwrite logits.
+	Sample(out []Token, logits Tensor, how []Sampling)
+
+	// Close stops the device's threads and frees all of its memory.
+	Close() error
+}
+
+// Info says what computes. Devices with equal Kernels and Numerics give equal bits.
+type Info struct {
+	Kernels  string // such as "avx2"
+	Numerics int    // raised whenever a change to the kernels changes any bit
+	Tuned    bool   // false for the portable kernels, which are slow
+	Threads  int
+}
