@@ -1,0 +1,135 @@
+// Package config turns YAML files and flags into checked values, under
+// TensorRT-LLM's names. It opens no model and no socket: what depends on a
+// checkpoint or on the machine is left to the worker and the router.
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// Worker holds the options of one worker. Start from [DefaultWorker].
+type Worker struct {
+	// Model is a Hugging Face name or a folder.
+	Model string `yaml:"model"`
+	// Tokenizer is a Hugging Face name or a folder; empty means the model's.
+	Tokenizer string `yaml:"tokenizer"`
+	// Revision is a branch, tag or commit on the hub; empty means main.
+	Revision string `yaml:"revision"`
+	// Host is the address to listen on.
+	Host string `yaml:"host"`
+	// Port is the HTTP port; 0 takes any free one.
+	Port int `yaml:"port" range:"0,65535"`
+	// ServerRole is RoleContext, RoleGeneration or empty.
+	ServerRole string `yaml:"server_role" enum:"CONTEXT,GENERATION" unbuilt:"MM_ENCODER,VISUAL_GEN"`
+	// ServedModelName overrides the name that clients see; use [Worker.ServedName].
+	ServedModelName string `yaml:"served_model_name"`
+	// ChatTemplate is a file path or an inline template; empty means the model's.
+	ChatTemplate string `yaml:"chat_template"`
+	// DType is the precision of the weights; "auto" keeps the checkpoint's.
+	DType string `yaml:"dtype" enum:"auto,bfloat16,float16,float32"`
+	// LoadFormat is LoadAuto or LoadDummy.
+	LoadFormat string `yaml:"load_format" enum:"auto,dummy"`
+	// SkipTokenizerInit serves token ids only, with no tokenizer.
+	SkipTokenizerInit bool `yaml:"skip_tokenizer_init"`
+
+	// MaxBatchSize bounds the sequences in one step.
+	MaxBatchSize int `yaml:"max_batch_size" range:"1,"`
+	// MaxNumTokens bounds the tokens computed in one step.
+	MaxNumTokens int `yaml:"max_num_tokens" range:"1,"`
+	// MaxSeqLen bounds prompt plus output; 0 means the model's limit.
+	MaxSeqLen int `yaml:"max_seq_len" range:"1,"`
+	// EnableChunkedPrefill lets a prompt span several steps.
+	EnableChunkedPrefill bool `yaml:"enable_chunked_prefill"`
+
+	// Threads is the number of compute threads; 0 leaves it to the device.
+	Threads int `yaml:"threads" range:"1,4096"`
+	// Cores are the CPUs that compute threads are pinned to; nil pins none.
+	Cores CoreList `yaml:"cores"`
+	// Kernels names a kernel set; empty takes the best that the CPU has.
+	Kernels string `yaml:"kernels"`
+
+	KVCache     KVCache     `yaml:"kv_cache_config"`
+	Transceiver Transceiver `yaml:"cache_transceiver_config"`
+}
+
+// KVCache sizes the pool of KV blocks. The smallest bound wins.
+type KVCache struct {
+	// MaxTokens bounds the pool in tokens; 0 is no bound.
+	MaxTokens int `yaml:"max_tokens" range:"1,"`
+	// TokensPerBlock is a power of two.
+	TokensPerBlock int `yaml:"tokens_per_block" range:"1,65536"`
+	// EnableBlockReuse keeps the blocks of finished requests for later prompts.
+	EnableBlockReuse bool `yaml:"enable_block_reuse"`
+	// FreeGPUMemoryFraction is nil when unset; use [KVCache.MemoryFraction].
+	FreeGPUMemoryFraction *float64 `yaml:"free_gpu_memory_fraction" range:"0,1"`
+	// MaxGPUTotalBytes bounds the pool in bytes; 0 is no bound.
+	MaxGPUTotalBytes int64 `yaml:"max_gpu_total_bytes" range:"0,"`
+}
+
+// Transceiver says how KV moves from a context worker to a generation worker.
+type Transceiver struct {
+	// Backend is BackendDefault or BackendTCP.
+	Backend string `yaml:"backend" enum:"DEFAULT,TCP" unbuilt:"UCX,NIXL,MOONCAKE,MPI,SHM"`
+	// KVTransferTimeoutMS is a transfer's deadline and a hold's lease.
+	KVTransferTimeoutMS int `yaml:"kv_transfer_timeout_ms" range:"1,"`
+}
+
+// The loader accepts these in any letter case, and stores them as spelled here.
+const (
+	RoleContext    = "CONTEXT"
+	RoleGeneration = "GENERATION"
+
+	LoadAuto  = "auto"
+	LoadDummy = "dummy"
+
+	BackendDefault = "DEFAULT"
+	BackendTCP     = "TCP"
+)
+
+// defaultMemoryFraction is far below TensorRT-LLM's 0.9, because a host's
+// memory, unlike a GPU's, is shared with everything else that runs there.
+const defaultMemoryFraction = 0.25
+
+// DefaultWorker returns the options of a worker that is given no file and no flag.
+func DefaultWorker() Worker {
+	return Worker{
+		Host:                 "localhost",
+		Port:                 8000,
+		DType:                "auto",
+		LoadFormat:           LoadAuto,
+		MaxBatchSize:         2048,
+		MaxNumTokens:         8192,
+		EnableChunkedPrefill: true,
+		KVCache:              KVCache{TokensPerBlock: 32, EnableBlockReuse: true},
+		Transceiver:          Transceiver{Backend: BackendDefault, KVTransferTimeoutMS: 60000},
+	}
+}
+
+// ServedName returns the model's name for clients: served_model_name, or else
+// a folder's base name, or else the Hugging Face name as typed.
+func (w Worker) ServedName() string {
+	if w.ServedModelName != "" {
+		return w.ServedModelName
+	}
+	if info, err := os.Stat(w.Model); err == nil && info.IsDir() {
+		if abs, err := filepath.Abs(w.Model); err == nil {
+			return filepath.Base(abs)
+		}
+	}
+	return w.Model
+}
+
+// MemoryFraction returns the share of free memory that the pool may take.
+func (c KVCache) MemoryFraction() float64 {
+	if c.FreeGPUMemoryFraction == nil {
+		return defaultMemoryFraction
+	}
+	return *c.FreeGPUMemoryFraction
+}
+
+// Timeout returns kv_transfer_timeout_ms as a duration.
+func (t Transceiver) Timeout() time.Duration {
+	return time.Duration(t.KVTransferTimeoutMS) * time.Millisecond
+}
