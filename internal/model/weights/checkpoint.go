@@ -1,0 +1,168 @@
+package weights
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"baton/internal/device"
+)
+
+var loadable = map[string]device.DType{"F32": device.F32, "F16": device.F16, "BF16": device.BF16}
+
+// checkpoint is a Set of safetensors files.
+type checkpoint struct {
+	path    string // of the single file or the index
+	shards  []*shard
+	tensors map[string]tensor
+	digest  func() (string, error)
+}
+
+type tensor struct {
+	entry
+	shard *shard
+}
+
+// Open checks the structure of the safetensors checkpoint in a folder, single
+// or sharded, without reading the tensors.
+func Open(dir string) (Set, error) {
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, fmt.Errorf("read the model's folder: %w", err)
+	}
+	has := func(name string) bool {
+		return slices.ContainsFunc(files, func(f os.DirEntry) bool { return f.Name() == name })
+	}
+	c := &checkpoint{tensors: map[string]tensor{}}
+	c.digest = sync.OnceValues(c.hashShards)
+	switch {
+	case has(SingleFile):
+		c.path = filepath.Join(dir, SingleFile)
+		err = c.addShard(c.path)
+	case has(IndexFile):
+		c.path = filepath.Join(dir, IndexFile)
+		err = c.addIndexedShards(dir)
+	default:
+		err = noCheckpoint(dir, files)
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func noCheckpoint(dir string, files []os.DirEntry) error {
+	remedy := "copy the weights there, or set load_format: dummy to run without them"
+	for _, f := range files {
+		switch filepath.Ext(f.Name()) {
+		case ".safetensors":
+			return fmt.Errorf("%s has %s but no %s or %s: copy the index there, or rename a single file", dir, f.Name(), SingleFile, IndexFile)
+		case ".bin", ".pt", ".pth", ".gguf":
+			remedy = fmt.Sprintf("only safetensors in BF16, F16 or F32 are supported, so convert %s or get the model in that format", f.Name())
+		}
+	}
+	return fmt.Errorf("%s has no %s or %s: %s", dir, SingleFile, IndexFile, remedy)
+}
+
+func (c *checkpoint) addIndexedShards(dir string) error {
+	data, err := os.ReadFile(c.path)
+	if err != nil {
+		return err
+	}
+	index, err := ParseIndex(data)
+	if err != nil {
+		return corrupt(c.path, err)
+	}
+	for _, name := range index.Shards() {
+		if err := c.addShard(filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(index)) {
+		if t, ok := c.tensors[name]; !ok || t.shard.Name() != filepath.Join(dir, index[name]) {
+			return fmt.Errorf("%s puts tensor %q in %s, which lacks it: download or copy the model again", c.path, name, index[name])
+		}
+	}
+	return nil
+}
+
+func (c *checkpoint) addShard(path string) error {
+	s, err := openShard(path)
+	if err != nil {
+		return err
+	}
+	c.shards = append(c.shards, s)
+	for _, e := range s.entries {
+		if other, ok := c.tensors[e.name]; ok {
+			return fmt.Errorf("tensor %q is in both %s and %s: download or copy the model again", e.name, other.shard.Name(), path)
+		}
+		c.tensors[e.name] = tensor{e, s}
+	}
+	return nil
+}
+
+func (c *checkpoint) Source(name string, shape ...int) (device.Source, error) {
+	const remedy = "check that config.json belongs to these weights"
+	t, ok := c.tensors[name]
+	if !ok {
+		return device.Source{}, fmt.Errorf("load %s: %s has no such tensor; %s", name, c.path, remedy)
+	}
+	dtype, ok := loadable[t.dtype]
+	if !ok {
+		return device.Source{}, fmt.Errorf("load %s from %s: dtype %s is not supported; use a checkpoint in BF16, F16 or F32", name, t.shard.Name(), t.dtype)
+	}
+	if !slices.Equal(t.shape, shape) {
+		return device.Source{}, fmt.Errorf("load %s from %s: shape %v, want %v; %s", name, t.shard.Name(), t.shape, shape, remedy)
+	}
+	data := io.NewSectionReader(t.shard, t.begin, t.end-t.begin)
+	return device.Source{Name: name, DType: dtype, Shape: slices.Clone(shape), Data: data}, nil
+}
+
+func (c *checkpoint) Has(name string) bool {
+	_, ok := c.tensors[name]
+	return ok
+}
+
+func (c *checkpoint) Digest() (string, error) { return c.digest() }
+
+func (c *checkpoint) hashShards() (string, error) {
+	sums := make([]string, len(c.shards))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, s := range c.shards {
+		group.Go(func() (err error) {
+			sums[i], err = s.sha256()
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return "", err
+	}
+	return digestOf(append([]string{"safetensors"}, sums...)...), nil
+}
+
+// storedAs reports whether every tensor that can be loaded has this precision.
+func (c *checkpoint) storedAs(dtype device.DType) bool {
+	for _, t := range c.tensors {
+		if stored, ok := loadable[t.dtype]; ok && stored != dtype {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *checkpoint) Close() error {
+	var err error
+	for _, s := range c.shards {
+		err = errors.Join(err, s.Close())
+	}
+	return err
+}

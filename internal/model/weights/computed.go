@@ -1,0 +1,44 @@
+package weights
+
+import (
+	"fmt"
+	"io"
+)
+
+// computed is the data of a tensor whose values are made as they are read.
+type computed struct {
+	valueBytes, count int64
+	// fill writes whole values to dst, from index first on.
+	fill func(dst []byte, first int64) error
+}
+
+// ReadAt accepts any byte range, even one that splits a value.
+func (c computed) ReadAt(p []byte, offset int64) (int, error) {
+	if offset < 0 {
+		return 0, fmt.Errorf("read at negative offset %d", offset)
+	}
+	want := min(int64(len(p)), max(c.count*c.valueBytes-offset, 0))
+	var done int64
+	for done < want {
+		n, err := c.readSome(p[done:want], offset+done)
+		if err != nil {
+			return int(done), err
+		}
+		done += n
+	}
+	if done < int64(len(p)) {
+		return int(done), io.EOF
+	}
+	return int(done), nil
+}
+
+// readSome reads either whole values or a part of one.
+func (c computed) readSome(p []byte, offset int64) (int64, error) {
+	first, skip := offset/c.valueBytes, offset%c.valueBytes
+	if whole := int64(len(p)) / c.valueBytes * c.valueBytes; skip == 0 && whole > 0 {
+		return whole, c.fill(p[:whole], first)
+	}
+	value := make([]byte, c.valueBytes)
+	err := c.fill(value, first)
+	return int64(copy(p, value[skip:])), err
+}
