@@ -28,7 +28,7 @@ type Servers struct {
 	Router Router `yaml:"router"`
 	// Worker holds the section's other keys, and those that it inherits from
 	// the top level. The router never applies them.
-	Worker Worker `yaml:",inline"`
+	Worker Worker `yaml:"-"`
 }
 
 // Router holds the routing policy of one role.
@@ -51,5 +51,11 @@ func DefaultDisagg() Disagg {
 		GenerationServers:  servers,
 		ServerStartTimeout: 180 * time.Second,
 		RequestTimeout:     180 * time.Second,
+	}
+}
+
+func (c *Disagg) check(d *decoder, v *value) {
+	if c.Hostname == "" {
+		d.invalid(v.get("hostname"), emptyHost)
 	}
 }

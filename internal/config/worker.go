@@ -4,6 +4,7 @@
 package config
 
 import (
+	"math/bits"
 	"os"
 	"path/filepath"
 	"time"
@@ -22,7 +23,7 @@ type Worker struct {
 	// Port is the HTTP port; 0 takes any free one.
 	Port int `yaml:"port" range:"0,65535"`
 	// ServerRole is RoleContext, RoleGeneration or empty.
-	ServerRole string `yaml:"server_role" enum:"CONTEXT,GENERATION" unbuilt:"MM_ENCODER,VISUAL_GEN"`
+	ServerRole string `yaml:"server_role,omitempty" enum:"CONTEXT,GENERATION" unbuilt:"MM_ENCODER,VISUAL_GEN"`
 	// ServedModelName overrides the name that clients see; use [Worker.ServedName].
 	ServedModelName string `yaml:"served_model_name"`
 	// ChatTemplate is a file path or an inline template; empty means the model's.
@@ -39,14 +40,14 @@ type Worker struct {
 	// MaxNumTokens bounds the tokens computed in one step.
 	MaxNumTokens int `yaml:"max_num_tokens" range:"1,"`
 	// MaxSeqLen bounds prompt plus output; 0 means the model's limit.
-	MaxSeqLen int `yaml:"max_seq_len" range:"1,"`
+	MaxSeqLen int `yaml:"max_seq_len,omitempty" range:"1,"`
 	// EnableChunkedPrefill lets a prompt span several steps.
 	EnableChunkedPrefill bool `yaml:"enable_chunked_prefill"`
 
 	// Threads is the number of compute threads; 0 leaves it to the device.
-	Threads int `yaml:"threads" range:"1,4096"`
+	Threads int `yaml:"threads,omitempty" range:"1,4096"`
 	// Cores are the CPUs that compute threads are pinned to; nil pins none.
-	Cores CoreList `yaml:"cores"`
+	Cores CoreList `yaml:"cores,omitempty"`
 	// Kernels names a kernel set; empty takes the best that the CPU has.
 	Kernels string `yaml:"kernels"`
 
@@ -57,7 +58,7 @@ type Worker struct {
 // KVCache sizes the pool of KV blocks. The smallest bound wins.
 type KVCache struct {
 	// MaxTokens bounds the pool in tokens; 0 is no bound.
-	MaxTokens int `yaml:"max_tokens" range:"1,"`
+	MaxTokens int `yaml:"max_tokens,omitempty" range:"1,"`
 	// TokensPerBlock is a power of two.
 	TokensPerBlock int `yaml:"tokens_per_block" range:"1,65536"`
 	// EnableBlockReuse keeps the blocks of finished requests for later prompts.
@@ -73,7 +74,7 @@ type Transceiver struct {
 	// Backend is BackendDefault or BackendTCP.
 	Backend string `yaml:"backend" enum:"DEFAULT,TCP" unbuilt:"UCX,NIXL,MOONCAKE,MPI,SHM"`
 	// KVTransferTimeoutMS is a transfer's deadline and a hold's lease.
-	KVTransferTimeoutMS int `yaml:"kv_transfer_timeout_ms" range:"1,"`
+	KVTransferTimeoutMS int `yaml:"kv_transfer_timeout_ms" range:"1,2147483647"`
 }
 
 // The loader accepts these in any letter case, and stores them as spelled here.
@@ -132,4 +133,25 @@ func (c KVCache) MemoryFraction() float64 {
 // Timeout returns kv_transfer_timeout_ms as a duration.
 func (t Transceiver) Timeout() time.Duration {
 	return time.Duration(t.KVTransferTimeoutMS) * time.Millisecond
+}
+
+func (w *Worker) check(d *decoder, v *value) {
+	if w.Host == "" {
+		d.invalid(v.get("host"), emptyHost)
+	}
+	if len(w.Cores) > 0 && w.Threads > len(w.Cores) {
+		d.invalid(v.get("threads"), "is %d, but cores lists only %d: list a core for each thread, or leave one of the two out", w.Threads, len(w.Cores))
+	}
+}
+
+// emptyHost keeps an unset shell variable from opening a server to the network.
+const emptyHost = "is empty: write localhost, or 0.0.0.0 to listen on every interface"
+
+func (c *KVCache) check(d *decoder, v *value) {
+	if bits.OnesCount(uint(c.TokensPerBlock)) != 1 {
+		d.invalid(v.get("tokens_per_block"), "%d is not a power of two: write one such as 16, 32 or 64", c.TokensPerBlock)
+	}
+	if c.MemoryFraction() == 0 {
+		d.invalid(v.get("free_gpu_memory_fraction"), "0 leaves no memory for the KV cache: write a share such as 0.25")
+	}
 }

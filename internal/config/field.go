@@ -1,0 +1,76 @@
+package config
+
+import (
+	"reflect"
+	"strconv"
+	"strings"
+)
+
+// A field is one key that Baton acts on, as its struct tags describe it:
+//
+//	yaml:"name"      the key
+//	range:"1,64"     inclusive bounds; the upper one may be left out
+//	enum:"a,b"       the values, taken in any letter case
+//	unbuilt:"c,d"    TensorRT-LLM's other values, which stop start-up
+//
+// The tags are the only description of a key, so any other view of the options
+// can be made from them.
+type field struct {
+	name     string
+	index    []int
+	typ      reflect.Type
+	min, max *float64
+	enum     []string
+	unbuilt  []string
+}
+
+// fieldsOf lists a struct's keys.
+func fieldsOf(t reflect.Type) []field {
+	var fields []field
+	for f := range t.Fields() {
+		name, _, _ := strings.Cut(f.Tag.Get("yaml"), ",")
+		if name == "" || name == "-" {
+			continue
+		}
+		low, high, _ := strings.Cut(f.Tag.Get("range"), ",")
+		fields = append(fields, field{
+			name:    name,
+			index:   f.Index,
+			typ:     f.Type,
+			min:     bound(low),
+			max:     bound(high),
+			enum:    words(f.Tag.Get("enum")),
+			unbuilt: words(f.Tag.Get("unbuilt")),
+		})
+	}
+	return fields
+}
+
+func findField(t reflect.Type, name string) (field, bool) {
+	for _, f := range fieldsOf(t) {
+		if f.name == name {
+			return f, true
+		}
+	}
+	return field{}, false
+}
+
+// knows reports whether name is a key of t: ours, or only TensorRT-LLM's.
+func knows(t reflect.Type, name string) bool {
+	_, ours := findField(t, name)
+	_, theirs := foreignKeysOf[t].find(name)
+	_, isSynonym := synonyms[name]
+	return ours || theirs || isSynonym && t == workerType
+}
+
+func bound(text string) *float64 {
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		return nil
+	}
+	return &n
+}
+
+func words(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' || r == '\n' || r == '\t' })
+}
