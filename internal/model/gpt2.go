@@ -1,0 +1,94 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+)
+
+// gpt2 is GPT-2: learned positions, layer norms, and matrices stored transposed.
+type gpt2 struct {
+	Vocabulary   int     `json:"vocab_size"`
+	MaxPositions int     `json:"n_positions"`
+	Layers       int     `json:"n_layer"`
+	Hidden       int     `json:"n_embd"`
+	MLP          int     `json:"n_inner"`
+	Heads        int     `json:"n_head"`
+	Epsilon      float64 `json:"layer_norm_epsilon"`
+	Activation   string  `json:"activation_function"`
+	Tied         bool    `json:"tie_word_embeddings"`
+	ScaleByHead  bool    `json:"scale_attn_weights"`
+	ScaleByLayer bool    `json:"scale_attn_by_inverse_layer_idx"`
+}
+
+func newGPT2() architecture {
+	return &gpt2{
+		Vocabulary: 50257, MaxPositions: 1024, Layers: 12, Hidden: 768, Heads: 12,
+		Epsilon: 1e-5, Activation: "gelu_new", Tied: true, ScaleByHead: true,
+	}
+}
+
+func (c *gpt2) resolve() (shape, error) {
+	c.MLP = cmp.Or(c.MLP, 4*c.Hidden)
+	headSize := c.Hidden / max(c.Heads, 1)
+	err := checkSizes(
+		size{"vocab_size", c.Vocabulary, maxWidth},
+		size{"n_positions", c.MaxPositions, maxWidth},
+		size{"n_layer", c.Layers, maxCount},
+		size{"n_embd", c.Hidden, maxWidth},
+		size{"n_inner", c.MLP, maxWidth},
+		size{"n_head", c.Heads, maxCount},
+		size{"n_embd / n_head", headSize, maxCount},
+	)
+	switch {
+	case err != nil:
+	case c.Hidden%c.Heads != 0:
+		err = fmt.Errorf("n_embd is %d: it must be a multiple of n_head, %d", c.Hidden, c.Heads)
+	case c.Activation != "gelu_new" && c.Activation != "gelu_pytorch_tanh":
+		err = fmt.Errorf("activation_function %q is not supported: choose a model with gelu_new", c.Activation)
+	}
+	return shape{
+		Vocabulary: c.Vocabulary, MaxPositions: c.MaxPositions, Layers: c.Layers, Hidden: c.Hidden, MLP: c.MLP,
+		Heads: c.Heads, KVHeads: c.Heads, HeadSize: headSize,
+	}, err
+}
+
+func (c *gpt2) build(l *loader) network {
+	// The original checkpoints have no prefix; those that transformers saves do.
+	prefix := ""
+	if l.set.Has("transformer.wte.weight") {
+		prefix = "transformer."
+	}
+	epsilon := float32(c.Epsilon)
+	n := network{
+		tokens:    l.matrix(c.Hidden, part{prefix + "wte", c.Vocabulary}),
+		positions: l.matrix(c.Hidden, part{prefix + "wpe", c.MaxPositions}),
+		norm:      l.layerNorm(prefix+"ln_f", c.Hidden, epsilon),
+	}
+	n.head = l.head(n.tokens, c.Tied)
+	for i := range c.Layers {
+		at := fmt.Sprintf("%sh.%d.", prefix, i)
+		n.layers = append(n.layers, layer{attention{
+			norm:  l.layerNorm(at+"ln_1", c.Hidden, epsilon),
+			qkv:   l.transposedLinear(c.Hidden, part{at + "attn.c_attn", 3 * c.Hidden}),
+			scale: c.attentionScale(i),
+			out:   l.transposedLinear(c.Hidden, part{at + "attn.c_proj", c.Hidden}),
+		}, mlp{
+			norm: l.layerNorm(at+"ln_2", c.Hidden, epsilon),
+			up:   l.transposedLinear(c.Hidden, part{at + "mlp.c_fc", c.MLP}),
+			down: l.transposedLinear(c.MLP, part{at + "mlp.c_proj", c.Hidden}),
+		}})
+	}
+	return n
+}
+
+func (c *gpt2) attentionScale(layer int) float32 {
+	scale := 1.0
+	if c.ScaleByHead {
+		scale /= math.Sqrt(float64(c.Hidden / c.Heads))
+	}
+	if c.ScaleByLayer {
+		scale /= float64(layer + 1)
+	}
+	return float32(scale)
+}
