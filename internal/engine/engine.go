@@ -1,0 +1,168 @@
+// Package engine runs requests on a model: it owns the step loop, the KV cache
+// and both ends of the hand-over. It knows token ids, and nothing of text or HTTP.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"baton/internal/device"
+	"baton/internal/engine/scheduler"
+	"baton/internal/kvcache"
+	"baton/internal/model"
+	"baton/internal/transfer"
+)
+
+// ErrClosed ends the requests of an engine that is shutting down.
+var ErrClosed = errors.New("the worker is shutting down")
+
+// Options configure an engine. None of them changes any answer.
+type Options struct {
+	MaxBatchSize   int // sequences in a step
+	MaxNumTokens   int // rows in a step; without ChunkedPrefill, also the longest prompt
+	MaxSeqLen      int // prompt plus output; 0 is the model's limit
+	ChunkedPrefill bool
+
+	BlockReuse     bool
+	TokensPerBlock int
+	// The smaller of the two that are set sizes the KV cache.
+	MaxCacheTokens int
+	MaxCacheBytes  int64
+
+	// TransferTimeout is the lease of a hold, and the longest wait of a transfer.
+	TransferTimeout time.Duration
+	Fingerprint     transfer.Fingerprint
+	Log             *slog.Logger
+}
+
+// Engine serves requests until it is closed. Its methods are safe for concurrent use.
+type Engine struct {
+	options  Options
+	limits   Limits
+	model    *model.Model
+	cache    device.Cache
+	identity transfer.Identity
+
+	ctx        context.Context // ends on Close
+	stop       context.CancelFunc
+	goroutines sync.WaitGroup
+	wake       chan struct{}
+	progress   progress
+	abandon    atomic.Bool // nobody wants the step that is running
+
+	// mu is never held during a step or any I/O, so a long step delays no
+	// arrival, cancellation or transfer.
+	mu        sync.Mutex
+	pool      *kvcache.Pool
+	scheduler *scheduler.Scheduler
+	plan      scheduler.Plan
+	streams   map[*scheduler.Sequence]*Stream // those unfinished
+	holds     holds
+	counters  Counters
+}
+
+// New makes the KV cache and starts the step loop. The engine uses the model's
+// device until Close returns.
+func New(m *model.Model, options Options) (*Engine, error) {
+	e, err := newEngine(m, options)
+	if err != nil {
+		return nil, err
+	}
+	e.goroutines.Go(e.loop)
+	return e, nil
+}
+
+func newEngine(m *model.Model, options Options) (*Engine, error) {
+	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	options.MaxSeqLen = cmp.Or(options.MaxSeqLen, m.Config.MaxPositions)
+	if options.MaxSeqLen > m.Config.MaxPositions {
+		return nil, fmt.Errorf("max_seq_len is %d, but the model has only %d positions: lower it or leave it unset",
+			options.MaxSeqLen, m.Config.MaxPositions)
+	}
+	layout := m.CacheLayout(options.TokensPerBlock)
+	blocks, err := cacheBlocks(options, m.Device.BlockBytes(layout))
+	if err != nil {
+		return nil, err
+	}
+	cache, err := m.Device.NewCache(layout, blocks)
+	if err != nil {
+		return nil, fmt.Errorf("make a KV cache of %d blocks (kv_cache_config.max_tokens makes it smaller): %w", blocks, err)
+	}
+	e := &Engine{
+		options:  options,
+		limits:   newLimits(options, blocks*options.TokensPerBlock),
+		model:    m,
+		cache:    cache,
+		identity: transfer.Identity{Fingerprint: options.Fingerprint, Layout: layout},
+		wake:     make(chan struct{}, 1),
+		pool:     kvcache.NewPool(blocks, options.TokensPerBlock, options.BlockReuse),
+		streams:  map[*scheduler.Sequence]*Stream{},
+		holds:    newHolds(options.TransferTimeout),
+	}
+	e.scheduler = scheduler.New(scheduler.Limits{
+		Sequences:      options.MaxBatchSize,
+		Rows:           min(options.MaxNumTokens, model.MaxRows),
+		ChunkedPrefill: options.ChunkedPrefill,
+	}, e.pool)
+	e.progress.origin = time.Now()
+	e.ctx, e.stop = context.WithCancel(context.Background())
+	return e, nil
+}
+
+func cacheBlocks(options Options, blockBytes int64) (int, error) {
+	blocks := math.MaxInt32 / options.TokensPerBlock
+	if options.MaxCacheTokens > 0 {
+		blocks = min(blocks, (options.MaxCacheTokens-1)/options.TokensPerBlock+1)
+	}
+	if options.MaxCacheBytes > 0 || options.MaxCacheTokens == 0 {
+		blocks = int(min(int64(blocks), options.MaxCacheBytes/blockBytes))
+	}
+	if blocks < 1 {
+		return 0, fmt.Errorf("the KV cache may take %d bytes, but one block needs %d: free some memory, or raise kv_cache_config.free_gpu_memory_fraction or max_gpu_total_bytes",
+			options.MaxCacheBytes, blockBytes)
+	}
+	return blocks, nil
+}
+
+// Close ends every request and transfer, and waits until the device is unused.
+func (e *Engine) Close() {
+	e.mu.Lock()
+	e.stop()
+	e.abandon.Store(true)
+	e.holds.stopTimer()
+	e.mu.Unlock()
+	e.goroutines.Wait()
+}
+
+// start runs job in the background, unless the engine is closed. The caller holds e.mu.
+func (e *Engine) start(job func()) bool {
+	if e.ctx.Err() != nil {
+		return false
+	}
+	e.goroutines.Go(job)
+	return true
+}
+
+// change runs f on the engine's state, and then acts on what the scheduler made of it.
+func (e *Engine) change(f func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	f()
+	e.dispatch()
+	signal(e.wake)
+}
+
+// signal wakes whoever waits on a channel of capacity one, without blocking.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"baton/internal/device"
+	"baton/internal/engine/scheduler"
+	"baton/internal/kvcache"
+	"baton/internal/transfer"
+)
+
+// maxRevoked bounds the memory of tickets that were released before their holds existed.
+const maxRevoked = 1 << 16
+
+// hold is a finished context request, whose blocks wait for a generation worker.
+type hold struct {
+	sequence *scheduler.Sequence
+	first    device.Token
+}
+
+// holds is the life of every hold: unclaimed until its lease ends, then being
+// sent, if a receiver came, and then over.
+type holds struct {
+	unclaimed *kvcache.Leases[transfer.Ticket, *hold]
+	sending   map[transfer.Ticket]context.CancelFunc
+	revoked   *kvcache.Leases[transfer.Ticket, struct{}]
+	unwanted  []*hold // to be freed by tendHolds
+	timer     *time.Timer
+}
+
+func newHolds(lease time.Duration) holds {
+	return holds{
+		unclaimed: kvcache.NewLeases[transfer.Ticket, *hold](lease),
+		sending:   map[transfer.Ticket]context.CancelFunc{},
+		revoked:   kvcache.NewLeases[transfer.Ticket, struct{}](lease),
+	}
+}
+
+func (h *holds) add(ticket transfer.Ticket, added *hold, now time.Time) {
+	_, revoked := h.revoked.Take(ticket)
+	if revoked || h.sending[ticket] != nil || !h.unclaimed.Add(ticket, added, now) {
+		h.unwanted = append(h.unwanted, added)
+	}
+}
+
+func (h *holds) revoke(ticket transfer.Ticket, now time.Time) {
+	if released, ok := h.unclaimed.Take(ticket); ok {
+		h.unwanted = append(h.unwanted, released)
+		return
+	}
+	if interrupt := h.sending[ticket]; interrupt != nil {
+		interrupt() // the sender frees the blocks, once it has stopped reading them
+		return
+	}
+	// The release may have overtaken the request that makes the hold.
+	for expired := true; expired; {
+		_, expired = h.revoked.TakeExpired(now)
+	}
+	if h.revoked.Len() < maxRevoked {
+		h.revoked.Add(ticket, struct{}{}, now)
+	}
+}
+
+func (h *holds) stopTimer() {
+	if h.timer != nil {
+		h.timer.Stop()
+	}
+}
+
+// Release ends the hold that ticket names, now or as soon as it comes to exist.
+func (e *Engine) Release(ticket transfer.Ticket) {
+	e.change(func() {
+		now := time.Now()
+		e.holds.revoke(ticket, now)
+		e.tendHolds(now)
+	})
+}
+
+// tendHolds frees the holds that are unwanted or expired, and makes sure that it
+// runs again for the next expiry, even if the engine is idle by then.
+func (e *Engine) tendHolds(now time.Time) {
+	h := &e.holds
+	for expired, ok := h.unclaimed.TakeExpired(now); ok; expired, ok = h.unclaimed.TakeExpired(now) {
+		e.counters.HoldsExpired++
+		h.unwanted = append(h.unwanted, expired)
+	}
+	for _, ended := range h.unwanted {
+		e.scheduler.Release(&ended.sequence.Table)
+	}
+	h.unwanted = nil
+
+	if end, ok := h.unclaimed.NextEnd(); ok && h.timer == nil && e.ctx.Err() == nil {
+		h.timer = time.AfterFunc(end.Sub(now), e.onHoldTimer)
+	}
+}
+
+func (e *Engine) onHoldTimer() {
+	e.change(func() {
+		e.holds.timer = nil
+		e.tendHolds(time.Now())
+	})
+}

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"runtime"
+	"time"
+
+	"baton/internal/device"
+	"baton/internal/model"
+)
+
+func (e *Engine) loop() {
+	// The device may pin this thread to a core. It is never unlocked, so that it
+	// ends with the loop instead of going back to the runtime.
+	runtime.LockOSThread()
+	tokens := make([]device.Token, model.MaxRows)
+	for e.ctx.Err() == nil {
+		if e.step(tokens) {
+			continue
+		}
+		select {
+		case <-e.wake:
+		case <-e.ctx.Done():
+		}
+	}
+}
+
+// step computes one plan, and says whether there was one.
+func (e *Engine) step(tokens []device.Token) bool {
+	if !e.schedule() {
+		return false
+	}
+	e.progress.begin()
+	e.model.Run(&e.plan.Batch, e.cache, tokens, e.afterLayer)
+	e.progress.end()
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ctx.Err() == nil { // Close cuts a step short, whoever wants it
+		e.scheduler.Commit(&e.plan, tokens)
+		e.dispatch()
+	}
+	return true
+}
+
+func (e *Engine) schedule() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ctx.Err() != nil {
+		return false
+	}
+	planned := e.scheduler.Plan(&e.plan)
+	e.abandon.Store(false)
+	e.dispatch()
+	now := time.Now()
+	for _, seq := range e.plan.Sequences {
+		if s := e.streams[seq]; s.timeline.FirstScheduled.IsZero() {
+			s.timeline.FirstScheduled = now
+		}
+	}
+	return planned
+}
+
+func (e *Engine) afterLayer() bool {
+	e.progress.note()
+	return !e.abandon.Load()
+}
+
+// dispatch passes the scheduler's news to the streams. It never waits for them.
+func (e *Engine) dispatch() {
+	for events := e.scheduler.Events(); len(events) > 0; events = e.scheduler.Events() {
+		now := time.Now()
+		for i := range events {
+			event := &events[i]
+			s := e.streams[event.Sequence]
+			if event.Reserved {
+				signal(s.reserved)
+				continue
+			}
+			if s.timeline.FirstToken.IsZero() {
+				e.counters.PromptTokens += int64(s.promptTokens)
+				e.counters.CachedTokens += int64(s.sequence.CachedTokens)
+			}
+			e.counters.GeneratedTokens++
+			s.deliver(&event.Token, event.Finish, now)
+			if event.Finish != Unfinished {
+				delete(e.streams, event.Sequence)
+			}
+			if event.Finish == Length && event.Sequence.KeepKV {
+				e.holds.add(s.holdAs, &hold{sequence: event.Sequence, first: event.Token}, now)
+			}
+		}
+		// This may admit sequences, which is more news.
+		e.tendHolds(now)
+	}
+}
