@@ -1,0 +1,125 @@
+"""Any llama.cpp or fork of it, timed by its own benchmark programs.
+
+llama-bench times the prefill and llama-batched-bench the streams. Each run is a
+new process that draws its own tokens, so nothing is cached. Flags are spelled
+differently from one version to the next, so each program's help text is read.
+"""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import gguf_file
+from peer import Settings, context_tokens
+from workload import BenchError, Shape, Work
+
+RUN_TIMEOUT_SECONDS = 1800
+
+
+class Program:
+    """One of the benchmark programs, with the arguments that the user added."""
+
+    def __init__(self, path: Path, extra_args: str) -> None:
+        if not path.is_file():
+            raise BenchError(f"--llama-bin: {path} does not exist")
+        self.path = path.absolute()
+        self.extra_args = shlex.split(extra_args)
+        usage = self._execute(["--help"])
+        self.help = usage.stdout + usage.stderr
+
+    def run(self, args: list[str]) -> str:
+        """Returns all that the program printed, standard output first."""
+        done = self._execute(args + self.extra_args)
+        if done.returncode != 0:
+            raise BenchError(
+                f"{shlex.join(done.args)} exited with status {done.returncode}:\n"
+                f"{done.stderr[-2000:]}"
+            )
+        return done.stdout + done.stderr
+
+    def _execute(self, args: list[str]) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [str(self.path), *args],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=RUN_TIMEOUT_SECONDS,
+            check=False,
+        )
+
+
+class Programs:
+    """A Peer made of llama-bench and llama-batched-bench."""
+
+    def __init__(
+        self, bench: Program, batched: Program, threads: int, cache: Path
+    ) -> None:
+        self._bench = bench
+        self._batched = batched
+        self._threads = threads
+        self._cache = cache
+
+    @property
+    def can_choose_unified_kv(self) -> bool:
+        """Is false for the builds in which all streams always share one cache."""
+        return "--kv-unified" in self._batched.help
+
+    def describe(self) -> str:
+        programs = (self._bench, self._batched)
+        names = (shlex.join([p.path.name, *p.extra_args]) for p in programs)
+        return f"{' and '.join(names)} in {self._bench.path.parent}"
+
+    def measure(self, shape: Shape, work: Work, settings: Settings) -> float:
+        model = gguf_file.ensure(shape, settings.weights, self._cache)
+        args = ["-m", str(model), "-t", str(self._threads), "-ngl", "0"]
+        args += ["-ub", str(settings.ubatch)]
+        if work.is_prefill:
+            return self._prefill(args, work, settings)
+        return self._streams(args, work, settings)
+
+    def unload(self) -> None:
+        """Does nothing: each run's process took its model with it."""
+
+    def _prefill(self, args: list[str], work: Work, settings: Settings) -> float:
+        args += ["-p", str(work.prompt_tokens), "-n", "0", "-r", "1", "-o", "json"]
+        args += ["-fa", str(int(settings.flash_attn == "on"))]
+        old_mmap = ["-mmp", str(int(settings.mmap == "on"))]
+        output = self._bench.run(args + _mmap_args(self._bench, settings, old_mmap))
+        rate = re.search(r'"avg_ts": ([\d.]+)', output)
+        if not rate:
+            raise BenchError(f"llama-bench printed no avg_ts:\n{output[-2000:]}")
+        return float(rate[1])
+
+    def _streams(self, args: list[str], work: Work, settings: Settings) -> float:
+        args += ["-c", str(context_tokens(work)), "-npl", str(work.streams)]
+        args += ["-npp", str(work.prompt_tokens), "-ntg", str(work.steps)]
+        args += _flash_attn_args(self._batched, settings)
+        if settings.kv_unified == "on" and self.can_choose_unified_kv:
+            args.append("--kv-unified")
+        old_mmap = [] if settings.mmap == "on" else ["--no-mmap"]
+        output = self._batched.run(args + _mmap_args(self._batched, settings, old_mmap))
+        return _table_value(output, "S_TG t/s")
+
+
+def _mmap_args(program: Program, settings: Settings, old: list[str]) -> list[str]:
+    if "--load-mode" not in program.help:
+        return old
+    return ["--load-mode", "mmap" if settings.mmap == "on" else "none"]
+
+
+def _flash_attn_args(program: Program, settings: Settings) -> list[str]:
+    if re.search(r"--flash-attn\b.*\bon\|off", program.help):
+        return ["-fa", settings.flash_attn]
+    if settings.flash_attn == "on":
+        return ["-fa"]
+    return ["--no-flash-attn"] if "--no-flash-attn" in program.help else []
+
+
+def _table_value(output: str, column: str) -> float:
+    """Reads a column of llama-batched-bench's table, which has one row of figures."""
+    lines = (line for line in output.splitlines() if line.startswith("|"))
+    rows = [[cell.strip() for cell in line.split("|")] for line in lines]
+    if len(rows) != 3 or column not in rows[0]:
+        raise BenchError(f"llama-batched-bench printed no {column}:\n{output[-2000:]}")
+    return float(rows[2][rows[0].index(column)])
