@@ -1,0 +1,148 @@
+package cpu
+
+import (
+	"baton/internal/device"
+	"baton/internal/device/cpu/kernel"
+)
+
+const (
+	// spanLength is the number of positions that share one softmax maximum. Spans
+	// merge in ascending order, so it is part of the numerics.
+	spanLength = 256
+	// queriesPerTask is how many query heads share one reading of a KV head.
+	queriesPerTask = 96
+	// minSharedWork, in queries times positions times head size, is the least
+	// attention worth a hand-off.
+	minSharedWork = 16 << 10
+)
+
+// queryBlock is the queries of consecutive tokens of one sequence that share a
+// KV head. Its queries are numbered token by token.
+type queryBlock struct {
+	blocks   []int32
+	head     int // of the cache
+	row      int // of the first token
+	position int // of the first token
+	tokens   int
+	// If the block is split, each span is a task, and their results wait in
+	// attentionJob.partials from this index on.
+	split    bool
+	partials int
+}
+
+func (b *queryBlock) end() int   { return b.position + b.tokens }
+func (b *queryBlock) spans() int { return ceilDiv(b.end(), spanLength) }
+
+type attentionTask struct {
+	block int
+	span  int // if the block is split
+}
+
+type attentionJob struct {
+	kernels *kernel.Set
+	dst, q  view
+	cache   *cache
+	layer   int
+	scale   float32
+	group   int // query heads for each KV head
+	// stride is the size of one query's result: its output in whole panels,
+	// then the softmax's maximum and sum on a line of their own.
+	stride int
+
+	blocks   []queryBlock
+	tasks    []attentionTask
+	partials []float32
+	threads  []attender
+}
+
+// Attend implements device.Device.
+func (d *Device) Attend(dst, q device.Tensor, handle device.Cache, layer int, segments []device.Segment, scale float32) {
+	c := d.cache(handle, layer)
+	require(sameShape(dst, q) && q.Cols%(c.Heads*c.HeadSize) == 0, "Attend: shapes differ")
+	require(scale > 0, "Attend: the scale is not positive")
+	checkSegments(segments, c, q.Rows)
+	j := &d.attention
+	j.dst, j.q, j.cache, j.layer, j.scale = d.view(dst), d.view(q), c, layer, scale
+	j.group = q.Cols / (c.Heads * c.HeadSize)
+	j.stride = roundUp(c.HeadSize, d.kernels.PanelWidth) + cacheLine/4
+	work := j.cutIntoBlocks(segments)
+	j.cutIntoTasks(work, d.pool.Threads())
+	for i := range j.threads {
+		j.threads[i].prepare(j)
+	}
+	if work*j.group*c.HeadSize < minSharedWork {
+		for task := range j.tasks {
+			j.Do(0, task)
+		}
+	} else {
+		d.pool.Run(j, len(j.tasks))
+	}
+	for i := range j.blocks {
+		if j.blocks[i].split {
+			j.threads[0].mergePartials(&j.blocks[i])
+		}
+	}
+}
+
+func (j *attentionJob) tokensPerBlock() int { return max(1, queriesPerTask/j.group) }
+
+// cutIntoBlocks returns the sum of their tokens times positions.
+func (j *attentionJob) cutIntoBlocks(segments []device.Segment) (work int) {
+	j.blocks = j.blocks[:0]
+	row, most := 0, j.tokensPerBlock()
+	for _, s := range segments {
+		for head := range j.cache.Heads {
+			for from := 0; from < s.Rows; from += most {
+				b := queryBlock{blocks: s.Blocks, head: head, row: row + from, position: s.Position + from, tokens: min(most, s.Rows-from)}
+				j.blocks = append(j.blocks, b)
+				work += b.tokens * b.end()
+			}
+		}
+		row += s.Rows
+	}
+	return work
+}
+
+// cutIntoTasks splits the blocks that would leave other threads waiting. Only
+// blocks of few queries are split, which keeps the partial results small.
+func (j *attentionJob) cutIntoTasks(work, threads int) {
+	j.tasks = j.tasks[:0]
+	partials := 0
+	for i := range j.blocks {
+		b := &j.blocks[i]
+		few := b.tokens == 1 || b.tokens*j.group <= queriesPerTask/4
+		b.split = threads > 1 && few && b.spans() > 1 && b.tokens*b.end()*4*threads > work
+		if !b.split {
+			j.tasks = append(j.tasks, attentionTask{block: i})
+			continue
+		}
+		b.partials = partials
+		partials += b.spans() * b.tokens * j.group * j.stride
+		for span := range b.spans() {
+			j.tasks = append(j.tasks, attentionTask{block: i, span: span})
+		}
+	}
+	j.partials = resize(j.partials, partials)
+}
+
+// partial is where the results of one span of a split block wait.
+func (j *attentionJob) partial(b *queryBlock, span int) []float32 {
+	size := b.tokens * j.group * j.stride
+	return j.partials[b.partials+span*size:][:size]
+}
+
+func (j *attentionJob) Do(thread, task int) {
+	a, t := &j.threads[thread], j.tasks[task]
+	b := &j.blocks[t.block]
+	a.loadQueries(b)
+	if b.split {
+		a.attendSpan(j.partial(b, t.span), b, t.span)
+		return
+	}
+	a.attendSpan(a.total, b, 0)
+	for span := 1; span < b.spans(); span++ {
+		a.attendSpan(a.latest, b, span)
+		a.merge(a.total, a.latest, b, span)
+	}
+	a.finish(a.total, b)
+}

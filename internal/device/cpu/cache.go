@@ -1,0 +1,161 @@
+package cpu
+
+import (
+	"fmt"
+	"hash/crc32"
+	"math/bits"
+	"slices"
+
+	"baton/internal/device"
+	"baton/internal/device/cpu/kernel"
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// cache holds BF16 values by block, layer and head, so a block in use touches
+// one stretch of memory. Each head of a block has its keys, then its values.
+//
+// Keys are tiles laid out as weight panels, with positions for columns, so that
+// scores are a matrix product. A block narrower than a panel is one narrow tile,
+// its positions in order. Values are stored position after position.
+type cache struct {
+	device.CacheLayout
+	data       []uint16
+	blocks     int
+	blockShift int   // log2 of TokensPerBlock
+	slots      []int // where each position of a tile lies in a step
+
+	rounded []uint16 // a key on its way through StoreKV
+}
+
+// BlockBytes implements device.Device.
+func (d *Device) BlockBytes(layout device.CacheLayout) int64 {
+	return int64(layout.Layers) * int64(layout.TokensPerBlock) * int64(layout.WireBytesPerToken())
+}
+
+// NewCache implements device.Device.
+func (d *Device) NewCache(layout device.CacheLayout, blocks int) (device.Cache, error) {
+	if bits.OnesCount(uint(layout.TokensPerBlock)) != 1 {
+		return device.Cache{}, fmt.Errorf("tokens_per_block is %d: use a power of two", layout.TokensPerBlock)
+	}
+	if blocks < 1 {
+		return device.Cache{}, fmt.Errorf("make a KV cache of %d blocks: it needs at least one", blocks)
+	}
+	// Kernels read whole panels, which may reach past the last value into spare blocks.
+	spare := ceilDiv(d.kernels.PanelWidth, layout.TokensPerBlock)
+	bytes, err := d.memory.allocate(blocks+spare, layout.Layers, layout.Heads, layout.TokensPerBlock, layout.HeadSize, 2*2)
+	if err != nil {
+		return device.Cache{}, fmt.Errorf("make a KV cache of %d blocks of %+v: %w", blocks, layout, err)
+	}
+	c := &cache{
+		CacheLayout: layout, data: kernel.View[uint16](bytes), blocks: blocks,
+		blockShift: bits.TrailingZeros(uint(layout.TokensPerBlock)),
+		slots:      make([]int, min(layout.TokensPerBlock, d.kernels.PanelWidth)),
+		rounded:    make([]uint16, layout.HeadSize),
+	}
+	for i := range c.slots {
+		c.slots[i] = i
+		if len(c.slots) == d.kernels.PanelWidth {
+			c.slots[i] = d.kernels.ColumnOffset(kernel.BF16, i)
+		}
+	}
+	caches := append(slices.Clone(*d.caches.Load()), c)
+	d.caches.Store(&caches)
+	return device.Cache{Handle: device.Handle(len(caches)), Layout: layout}, nil
+}
+
+func (d *Device) cache(handle device.Cache, layer int) *cache {
+	c := (*d.caches.Load())[handle.Handle-1]
+	require(layer >= 0 && layer < c.Layers, "a layer is outside the cache")
+	return c
+}
+
+// head is the keys and the values of one head in the block that holds a
+// position. Both slices run on to the end of the cache.
+func (c *cache) head(blocks []int32, layer, head, position int) (keys, values []uint16) {
+	block := int(blocks[position>>c.blockShift])
+	require(block >= 0 && block < c.blocks, "a block is outside the cache")
+	size := c.TokensPerBlock * c.HeadSize
+	keys = c.data[((block*c.Layers+layer)*c.Heads+head)*2*size:]
+	return keys, keys[size:]
+}
+
+// token finds one head of one position. The key's values are len(c.slots) apart.
+func (c *cache) token(blocks []int32, layer, head, position int) (key, value []uint16) {
+	keys, values := c.head(blocks, layer, head, position)
+	inBlock, inTile := position&(c.TokensPerBlock-1), position&(len(c.slots)-1)
+	return keys[(inBlock-inTile)*c.HeadSize+c.slots[inTile]:], values[inBlock*c.HeadSize:][:c.HeadSize]
+}
+
+// copyStrided is not inlined, so that its loop has the registers to itself.
+//
+//go:noinline
+func copyStrided(dst []uint16, dstStride int, src []uint16, srcStride, count int) {
+	for to, from := 0, 0; count > 0; count-- {
+		dst[to] = src[from]
+		to += dstStride
+		from += srcStride
+	}
+}
+
+func checkSegments(segments []device.Segment, c *cache, rows int) {
+	for _, s := range segments {
+		require(s.Rows >= 0 && s.Position >= 0 && s.Position+s.Rows <= len(s.Blocks)*c.TokensPerBlock,
+			"a segment's blocks do not cover its positions")
+		rows -= s.Rows
+	}
+	require(rows == 0, "the segments do not cover the rows")
+}
+
+// StoreKV implements device.Device.
+func (d *Device) StoreKV(handle device.Cache, layer int, k, v device.Tensor, segments []device.Segment) {
+	c := d.cache(handle, layer)
+	require(sameShape(k, v) && k.Cols == c.Heads*c.HeadSize, "StoreKV: shapes differ")
+	checkSegments(segments, c, k.Rows)
+	keys, values, row := d.view(k), d.view(v), 0
+	for _, s := range segments {
+		for position := s.Position; position < s.Position+s.Rows; position++ {
+			for head := range c.Heads {
+				key, value := c.token(s.Blocks, layer, head, position)
+				d.kernels.Round(c.rounded, keys.row(row)[head*c.HeadSize:][:c.HeadSize])
+				copyStrided(key, len(c.slots), c.rounded, 1, c.HeadSize)
+				d.kernels.Round(value, values.row(row)[head*c.HeadSize:][:c.HeadSize])
+			}
+			row++
+		}
+	}
+}
+
+// ReadKV implements device.Device.
+func (d *Device) ReadKV(dst []byte, handle device.Cache, r device.CacheRange) uint32 {
+	c := d.cache(handle, r.Layer)
+	return c.exchange(r, dst, func(key, value, wire []uint16) {
+		copyStrided(wire, 1, key, len(c.slots), c.HeadSize)
+		copy(wire[c.HeadSize:], value)
+	})
+}
+
+// WriteKV implements device.Device.
+func (d *Device) WriteKV(handle device.Cache, r device.CacheRange, src []byte) uint32 {
+	c := d.cache(handle, r.Layer)
+	return c.exchange(r, src, func(key, value, wire []uint16) {
+		copyStrided(key, len(c.slots), wire, 1, c.HeadSize)
+		copy(value, wire[c.HeadSize:])
+	})
+}
+
+// exchange pairs each head of each position of r with its place in the wire
+// form, and returns the checksum of that form afterwards.
+func (c *cache) exchange(r device.CacheRange, wire []byte, move func(key, value, wire []uint16)) uint32 {
+	size := (r.To - r.From) * c.WireBytesPerToken()
+	require(r.From >= 0 && size >= 0 && size <= len(wire), "a cache range does not fit its buffer")
+	rest := kernel.View[uint16](wire)
+	for position := r.From; position < r.To; position++ {
+		for head := range c.Heads {
+			key, value := c.token(r.Blocks, r.Layer, head, position)
+			move(key, value, rest)
+			rest = rest[2*c.HeadSize:]
+		}
+	}
+	return crc32.Checksum(wire[:size], castagnoli)
+}

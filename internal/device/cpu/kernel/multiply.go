@@ -1,0 +1,95 @@
+package kernel
+
+import "unsafe"
+
+// MaxPanelWidth is the widest panel of any set.
+const MaxPanelWidth = 32
+
+// Product describes Dst = X·W over whole panels. Each output is one chain of
+// multiply-adds in step order, so cutting a product along rows, panels or (with
+// Accumulate) steps changes no bit.
+type Product struct {
+	Rows, Steps, Panels int
+
+	Dst, X             []float32
+	DstStride, XStride int  // values between rows
+	Accumulate         bool // the chains start from Dst instead of zero
+
+	W                     []byte
+	Format                Format
+	StepBytes, PanelBytes int // between steps, and between panels
+
+	// Next is the start of the weights to be used after these. Multiply
+	// prefetches as much of them as it reads of W, evenly over its run, as if
+	// they had packed steps and NextPanelBytes between panels. It is only a hint.
+	Next           []byte
+	NextPanelBytes int
+}
+
+// tileKernel multiplies a fixed number of rows by groups of a fixed number of
+// panels. Strides are in bytes. For every 64 bytes of 16-bit weights or 128 of
+// others that it reads from a panel, it prefetches at next and adds nextStep.
+type tileKernel func(dst *float32, dstStride int, x *float32, xStride int,
+	w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool,
+	next uintptr, nextStep, nextPanelBytes int)
+
+// tile holds the kernels for one number of rows. Few rows make too few chains
+// to keep the multipliers busy, so they take several panels at once.
+type tile struct {
+	narrow, wide tileKernel
+	wideShift    int // wide takes 1<<wideShift panels
+}
+
+// Multiply computes the product.
+func (s *Set) Multiply(p *Product) {
+	s.checkBounds(p)
+	if s.tiles == nil {
+		s.multiplyPortable(p)
+		return
+	}
+	next := uintptr(unsafe.Pointer(unsafe.SliceData(p.Next)))
+	if next == 0 {
+		next = uintptr(unsafe.Pointer(&p.W[0]))
+	}
+	loopBytes := 64 * s.StepBytes(p.Format) / s.StepBytes(BF16)
+	if p.Rows <= s.TileRows {
+		s.multiplyTile(p, 0, p.Rows, next, loopBytes)
+		return
+	}
+	tiles := (p.Rows + s.TileRows - 1) / s.TileRows
+	nextStep := (loopBytes + tiles - 1) / tiles
+	share := p.Steps * s.StepBytes(p.Format) * nextStep / loopBytes
+	for row := 0; tiles > 0; tiles-- {
+		rows := (p.Rows - row + tiles - 1) / tiles
+		s.multiplyTile(p, row, rows, next, nextStep)
+		row += rows
+		next += uintptr(share)
+	}
+}
+
+func (s *Set) multiplyTile(p *Product, row, rows int, next uintptr, nextStep int) {
+	t := &s.tiles[rows-1]
+	run := func(kernel tileKernel, panel, groups int) {
+		kernel(&p.Dst[row*p.DstStride+panel*s.PanelWidth], 4*p.DstStride, &p.X[row*p.XStride], 4*p.XStride,
+			&p.W[panel*p.PanelBytes], p.StepBytes, p.PanelBytes, p.Steps, groups, int(p.Format), p.Accumulate,
+			next+uintptr(panel*p.NextPanelBytes), nextStep, p.NextPanelBytes)
+	}
+	done := 0
+	if groups := p.Panels >> t.wideShift; t.wide != nil && groups > 0 {
+		run(t.wide, 0, groups)
+		done = groups << t.wideShift
+	}
+	if done < p.Panels {
+		run(t.narrow, done, p.Panels-done)
+	}
+}
+
+func (s *Set) checkBounds(p *Product) {
+	if min(p.Rows, p.Steps, p.Panels) < 1 || min(p.DstStride, p.XStride, p.StepBytes, p.PanelBytes) < 0 ||
+		p.Format < F32 || p.Format > BF16 && p.Format != s.BF16Format() ||
+		len(p.Dst) < (p.Rows-1)*p.DstStride+p.Panels*s.PanelWidth ||
+		len(p.X) < (p.Rows-1)*p.XStride+p.Steps ||
+		len(p.W) < (p.Panels-1)*p.PanelBytes+(p.Steps-1)*p.StepBytes+s.StepBytes(p.Format) {
+		panic("kernel: a product does not fit its slices")
+	}
+}

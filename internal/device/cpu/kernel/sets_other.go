@@ -1,0 +1,3 @@
+package kernel
+
+func tunedSets() []*Set { return nil }

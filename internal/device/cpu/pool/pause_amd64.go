@@ -1,0 +1,4 @@
+package pool
+
+// pause tells the core that this is a spin loop.
+func pause()
