@@ -1,0 +1,86 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+)
+
+// ReadBody reads a request's body, up to MaxBodyBytes.
+func ReadBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if r.ContentLength > MaxBodyBytes {
+		return nil, errTooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxBodyBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, errTooLarge
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, Errorf(http.StatusRequestTimeout, "the request did not arrive within %v", readTimeout)
+	}
+	if err != nil {
+		return nil, Errorf(http.StatusBadRequest, "read the request body: %v", err)
+	}
+	return body, nil
+}
+
+var errTooLarge = Errorf(http.StatusRequestEntityTooLarge, "the request body is over the limit of %d MiB", MaxBodyBytes>>20)
+
+// CheckJSON accepts one JSON object in UTF-8 that nests at most MaxDepth deep
+// and repeats no key. Parsers disagree on which of two equal keys counts, so a
+// repeat could show the router one request and a worker another.
+func CheckJSON(body []byte) error {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(body))
+	if decoder.PeekKind() != '{' {
+		return Errorf(http.StatusBadRequest, "the request body must be a JSON object")
+	}
+	for {
+		if _, err := decoder.ReadToken(); err != nil {
+			return syntaxError(err)
+		}
+		if decoder.StackDepth() == 0 {
+			break
+		}
+		if decoder.StackDepth() > MaxDepth {
+			return Invalid(fieldAt(decoder.StackPointer()), "nests deeper than the limit of %d", MaxDepth)
+		}
+	}
+	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
+		return Errorf(http.StatusBadRequest, "the request body goes on after its JSON object")
+	}
+	return nil
+}
+
+func syntaxError(err error) *Error {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	if !ok {
+		return Errorf(http.StatusBadRequest, "the request body is not valid JSON: %v", err)
+	}
+	if errors.Is(err, jsontext.ErrDuplicateName) {
+		return Invalid(fieldAt(syntax.JSONPointer), "appears twice in one object")
+	}
+	if syntax.JSONPointer == "" {
+		return Errorf(http.StatusBadRequest, "the request body is not valid JSON at byte %d: %v", syntax.ByteOffset, syntax.Err)
+	}
+	return Invalid(fieldAt(syntax.JSONPointer), "is not valid JSON at byte %d: %v", syntax.ByteOffset, syntax.Err)
+}
+
+// fieldAt spells a position as errors name fields, such as messages[0].role.
+func fieldAt(pointer jsontext.Pointer) string {
+	var name strings.Builder
+	for token := range pointer.Tokens() {
+		switch {
+		case name.Len() == 0:
+			name.WriteString(token)
+		case token != "" && strings.Trim(token, "0123456789") == "":
+			name.WriteString("[" + token + "]")
+		default:
+			name.WriteString("." + token)
+		}
+	}
+	return Excerpt(name.String(), quoteBytes)
+}

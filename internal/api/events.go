@@ -1,0 +1,65 @@
+package api
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+)
+
+// Done is the data of the event that ends a complete stream.
+const Done = "[DONE]"
+
+const eventStreamType = "text/event-stream"
+
+// Event is one server-sent event. Its bytes are valid until the next is read.
+type Event struct {
+	Raw  []byte // as received, with the blank line that ends it
+	Data []byte // its data lines, joined; empty for a comment
+}
+
+// EventReader cuts a stream into whole events. Lines may end in LF or CRLF.
+type EventReader struct{ scanner *bufio.Scanner }
+
+// NewEventReader reads events of up to MaxBodyBytes from r.
+func NewEventReader(r io.Reader) *EventReader {
+	scanner := bufio.NewScanner(r)
+	scanner.Buffer(nil, MaxBodyBytes)
+	scanner.Split(splitEvents)
+	return &EventReader{scanner}
+}
+
+// Next returns io.EOF at the end of the stream, and drops an event that was cut short.
+func (r *EventReader) Next() (Event, error) {
+	if !r.scanner.Scan() {
+		if err := r.scanner.Err(); err != nil {
+			return Event{}, err
+		}
+		return Event{}, io.EOF
+	}
+	raw := r.scanner.Bytes()
+	return Event{Raw: raw, Data: eventData(raw)}, nil
+}
+
+func splitEvents(buffered []byte, _ bool) (int, []byte, error) {
+	end := 0
+	for line := range bytes.Lines(buffered) {
+		end += len(line)
+		if string(line) == "\n" || string(line) == "\r\n" {
+			return end, buffered[:end], nil
+		}
+	}
+	return 0, nil, nil
+}
+
+func eventData(raw []byte) []byte {
+	var parts [][]byte
+	for line := range bytes.Lines(raw) {
+		if value, ok := bytes.CutPrefix(line, []byte("data:")); ok {
+			parts = append(parts, bytes.TrimPrefix(bytes.TrimRight(value, "\r\n"), []byte(" ")))
+		}
+	}
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	return bytes.Join(parts, []byte("\n"))
+}

@@ -1,0 +1,87 @@
+package api
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// Bodies stay within TensorRT-LLM's closed schemas, so what Baton's router and
+// workers add travels in these headers.
+const (
+	// WorkerHeader is on every response of a Baton worker. Its value is the version.
+	WorkerHeader = "Baton-Worker"
+	// RequestHeader carries an Entry from the router to a Baton worker.
+	RequestHeader = "Baton-Request"
+	// HandOverHeader is on the answer to a generation_only request.
+	HandOverHeader = "Baton-Hand-Over"
+)
+
+// The values of HandOverHeader.
+const (
+	HandOverReceived   = "received"
+	HandOverRecomputed = "recomputed"
+)
+
+// HoldsPath, followed by a ticket, names a hold on a Baton worker. DELETE releases it.
+const HoldsPath = "/baton/holds/"
+
+// Entry is what a request is given once, where it enters the system, so that
+// every worker that it visits produces the same answer.
+type Entry struct {
+	Seed   uint64 // used unless the request has its own
+	ID     string // of the response
+	Time   time.Time
+	Ticket string // names the hold, if the request leaves one
+}
+
+// NewEntry mints an Entry for a request that arrives now.
+func NewEntry(endpoint Endpoint) Entry {
+	prefix := "cmpl-"
+	if endpoint == Chat {
+		prefix = "chatcmpl-"
+	}
+	return Entry{
+		Seed:   binary.LittleEndian.Uint64(randomBytes(8)),
+		ID:     prefix + hex.EncodeToString(randomBytes(16)),
+		Time:   time.UnixMilli(time.Now().UnixMilli()).UTC(),
+		Ticket: hex.EncodeToString(randomBytes(16)),
+	}
+}
+
+// NewRequestID mints a disagg_request_id. TensorRT-LLM keeps ids below 2^40 for its workers.
+func NewRequestID() int64 {
+	return int64(binary.LittleEndian.Uint64(randomBytes(8))>>1 | 1<<62)
+}
+
+func randomBytes(n int) []byte {
+	b := make([]byte, n)
+	rand.Read(b)
+	return b
+}
+
+// Header is e as the value of RequestHeader.
+func (e Entry) Header() string {
+	return url.Values{
+		"seed":    {strconv.FormatUint(e.Seed, 10)},
+		"id":      {e.ID},
+		"time_ms": {strconv.FormatInt(e.Time.UnixMilli(), 10)},
+		"ticket":  {e.Ticket},
+	}.Encode()
+}
+
+// ParseEntry reads a RequestHeader. It skips unknown keys, so that versions can mix.
+func ParseEntry(header string) (Entry, error) {
+	values, queryErr := url.ParseQuery(header)
+	seed, seedErr := strconv.ParseUint(values.Get("seed"), 10, 64)
+	millis, timeErr := strconv.ParseInt(values.Get("time_ms"), 10, 64)
+	e := Entry{Seed: seed, ID: values.Get("id"), Time: time.UnixMilli(millis).UTC(), Ticket: values.Get("ticket")}
+	if errors.Join(queryErr, seedErr, timeErr) != nil || e.ID == "" || e.Ticket == "" {
+		return Entry{}, Invalid(RequestHeader, "this header needs seed, id, time_ms and ticket, written as a URL query")
+	}
+	return e, nil
+}

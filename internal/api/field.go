@@ -1,0 +1,168 @@
+package api
+
+import (
+	"encoding/json/jsontext"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// quoteBytes is how much of a client's name or value an error repeats.
+const quoteBytes = 80
+
+// field is a value in a checked body, and the name that errors call it by.
+type field struct {
+	name string
+	gjson.Result
+}
+
+// reader checks a field that is not null, and stores it.
+type reader func(field) error
+
+// schema lists every member that an object may have. Null counts as absent.
+type schema map[string]reader
+
+func (s schema) read(object field) error {
+	if !object.IsObject() {
+		return object.want("an object")
+	}
+	for key, value := range object.ForEach {
+		member := object.member(key.Str, value)
+		read, known := s[key.Str]
+		if !known {
+			return Invalid(member.name, "is not a known field")
+		}
+		if value.Type == gjson.Null {
+			continue
+		}
+		if err := read(member); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f field) member(key string, value gjson.Result) field {
+	key = Excerpt(key, quoteBytes)
+	if f.name == "" {
+		return field{key, value}
+	}
+	return field{f.name + "." + key, value}
+}
+
+func (f field) element(index int, value gjson.Result) field {
+	return field{fmt.Sprintf("%s[%d]", f.name, index), value}
+}
+
+func (f field) want(what string) error {
+	return Invalid(f.name, "is %s, but must be %s", Excerpt(f.Raw, quoteBytes), what)
+}
+
+// wholeNumber reads the digits themselves, since ids do not fit a float64.
+// Small numbers may also be spelled as 5.0 or 1e3.
+func wholeNumber(value gjson.Result) (int64, bool) {
+	if value.Type != gjson.Number {
+		return 0, false
+	}
+	if n, err := strconv.ParseInt(value.Raw, 10, 64); err == nil {
+		return n, true
+	}
+	return int64(value.Num), value.Num == math.Trunc(value.Num) && math.Abs(value.Num) < 1<<53
+}
+
+func boolean(dst *bool) reader {
+	return func(f field) error {
+		if !f.IsBool() {
+			return f.want("true or false")
+		}
+		*dst = f.Bool()
+		return nil
+	}
+}
+
+func text(dst *string) reader {
+	return func(f field) error {
+		if f.Type != gjson.String {
+			return f.want("a string")
+		}
+		*dst = f.Str
+		return nil
+	}
+}
+
+func integer[T int | int64](dst *T, lowest, highest T) reader {
+	return func(f field) error {
+		n, ok := wholeNumber(f.Result)
+		if !ok || n < int64(lowest) || n > int64(highest) {
+			return f.want(fmt.Sprintf("an integer from %d to %d", lowest, highest))
+		}
+		*dst = T(n)
+		return nil
+	}
+}
+
+// count reads an integer from lowest up.
+func count(dst *int, lowest int) reader { return integer(dst, lowest, math.MaxInt32) }
+
+func number(dst *float32, lowest, highest float64, want string) reader {
+	return func(f field) error {
+		if f.Type != gjson.Number || f.Num < lowest || f.Num > highest {
+			return f.want(want)
+		}
+		*dst = float32(f.Num)
+		return nil
+	}
+}
+
+// tokenIDs leaves the vocabulary's size to whoever knows the model.
+func tokenIDs(dst *[]int32) reader {
+	return func(f field) error {
+		if !f.IsArray() {
+			return f.want("a list of token ids")
+		}
+		ids := []int32{}
+		for _, value := range f.ForEach {
+			id, ok := wholeNumber(value)
+			if !ok || id < 0 || id > math.MaxInt32 {
+				return f.element(len(ids), value).want("a token id")
+			}
+			ids = append(ids, int32(id))
+		}
+		*dst = ids
+		return nil
+	}
+}
+
+// rawObject keeps an object's bytes, and so the order of its keys.
+func rawObject(dst *jsontext.Value) reader {
+	return func(f field) error {
+		if !f.IsObject() {
+			return f.want("an object")
+		}
+		*dst = jsontext.Value(f.Raw)
+		return nil
+	}
+}
+
+// unsupported reads a known field of a feature that Baton lacks. Clients often
+// spell out defaults, so the neutral values, given as canonical JSON, pass.
+func unsupported(neutral ...string) reader {
+	return func(f field) error {
+		const longestNeutral = 256 // with generous white space
+		if len(f.Raw) <= longestNeutral {
+			value := jsontext.Value(f.Raw)
+			if value.Canonicalize() == nil && slices.Contains(neutral, string(value)) {
+				return nil
+			}
+		}
+		if len(neutral) == 0 {
+			return Invalid(f.name, "is not supported yet: leave it out")
+		}
+		return Invalid(f.name, "%s is not supported yet: leave it out or set it to %s",
+			Excerpt(f.Raw, quoteBytes), strings.Join(neutral, " or "))
+	}
+}

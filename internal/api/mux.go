@@ -1,0 +1,43 @@
+package api
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"baton/internal/version"
+)
+
+// Mux routes requests, and refuses unknown paths and methods in OpenAI's shape.
+type Mux struct{ routes *http.ServeMux }
+
+// NewMux serves the version and the given metrics from the start.
+func NewMux(metrics prometheus.Gatherer) *Mux {
+	m := &Mux{http.NewServeMux()}
+	m.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		WriteError(w, Errorf(http.StatusNotFound, "there is no route %s: try %s or %s", Excerpt(r.URL.Path, quoteBytes), Chat, Completions))
+	})
+	m.Handle(http.MethodGet, VersionPath, func(w http.ResponseWriter, _ *http.Request) {
+		_ = WriteJSON(w, http.StatusOK, map[string]string{"version": version.String()}) // fails only if the client has gone
+	})
+	scrape := promhttp.HandlerFor(metrics, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+	m.Handle(http.MethodGet, MetricsPath, scrape.ServeHTTP)
+	return m
+}
+
+// Handle gives a path its one method.
+func (m *Mux) Handle(method, path string, handler http.HandlerFunc) {
+	m.routes.HandleFunc(method+" "+path, handler)
+	m.routes.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Allow", method)
+		WriteError(w, Errorf(http.StatusMethodNotAllowed, "%s takes %s, not %s", path, method, Excerpt(r.Method, quoteBytes)))
+	})
+}
+
+func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// This covers handlers that write by themselves; a Responder renews it for each write.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)) // on failure, so will the write
+	m.routes.ServeHTTP(w, r)
+}

@@ -1,0 +1,125 @@
+package api
+
+// The finish reasons that Baton's workers give.
+const (
+	FinishStop   = "stop"
+	FinishLength = "length"
+)
+
+// Reply is what every part of one response has in common.
+type Reply struct {
+	Endpoint Endpoint
+	ID       string
+	Created  int64 // Unix seconds
+	Model    string
+}
+
+// Output is a whole choice, or the part of it that one chunk carries.
+type Output struct {
+	Text         string
+	TokenIDs     []int32 // completions only, in place of Text
+	LogProbs     any     // from Endpoint.LogProbs, or raw JSON, or nil
+	FinishReason string  // empty until the end
+	StopReason   any     // the stop string or token id that matched, or nil
+}
+
+// Usage counts a request's tokens.
+type Usage struct {
+	PromptTokens     int `json:"prompt_tokens"`
+	CompletionTokens int `json:"completion_tokens"`
+	TotalTokens      int `json:"total_tokens"`
+	Details          struct {
+		CachedTokens int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+// NewUsage fills in the total.
+func NewUsage(promptTokens, cachedTokens, completionTokens int) Usage {
+	u := Usage{PromptTokens: promptTokens, CompletionTokens: completionTokens, TotalTokens: promptTokens + completionTokens}
+	u.Details.CachedTokens = cachedTokens
+	return u
+}
+
+// response is an unstreamed answer or a chunk, of either endpoint.
+type response struct {
+	ID        string   `json:"id"`
+	Object    string   `json:"object"`
+	Created   int64    `json:"created"`
+	Model     string   `json:"model"`
+	Choices   []choice `json:"choices"`
+	Usage     *Usage   `json:"usage,omitzero"`
+	PromptIDs []int32  `json:"prompt_token_ids,omitzero"`
+}
+
+type choice struct {
+	Index        int       `json:"index"`
+	Text         *string   `json:"text,omitzero"`
+	TokenIDs     []int32   `json:"token_ids,omitzero"`
+	Message      *message  `json:"message,omitzero"`
+	Delta        *message  `json:"delta,omitzero"`
+	LogProbs     any       `json:"logprobs"`
+	FinishReason *string   `json:"finish_reason"`
+	StopReason   any       `json:"stop_reason"`
+	HandOver     *HandOver `json:"disaggregated_params,omitzero"`
+}
+
+type message struct {
+	Role    string  `json:"role,omitzero"`
+	Content *string `json:"content,omitzero"`
+}
+
+const assistant = "assistant"
+
+// Answer is the body of an unstreamed response.
+func (r Reply) Answer(out Output, usage Usage) any { return r.answer(out, usage) }
+
+// ContextAnswer is the body of the response to a context_only request.
+func (r Reply) ContextAnswer(out Output, usage Usage, promptIDs []int32, handOver HandOver) any {
+	answer := r.answer(out, usage)
+	answer.PromptIDs = promptIDs
+	answer.Choices[0].HandOver = &handOver
+	return answer
+}
+
+func (r Reply) answer(out Output, usage Usage) response {
+	c := r.choice(out)
+	if r.Endpoint == Chat {
+		c.Message = &message{Role: assistant, Content: &out.Text}
+	}
+	return r.response("chat.completion", &usage, c)
+}
+
+func (r Reply) chunk(usage *Usage, choices ...choice) response {
+	return r.response("chat.completion.chunk", usage, choices...)
+}
+
+func (r Reply) response(chatObject string, usage *Usage, choices ...choice) response {
+	object := "text_completion"
+	if r.Endpoint == Chat {
+		object = chatObject
+	}
+	return response{ID: r.ID, Object: object, Created: r.Created, Model: r.Model, Choices: choices, Usage: usage}
+}
+
+// choice leaves chat's text to the caller, which knows if it is a message or a delta.
+func (r Reply) choice(out Output) choice {
+	c := choice{LogProbs: out.LogProbs, FinishReason: nullIfEmpty(out.FinishReason), StopReason: out.StopReason}
+	if r.Endpoint == Completions {
+		c.Text, c.TokenIDs = &out.Text, out.TokenIDs
+	}
+	return c
+}
+
+// ModelList is the body of GET /v1/models.
+func ModelList(name string, created int64) any {
+	type model struct {
+		ID      string `json:"id"`
+		Object  string `json:"object"`
+		Created int64  `json:"created"`
+		OwnedBy string `json:"owned_by"`
+	}
+	return struct {
+		Object string  `json:"object"`
+		Data   []model `json:"data"`
+	}{"list", []model{{name, "model", created, "baton"}}}
+}

@@ -1,0 +1,121 @@
+package api
+
+import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// Responder streams server-sent events to a client. It sends the status only
+// with the first of them, so a failure until then is still an HTTP error.
+type Responder struct {
+	w         http.ResponseWriter
+	queued    []byte
+	committed bool
+}
+
+// NewResponder writes nothing to w yet.
+func NewResponder(w http.ResponseWriter) *Responder { return &Responder{w: w} }
+
+// Header is the response's header, which may change until something is sent.
+func (r *Responder) Header() http.Header { return r.w.Header() }
+
+// Committed reports whether a 200 has been sent.
+func (r *Responder) Committed() bool { return r.committed }
+
+// Answer sends v as the whole response, in place of a stream.
+func (r *Responder) Answer(v any) error {
+	body, err := marshal(v)
+	if err != nil {
+		return err
+	}
+	return r.AnswerRaw(body)
+}
+
+// AnswerRaw is Answer for a body that is JSON already.
+func (r *Responder) AnswerRaw(body []byte) error {
+	r.committed = true
+	return writeBody(r.w, http.StatusOK, body)
+}
+
+// Queue adds an event whose data is one line.
+func (r *Responder) Queue(data []byte) {
+	r.queued = append(r.queued, "data: "...)
+	r.queued = append(r.queued, data...)
+	r.queued = append(r.queued, "\n\n"...)
+}
+
+// QueueRaw adds an event as it came from an EventReader.
+func (r *Responder) QueueRaw(event []byte) { r.queued = append(r.queued, event...) }
+
+// Flush sends the queued events at once.
+func (r *Responder) Flush() error {
+	if len(r.queued) == 0 {
+		return nil
+	}
+	if !r.committed {
+		r.committed = true
+		r.Header().Set("Content-Type", eventStreamType)
+		r.Header().Set("Cache-Control", "no-cache")
+	}
+	events := r.queued
+	r.queued = r.queued[:0]
+	return send(r.w, events)
+}
+
+// Fail ends the response: with e's status if that is still possible, or else
+// with an error event and no [DONE], so that a cut stream never looks complete.
+func (r *Responder) Fail(e *Error) {
+	if !r.committed {
+		WriteError(r.w, e)
+		return
+	}
+	if data, err := marshal(e.wire()); err == nil && r.Header().Get("Content-Type") == eventStreamType {
+		r.Queue(data)
+		_ = r.Flush() // if the client has gone, nobody is left to tell
+	}
+}
+
+// WriteJSON sends v as a whole response.
+func WriteJSON(w http.ResponseWriter, status int, v any) error {
+	body, err := marshal(v)
+	if err != nil {
+		return err
+	}
+	return writeBody(w, status, body)
+}
+
+func writeBody(w http.ResponseWriter, status int, body []byte) error {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	return send(w, body)
+}
+
+// send gives each write its own deadline, so a stream may last any time while a
+// client that stops reading is dropped.
+func send(w http.ResponseWriter, data []byte) error {
+	control := http.NewResponseController(w)
+	if err := control.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
+		return errClientGone
+	}
+	if _, err := w.Write(data); err != nil {
+		return errClientGone
+	}
+	if err := control.Flush(); err != nil {
+		return errClientGone
+	}
+	return nil
+}
+
+// marshal mends invalid UTF-8, which file names and other servers' messages may hold.
+func marshal(v any) ([]byte, error) {
+	data, err := json.Marshal(v, jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return nil, fmt.Errorf("encode the response: %w", err)
+	}
+	return data, nil
+}
