@@ -1,0 +1,138 @@
+package chat
+
+import (
+	"encoding/json/jsontext"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// parseObjects parses a list of objects, which may be absent.
+func parseObjects(field string, raw jsontext.Value) (jinja.Value, error) {
+	list, err := parseJSON(field, raw)
+	if err != nil || list.IsNone() {
+		return list, err
+	}
+	return list, eachObject(field, list, func(jinja.Value) error { return nil })
+}
+
+// eachObject calls visit on each object of a list. The errors of visit start with the name of a
+// member, and get the object's path put before them.
+func eachObject(field string, list jinja.Value, visit func(object jinja.Value) error) error {
+	if !list.IsList() {
+		return wrongType(field, list, "an array")
+	}
+	for i, item := range list.AsList().Items {
+		if !item.IsDict() {
+			return wrongType(fmt.Sprintf("%s[%d]", field, i), item, "an object")
+		}
+		if err := visit(item); err != nil {
+			return fmt.Errorf("%s[%d].%w", field, i, err)
+		}
+	}
+	return nil
+}
+
+// parseMessages checks OpenAI's messages and gives them the shape that templates are written for.
+// The library lets through much that Python would refuse, and would make a wrong prompt of it.
+func parseMessages(raw jsontext.Value) (jinja.Value, error) {
+	messages, err := parseJSON("messages", raw)
+	if err != nil {
+		return messages, err
+	}
+	if messages.IsNone() || messages.IsList() && messages.AsList().Len() == 0 {
+		return messages, errors.New("messages is missing or empty: send at least one message")
+	}
+	return messages, eachObject("messages", messages, prepareMessage)
+}
+
+func prepareMessage(message jinja.Value) error {
+	// Any role may pass, since models have their own, such as ipython.
+	role := member(message, "role")
+	if !role.IsString() || role.AsString() == "" {
+		return wrongType("role", role, `a role such as "system", "user", "assistant" or "tool"`)
+	}
+	dropNulls(message.AsDict())
+	for _, name := range []string{"name", "tool_call_id", "reasoning_content"} {
+		if value := member(message, name); !isAbsent(value) && !value.IsString() {
+			return wrongType(name, value, "a string")
+		}
+	}
+	content, err := contentText(member(message, "content"), role.AsString())
+	if err != nil {
+		return err
+	}
+	message.AsDict().Set("content", jinja.NewString(content))
+	if calls := member(message, "tool_calls"); !isAbsent(calls) {
+		return eachObject("tool_calls", calls, prepareToolCall)
+	}
+	return nil
+}
+
+// dropNulls removes the members that clients send back as null or, for tool_calls, as an empty
+// list. Templates ask whether a member exists, and would take them for real.
+func dropNulls(message *jinja.Dict) {
+	kept := message.Keys[:0]
+	for _, name := range message.Keys {
+		value := message.Data[name]
+		if value.IsNone() || name == "tool_calls" && value.IsList() && value.AsList().Len() == 0 {
+			delete(message.Data, name)
+		} else {
+			kept = append(kept, name)
+		}
+	}
+	message.Keys = kept
+}
+
+// contentText returns a message's content as one string. Parts are joined by newlines, as
+// TensorRT-LLM and vLLM join them.
+func contentText(content jinja.Value, role string) (string, error) {
+	switch {
+	case content.IsString():
+		return content.AsString(), nil
+	case isAbsent(content) && role == "assistant":
+		return "", nil
+	case !content.IsList():
+		return "", wrongType("content", content, "a string or an array of text parts")
+	}
+	var texts []string
+	err := eachObject("content", content, func(part jinja.Value) error {
+		if kind := member(part, "type"); !kind.Equals(jinja.NewString("text")) {
+			return wrongType("type", kind, `"text", the only kind of part that is supported`)
+		}
+		text := member(part, "text")
+		if !text.IsString() {
+			return wrongType("text", text, "a string")
+		}
+		texts = append(texts, text.AsString())
+		return nil
+	})
+	return strings.Join(texts, "\n"), err
+}
+
+// prepareToolCall turns OpenAI's string of arguments into the object that templates expect.
+func prepareToolCall(call jinja.Value) (err error) {
+	function := member(call, "function")
+	if !function.IsDict() {
+		return wrongType("function", function, "an object")
+	}
+	if name := member(function, "name"); !name.IsString() {
+		return wrongType("function.name", name, "a string")
+	}
+	arguments := member(function, "arguments")
+	if arguments.IsString() {
+		if arguments, err = parseJSON("function.arguments", []byte(arguments.AsString())); err != nil {
+			return err
+		}
+	}
+	if isAbsent(arguments) {
+		arguments = jinja.NewDict()
+	}
+	if !arguments.IsDict() {
+		return wrongType("function.arguments", arguments, "a JSON object, or a string that holds one")
+	}
+	function.AsDict().Set("arguments", arguments)
+	return nil
+}

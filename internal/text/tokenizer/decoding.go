@@ -1,0 +1,71 @@
+package tokenizer
+
+import (
+	"strconv"
+	"strings"
+)
+
+type decoderSpec struct {
+	Type     string        `json:"type"`
+	Decoders []decoderSpec `json:"decoders"`
+	Pattern  patternSpec   `json:"pattern"`
+	Content  string        `json:"content"`
+	Start    int           `json:"start"`
+	Stop     int           `json:"stop"`
+}
+
+// decoding is the file's decoder, in one of the two shapes that can run a token at a time:
+// ByteLevel, or Replace, ByteFallback, Fuse and perhaps a Strip of one leading space.
+type decoding struct {
+	byteLevel  bool
+	old, new   string // the Replace step
+	stripSpace bool
+}
+
+func newDecoding(spec *decoderSpec) (decoding, error) {
+	if spec == nil {
+		return decoding{}, unsupported("decoder", "null")
+	}
+	steps := []decoderSpec{*spec}
+	if spec.Type == "Sequence" {
+		steps = spec.Decoders
+	}
+	names := make([]string, len(steps))
+	for i, step := range steps {
+		names[i] = step.Type
+	}
+	switch shape := strings.Join(names, ", "); shape {
+	case "ByteLevel":
+		return decoding{byteLevel: true}, nil
+	case "Replace, ByteFallback, Fuse", "Replace, ByteFallback, Fuse, Strip":
+		return newFallbackDecoding(steps)
+	default:
+		return decoding{}, unsupported("decoder", shape)
+	}
+}
+
+func newFallbackDecoding(steps []decoderSpec) (decoding, error) {
+	replace, last := steps[0], steps[len(steps)-1]
+	d := decoding{old: replace.Pattern.String, new: replace.Content, stripSpace: last.Type == "Strip"}
+	if d.old == "" {
+		return d, unsupported("decoder", "Replace with a Regex")
+	}
+	if d.stripSpace && (last.Content != " " || last.Start != 1 || last.Stop != 0) {
+		return d, unsupported("decoder", "Strip of anything but one leading space")
+	}
+	return d, nil
+}
+
+// bytesOf returns the bytes of a token that the file spells as text.
+func (d *decoding) bytesOf(text string) string {
+	if d.byteLevel {
+		bytes, _ := fromByteAlphabet(text)
+		return bytes
+	}
+	if len(text) == len("<0x00>") && strings.HasPrefix(text, "<0x") && text[5] == '>' {
+		if b, err := strconv.ParseUint(text[3:5], 16, 8); err == nil {
+			return string([]byte{byte(b)})
+		}
+	}
+	return strings.ReplaceAll(text, d.old, d.new)
+}
