@@ -1,0 +1,181 @@
+package console
+
+import (
+	"bytes"
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"baton/internal/api"
+)
+
+// modelsTimeout bounds the first request, which a live server answers at once.
+const modelsTimeout = 10 * time.Second
+
+// A client talks to one OpenAI-style server.
+type client struct {
+	baseURL string
+	model   string
+}
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// A reply is a finished answer and what it cost.
+type reply struct {
+	text         string
+	finishReason string
+	tokens       int
+	// firstToken and lastToken count from the moment that the request was sent.
+	firstToken, lastToken time.Duration
+}
+
+// connect checks that the server is up, and asks for its model's name.
+func connect(ctx context.Context, address string) (*client, error) {
+	base, err := baseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	c := &client{baseURL: base}
+	ctx, cancel := context.WithTimeout(ctx, modelsTimeout)
+	defer cancel()
+	body, err := c.send(ctx, http.MethodGet, "/v1/models", nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	if c.model = gjson.Get(readSome(body), "data.0.id").String(); c.model == "" {
+		return nil, fmt.Errorf("%s/v1/models lists no model: check that --url names a Baton router or worker", base)
+	}
+	return c, nil
+}
+
+// baseURL takes an address with or without its scheme and its /v1.
+func baseURL(address string) (string, error) {
+	base := address
+	if !strings.Contains(base, "://") {
+		base = "http://" + base
+	}
+	u, err := url.Parse(base)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return "", fmt.Errorf("--url: %q is not an HTTP address: write one such as http://localhost:8000", address)
+	}
+	return strings.TrimSuffix(strings.TrimRight(base, "/"), "/v1"), nil
+}
+
+// send returns the body of a 200 response, and any other as an error.
+func (c *client) send(ctx context.Context, method, path string, body []byte) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.baseURL+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach a server at %s (%w): start one with baton up, or name another with --url", c.baseURL, errors.Unwrap(err))
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	return nil, fmt.Errorf("%s%s answered %s: %s", c.baseURL, path, response.Status, errorMessage(readSome(response.Body)))
+}
+
+// readSome returns the start of a small body. One that breaks off fails where it is parsed.
+func readSome(body io.Reader) string {
+	data, _ := io.ReadAll(io.LimitReader(body, 1<<20))
+	return string(data)
+}
+
+// errorMessage finds the text in OpenAI's error shape, or in one of TensorRT-LLM's.
+func errorMessage(body string) string {
+	for _, text := range gjson.GetMany(body, "error.message", "message", "detail", "error") {
+		if text.Type == gjson.String {
+			return text.Str
+		}
+	}
+	return api.Excerpt(strings.Join(strings.Fields(body), " "), 200)
+}
+
+// complete asks for the next message, and writes its text to out as it comes.
+func (c *client) complete(ctx context.Context, messages []message, opts Options, out io.Writer) (reply, error) {
+	body, err := json.Marshal(struct {
+		Model         string          `json:"model"`
+		Messages      []message       `json:"messages"`
+		MaxTokens     *int            `json:"max_tokens,omitzero"`
+		Temperature   *float64        `json:"temperature,omitzero"`
+		Stream        bool            `json:"stream"`
+		StreamOptions map[string]bool `json:"stream_options"`
+	}{c.model, messages, opts.MaxTokens, opts.Temperature, true, map[string]bool{"include_usage": true}})
+	if err != nil {
+		return reply{}, fmt.Errorf("cannot send the message: %w: give UTF-8 text and finite numbers", err)
+	}
+	sent := time.Now()
+	stream, err := c.send(ctx, http.MethodPost, string(api.Chat), body)
+	if err != nil {
+		return reply{}, err
+	}
+	defer func() { _ = stream.Close() }()
+	return readReply(stream, sent, out)
+}
+
+// readReply follows a stream to its end marker. On an error, it returns the
+// text that it has written so far.
+func readReply(stream io.Reader, sent time.Time, out io.Writer) (reply, error) {
+	var r reply
+	for events := api.NewEventReader(stream); ; {
+		event, err := events.Next()
+		switch {
+		case err != nil:
+			return r, fmt.Errorf("the stream broke before the answer was complete (%w): see the server's log", err)
+		case len(event.Data) == 0:
+			continue
+		case string(event.Data) == api.Done:
+			return r, nil
+		}
+		chunk := gjson.ParseBytes(event.Data)
+		if !gjson.ValidBytes(event.Data) || chunk.Get("error").Type != gjson.Null {
+			return r, fmt.Errorf("the stream broke before the answer was complete: %s", errorMessage(string(event.Data)))
+		}
+		if _, err := io.WriteString(out, r.add(chunk, time.Since(sent))); err != nil {
+			return r, fmt.Errorf("write the answer: %w", err)
+		}
+	}
+}
+
+// add takes in one chunk, and returns its text.
+func (r *reply) add(chunk gjson.Result, elapsed time.Duration) string {
+	text, finishReason := chunk.Get("choices.0.delta.content").Str, chunk.Get("choices.0.finish_reason").Str
+	if text != "" || finishReason != "" {
+		r.text += text
+		r.finishReason, r.lastToken = finishReason, elapsed
+		if r.firstToken == 0 {
+			r.firstToken = elapsed
+		}
+	}
+	r.tokens = max(r.tokens, int(chunk.Get("usage.completion_tokens").Int()))
+	return text
+}
+
+// summary returns "[first token in 41 ms, 12 tokens, 85.1 tokens/s]". The rate
+// leaves out the first token, whose time is the prompt's.
+func (r reply) summary() string {
+	parts := []string{fmt.Sprintf("first token in %d ms", r.firstToken.Milliseconds())}
+	if decoding := r.lastToken - r.firstToken; r.tokens > 1 && decoding > 0 {
+		parts = append(parts, fmt.Sprintf("%d tokens, %.1f tokens/s", r.tokens, float64(r.tokens-1)/decoding.Seconds()))
+	}
+	if r.finishReason == api.FinishLength {
+		parts = append(parts, "cut off at the token limit")
+	}
+	return "[" + strings.Join(parts, ", ") + "]"
+}
