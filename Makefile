@@ -1,0 +1,100 @@
+# Go and make are all that build, run and test need. CONTRIBUTING.md describes each target.
+
+# Some Go installations never fetch the version that go.mod asks for unless told to.
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 0
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PORT ?= 8000
+FUZZ_TIME ?= 10s
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+# Development tools live outside the checkout, so that all clones share them.
+DEV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/baton-dev
+VENV := $(DEV)/venv
+PYTHON := $(VENV)/bin/python
+PIP_INSTALL := "$(PYTHON)" -m pip install --quiet --disable-pip-version-check
+GOLANGCI := $(DEV)/bin/golangci-lint
+GOLANGCI_VERSION := 2.15.0
+
+GO_BUILD = go build -trimpath -ldflags '-X baton/internal/version.stamped=$(VERSION)'
+# The kernel generator is a module of its own.
+MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
+INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
+
+.PHONY: build run test race integration fuzz lint lint-go lint-python generate tidy-check dist bench clean venv python-tools golangci
+
+build:
+	$(GO_BUILD) -o bin/baton ./cmd/baton
+
+run: build
+	exec bin/baton up "$(MODEL)" --port $(PORT) --chat $(UP_FLAGS)
+
+test:
+	go test ./...
+
+race:
+	CGO_ENABLED=1 go test -race -timeout 20m ./...
+
+# Runs only the tests in files that carry the tag; "make test" has the others.
+integration: python-tools
+	BATON_TEST_PYTHON="$(PYTHON)" go test -tags integration -count=1 -timeout 20m \
+		-run "^($$(sed -n 's/^func \(Test[A-Za-z0-9_]*\)(.*/\1/p' $(INTEGRATION_FILES) | paste -s -d '|' -))$$" \
+		$(addprefix ./,$(sort $(dir $(INTEGRATION_FILES))))
+
+fuzz:
+	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' cmd internal); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' $$file); do \
+			echo "$$target in $$file"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) ./$$(dirname $$file); \
+		done; \
+	done
+
+lint: lint-go lint-python
+
+lint-go: golangci
+	set -e; for module in $(MODULES); do \
+		go -C $$module vet -tags integration ./...; \
+		(cd $$module && "$(GOLANGCI)" run --config "$(CURDIR)/.golangci.yml" ./...); \
+	done
+	GOOS=darwin GOARCH=arm64 go vet -tags integration ./...
+
+lint-python: python-tools
+	"$(PYTHON)" -m ruff check .
+	"$(PYTHON)" -m ruff format --check .
+	"$(PYTHON)" -m mypy tools
+
+generate:
+	go generate ./...
+
+tidy-check:
+	set -e; for module in $(MODULES); do go -C $$module mod tidy -diff; done
+
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; name=baton_$(or $(VERSION),devel)_$${os}_$$arch; \
+		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -o dist/$$name/baton ./cmd/baton; \
+		cp LICENSE README.md dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz > SHA256SUMS
+
+bench: build venv
+	$(PIP_INSTALL) -r tools/bench/requirements.txt
+	"$(PYTHON)" tools/bench/main.py --baton bin/baton $(BENCH_FLAGS)
+
+clean:
+	rm -rf bin dist .mypy_cache .ruff_cache
+
+venv:
+	@"$(PYTHON)" -m pip --version >/dev/null 2>&1 || python3 -m venv "$(VENV)"
+
+python-tools: venv
+	$(PIP_INSTALL) -r tools/requirements.txt
+
+golangci:
+	@"$(GOLANGCI)" version 2>/dev/null | grep -qF ' $(GOLANGCI_VERSION) ' || \
+		GOBIN="$(DEV)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
