@@ -1,0 +1,69 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	lockPoll       = 50 * time.Millisecond // polled, since a blocked flock cannot be cancelled
+	quietLockPolls = 10                    // a shorter wait is not worth a line
+)
+
+// lock takes one of the repository's locks, which the system frees if we die.
+// The wait is as long as the holder's download, which has its own timeouts.
+func (f fetcher) lock(ctx context.Context, name string) (unlock func(), err error) {
+	path := f.repo.lockPath(name)
+	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
+		return nil, err
+	}
+	for polls := 0; ; polls++ {
+		file, err := tryLock(path)
+		if err != nil {
+			return nil, err
+		}
+		if file != nil {
+			return func() { _ = file.Close() }, nil // nothing was written
+		}
+		if polls == quietLockPolls {
+			say(f.Progress, "Waiting for another process that is downloading %s", f.model)
+		}
+		if err := sleep(ctx, lockPoll); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// tryLock returns the locked file, or nil if another holds it.
+func tryLock(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	switch {
+	case err == nil && stillAt(file, path):
+		return file, nil
+	case err == nil, errors.Is(err, unix.EWOULDBLOCK), errors.Is(err, unix.EINTR):
+		return nil, file.Close()
+	default:
+		err = fmt.Errorf("lock %s: %w; set HF_HUB_CACHE to a folder on a file system that has flock", path, err)
+		return nil, errors.Join(err, file.Close())
+	}
+}
+
+// stillAt guards against holders that delete the lock file as they release it.
+func stillAt(file *os.File, path string) bool {
+	held, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(path)
+	return err == nil && os.SameFile(held, named)
+}
