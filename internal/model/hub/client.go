@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 )
 
 const (
+	connectTimeout   = 20 * time.Second // long timeouts are meant for slow mirrors, not dead networks
 	maxRedirects     = 10
 	lookUpAttempts   = 3
 	downloadAttempts = 6 // in a row without gaining a byte
@@ -28,8 +30,12 @@ type client struct {
 
 func newClient(env environment, model string) *client {
 	c := &client{environment: env, model: model}
-	// Each request's context carries the timeouts, which cover connecting too.
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
+	// This transport speaks HTTP/1.1 only, so a retry never reuses a stalled connection.
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout: connectTimeout,
+	}
 	c.http = &http.Client{Transport: transport, CheckRedirect: c.checkRedirect}
 	return c
 }
