@@ -24,6 +24,15 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
+func appendFrame(dst []byte, k kind, body []byte) []byte {
+	start := len(dst)
+	dst = append(dst, byte(k))
+	dst = binary.LittleEndian.AppendUint32(dst, uint32(len(body)))
+	dst = binary.LittleEndian.AppendUint32(dst, checksum(body))
+	dst = binary.LittleEndian.AppendUint32(dst, checksum(dst[start:]))
+	return append(dst, body...)
+}
+
 // link sends and receives frames. No call waits longer than timeout.
 type link struct {
 	conn    net.Conn
@@ -41,11 +50,7 @@ func (l *link) send(k kind, message any, data []byte) error {
 	if err != nil {
 		return err
 	}
-	frame := append(make([]byte, 0, headerBytes+len(body)), byte(k))
-	frame = binary.LittleEndian.AppendUint32(frame, uint32(len(body)))
-	frame = binary.LittleEndian.AppendUint32(frame, checksum(body))
-	frame = binary.LittleEndian.AppendUint32(frame, checksum(frame))
-	buffers := net.Buffers{append(frame, body...)}
+	buffers := net.Buffers{appendFrame(nil, k, body)}
 	if len(data) > 0 {
 		buffers = append(buffers, data)
 	}

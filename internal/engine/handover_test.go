@@ -1,0 +1,270 @@
+package engine
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"baton/internal/device"
+	"baton/internal/transfer"
+)
+
+// faultyLink stands between two engines, and interferes after some of the sender's bytes.
+type faultyLink struct {
+	after   int64
+	fault   func(toReceiver io.Writer, fromSender io.Reader) (carryOn bool)
+	reached chan struct{}
+}
+
+// divert sends r's hand-over through the link.
+func (l *faultyLink) divert(t *testing.T, r Request) Request {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	sender := must(net.Dial("tcp", r.FetchFrom.Address))(t)
+	l.reached = make(chan struct{})
+	go func() {
+		defer func() { _ = sender.Close() }()
+		receiver, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer func() { _ = receiver.Close() }()
+		go func() {
+			_, _ = io.Copy(sender, receiver)
+			_ = sender.Close()
+		}()
+		_, _ = io.CopyN(receiver, sender, l.after)
+		close(l.reached)
+		if l.fault(receiver, sender) {
+			_, _ = io.Copy(receiver, sender)
+		}
+	}()
+	t.Cleanup(func() { _ = listener.Close() })
+	handle := *r.FetchFrom
+	handle.Address = listener.Addr().String()
+	r.FetchFrom = &handle
+	return r
+}
+
+// pausedLink stops in the middle of the KV until resume is called.
+func pausedLink(t *testing.T) (link *faultyLink, resume func()) {
+	resumed := make(chan struct{})
+	resume = sync.OnceFunc(func() { close(resumed) })
+	t.Cleanup(resume)
+	return &faultyLink{after: 4000, fault: func(io.Writer, io.Reader) bool {
+		<-resumed
+		return true
+	}}, resume
+}
+
+func expectRecomputed(t *testing.T, generation node, r Request, want []device.Token) {
+	t.Helper()
+	before := generation.Stats()
+	s := generation.submit(t, r)
+	expectSame(t, "recomputed", finish(t, s), want)
+	if after := generation.Stats(); s.HandedOver() || after.Recomputed != before.Recomputed+1 || after.ReceivedBytes != before.ReceivedBytes {
+		t.Errorf("the hand-over did not fail: %+v", after)
+	}
+}
+
+// B1: prompts fill the generation worker's pool exactly, and each needs more room to generate.
+func TestB1_AFullPoolDoesNotDeadlock(t *testing.T) {
+	context, reference := setup{}.start(t), setup{}.start(t)
+	generation := setup{adjust: func(o *Options) { o.TokensPerBlock, o.MaxCacheTokens = 16, 10*16 }}.start(t)
+	for _, count := range []int{2, 50} {
+		var w workload
+		for i := range count {
+			r := request(uint64(count+i), []int{6 * 16, 4 * 16}[i%2], 60)
+			w.requests, w.answers = append(w.requests, r), append(w.answers, reference.answer(t, r))
+		}
+		w.check(t, "in a full pool", generation, context.hold)
+	}
+	expectHandedOver(t, generation)
+	expectClean(t, context)
+}
+
+// D1: the fetch comes after the hold has expired and another prompt has its blocks.
+func TestD1_ALateFetchIsRefused(t *testing.T) {
+	context := setup{adjust: func(o *Options) { o.MaxCacheTokens, o.TransferTimeout = 64, 200*time.Millisecond }}.start(t)
+	generation := setup{}.start(t)
+	r := request(1, 60, 10)
+	late := context.hold(t, r)
+	context.hold(t, request(2, 60, 10)) // waits for the first hold's blocks
+	expectRecomputed(t, generation, late, setup{}.start(t).answer(t, r))
+	expectClean(t, context, generation)
+}
+
+// D2: a transfer is cut short, or has a byte flipped. None of it is used or cached.
+func TestD2_DamagedKVIsNeitherUsedNorCached(t *testing.T) {
+	cut := func(io.Writer, io.Reader) bool { return false }
+	flip := func(to io.Writer, from io.Reader) bool {
+		var b [1]byte
+		_, _ = io.ReadFull(from, b[:])
+		_, _ = to.Write([]byte{b[0] ^ 0x40})
+		return true
+	}
+	context, generation, reference := setup{}.start(t), setup{}.start(t), setup{}.start(t)
+	seed := uint64(0)
+	for _, after := range []int64{1, 100, 5_000, 15_000, 25_600} { // 100 tokens have 25,600 bytes of KV
+		for _, fault := range []func(io.Writer, io.Reader) bool{cut, flip} {
+			seed++
+			r := request(seed, 100, 10)
+			want := reference.answer(t, r)
+			link := faultyLink{after: after, fault: fault}
+			expectRecomputed(t, generation, link.divert(t, context.hold(t, r)), want)
+			expectSame(t, "from the cache afterwards", generation.answer(t, r), want)
+		}
+	}
+	if cached := generation.Stats().CachedTokens; cached != int64(seed)*96 {
+		t.Errorf("%d tokens were cached, want those of the repeats alone", cached)
+	}
+	expectClean(t, context, generation)
+}
+
+// D2: the context leg is aborted when only part of its KV exists.
+func TestD2_AnAbortedPrefillLeavesNoHold(t *testing.T) {
+	context, step := manual(t, setup{adjust: func(o *Options) { o.MaxNumTokens = 40 }})
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	go context.ServeTransfers(listener)
+	r := request(1, 100, 10)
+	handle := transfer.Handle{Address: listener.Addr().String(), Ticket: transfer.NewTicket()}
+	contextLeg, generationLeg := r, r
+	contextLeg.HoldAs, generationLeg.FetchFrom = &handle.Ticket, &handle
+	s := context.submit(t, contextLeg)
+	step()
+	s.Close()
+	expectRecomputed(t, setup{}.start(t), generationLeg, setup{}.start(t).answer(t, r))
+	expectClean(t, context)
+}
+
+// E1: the context worker's cache turns over while one hold is unclaimed and another is being sent.
+func TestE1_HeldBlocksAreNotEvicted(t *testing.T) {
+	context := setup{adjust: func(o *Options) { o.MaxCacheTokens = 3 * 128 }}.start(t)
+	generation, reference := setup{}.start(t), setup{}.start(t)
+	first, second := request(1, 100, 10), request(2, 100, 10)
+	link, resume := pausedLink(t)
+	paused := generation.submit(t, link.divert(t, context.hold(t, first)))
+	unclaimed := context.hold(t, second)
+	<-link.reached
+	for seed := range uint64(10) {
+		context.answer(t, request(10+seed, 120, 1))
+	}
+	resume()
+	expectSame(t, "paused", finish(t, paused), reference.answer(t, first))
+	expectSame(t, "unclaimed", generation.answer(t, unclaimed), reference.answer(t, second))
+	expectHandedOver(t, generation)
+	expectClean(t, context, generation)
+}
+
+// E2: prompt lengths around a block, with every kind of cache hit on each side.
+func TestE2_EveryMixOfCacheHitsGivesTheReference(t *testing.T) {
+	const block = 8
+	reference := setup{}.start(t)
+	for _, chunked := range []bool{true, false} {
+		side := setup{adjust: func(o *Options) {
+			o.TokensPerBlock, o.ChunkedPrefill = block, chunked
+			if chunked {
+				o.MaxNumTokens = 5
+			}
+		}}
+		context, generation := side.start(t), side.start(t)
+		bytesPerToken := int64(generation.cache.Layout.Layers * generation.cache.Layout.WireBytesPerToken())
+		for _, length := range []int{1, block - 1, block, block + 1, 3 * block} {
+			for hits := range 9 {
+				r := request(uint64(100*length+hits), length, 6)
+				warm := []int{0, min(length, max(block, length/2)), length}
+				for n, tokens := range map[node]int{context: warm[hits/3], generation: warm[hits%3]} {
+					if tokens > 0 {
+						n.answer(t, Request{Prompt: r.Prompt[:tokens], MaxTokens: 1, Sampling: r.Sampling})
+					}
+				}
+				what := fmt.Sprintf("%d tokens, %d and %d cached, chunked %v", length, warm[hits/3], warm[hits%3], chunked)
+				before := generation.Stats().ReceivedBytes
+				expectSame(t, what, generation.answer(t, context.hold(t, r)), reference.answer(t, r))
+				lacking := length - warm[hits%3]/block*block
+				if moved := generation.Stats().ReceivedBytes - before; moved != int64(lacking)*bytesPerToken {
+					t.Errorf("%s: %d bytes moved for the %d tokens lacking", what, moved, lacking)
+				}
+			}
+		}
+		expectHandedOver(t, generation)
+		expectClean(t, context, generation)
+	}
+}
+
+func TestCancellingDuringATransferFreesBothSides(t *testing.T) {
+	context, generation := setup{}.start(t), setup{}.start(t)
+	link, _ := pausedLink(t)
+	s := generation.submit(t, link.divert(t, context.hold(t, request(1, 100, 10))))
+	<-link.reached
+	generation.answer(t, request(2, 10, 10)) // the stalled transfer stops nobody else
+	s.Close()
+	expectClean(t, context, generation)
+	if recomputed := generation.Stats().Recomputed; recomputed != 0 {
+		t.Errorf("%d cancellations were counted as failures", recomputed)
+	}
+}
+
+func TestAReleaseInterruptsASend(t *testing.T) {
+	context, generation := setup{}.start(t), setup{}.start(t)
+	link, _ := pausedLink(t)
+	r := context.hold(t, request(1, 100, 10))
+	s := generation.submit(t, link.divert(t, r))
+	defer s.Close()
+	<-link.reached
+	context.Release(r.FetchFrom.Ticket)
+	expectClean(t, context)
+}
+
+func TestAHoldServesOneFetchOfItsOwnPromptAndModel(t *testing.T) {
+	context, generation := setup{}.start(t), setup{}.start(t)
+	r, other := request(1, 64, 10), request(2, 64, 10)
+	want := setup{}.start(t).answer(t, r)
+
+	held := context.hold(t, r)
+	expectSame(t, "first fetch", generation.answer(t, held), want)
+	expectRecomputed(t, generation, held, want) // with the whole prompt in the cache
+
+	swapped := context.hold(t, other)
+	swapped.Prompt, swapped.Sampling = r.Prompt, r.Sampling
+	expectRecomputed(t, generation, swapped, want)
+
+	stranger := setup{adjust: func(o *Options) { o.Fingerprint.Weights = "other" }}.start(t)
+	expectRecomputed(t, stranger, context.hold(t, r), want)
+
+	plain := r
+	plain.Sampling.LogProbs = false
+	held = context.hold(t, plain)
+	held.Sampling = r.Sampling
+	expectRecomputed(t, generation, held, want)
+	expectClean(t, context, generation, stranger)
+}
+
+func TestAWaitingReceiverKeepsItsHoldAlive(t *testing.T) {
+	const lease = 600 * time.Millisecond
+	context := setup{adjust: func(o *Options) { o.TransferTimeout = lease }}.start(t)
+	generation := setup{adjust: func(o *Options) { o.MaxCacheTokens = 128 }}.start(t)
+	obstacle := generation.hold(t, request(1, 100, 1))
+	r := request(2, 100, 10)
+	s := generation.submit(t, context.hold(t, r))
+	for expired := range int64(2) { // two later holds come and go
+		context.hold(t, request(3, 10, 1))
+		context.await(t, "expired", func(s Stats) bool { return s.HoldsExpired > expired })
+	}
+	generation.Release(obstacle.FetchFrom.Ticket)
+	expectSame(t, "after waiting", finish(t, s), setup{}.start(t).answer(t, r))
+	expectHandedOver(t, generation)
+}
+
+func TestWorkersFullOfEachOthersHoldsDoNotDeadlock(t *testing.T) {
+	side := setup{adjust: func(o *Options) { o.MaxCacheTokens, o.TransferTimeout = 128, 300*time.Millisecond }}
+	a, b, reference := side.start(t), side.start(t), setup{}.start(t)
+	first, second := request(1, 100, 10), request(2, 100, 10)
+	fromA, fromB := a.hold(t, first), b.hold(t, second)
+	onB, onA := b.submit(t, fromA), a.submit(t, fromB)
+	expectSame(t, "on b", finish(t, onB), reference.answer(t, first))
+	expectSame(t, "on a", finish(t, onA), reference.answer(t, second))
+	expectClean(t, a, b)
+}
