@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"baton/internal/version"
@@ -12,6 +13,13 @@ import (
 
 // Mux routes requests, and refuses unknown paths and methods in OpenAI's shape.
 type Mux struct{ routes *http.ServeMux }
+
+// NewRegistry starts with the metrics of the process and the Go runtime.
+func NewRegistry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
+	return registry
+}
 
 // NewMux serves the version and the given metrics from the start.
 func NewMux(metrics prometheus.Gatherer) *Mux {

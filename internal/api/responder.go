@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// Responder streams server-sent events to a client. It sends the status only
-// with the first of them, so a failure until then is still an HTTP error.
+// Responder sends one response: whole, or as server-sent events. It sends the
+// status only with the first event, so a failure until then is an HTTP error.
 type Responder struct {
 	w         http.ResponseWriter
 	queued    []byte
@@ -23,7 +23,7 @@ func NewResponder(w http.ResponseWriter) *Responder { return &Responder{w: w} }
 // Header is the response's header, which may change until something is sent.
 func (r *Responder) Header() http.Header { return r.w.Header() }
 
-// Committed reports whether a 200 has been sent.
+// Committed reports whether the status has been sent.
 func (r *Responder) Committed() bool { return r.committed }
 
 // Answer sends v as the whole response, in place of a stream.
@@ -39,6 +39,12 @@ func (r *Responder) Answer(v any) error {
 func (r *Responder) AnswerRaw(body []byte) error {
 	r.committed = true
 	return writeBody(r.w, http.StatusOK, body)
+}
+
+// AnswerEmpty sends a status with no body.
+func (r *Responder) AnswerEmpty(status int) {
+	r.committed = true
+	r.w.WriteHeader(status)
 }
 
 // Queue adds an event whose data is one line.

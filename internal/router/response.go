@@ -1,0 +1,79 @@
+package router
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"baton/internal/api"
+	"baton/internal/router/dialect"
+)
+
+const maxAnswerBytes = 256 << 20
+
+var errSilent = errors.New("the worker was silent for too long")
+
+// response is a worker's answer. Only time spent waiting for its next bytes
+// counts against the timeout, so neither a long stream nor a slow client does.
+type response struct {
+	worker *worker
+	header http.Header
+	body   io.ReadCloser
+
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	watchdog *time.Timer
+	patience time.Duration
+}
+
+func (r *response) Read(p []byte) (int, error) {
+	r.watchdog.Reset(r.patience)
+	defer r.watchdog.Stop()
+	return r.body.Read(p)
+}
+
+func (r *response) readAll() ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(r, maxAnswerBytes+1))
+	if err != nil {
+		return nil, r.explain(err)
+	}
+	if len(body) > maxAnswerBytes {
+		return nil, r.worker.failed(fmt.Errorf("its answer is over %d MiB: stream the request", maxAnswerBytes>>20))
+	}
+	return body, nil
+}
+
+// forClient reads a whole answer that is to be relayed.
+func (r *response) forClient() ([]byte, error) {
+	body, err := r.readAll()
+	if err != nil {
+		return nil, err
+	}
+	if body, err = dialect.ForClient(body); err != nil {
+		return nil, r.worker.failed(err)
+	}
+	return body, nil
+}
+
+// explain words a failure of the connection for the client.
+func (r *response) explain(err error) *api.Error {
+	if errors.Is(context.Cause(r.ctx), errSilent) {
+		return api.Errorf(http.StatusGatewayTimeout,
+			"%v sent nothing for %v: raise --request_timeout, or stream a long answer, since an unstreamed one is silent until it is complete",
+			r.worker, r.patience)
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
+		return api.Errorf(http.StatusBadGateway, "%v is unreachable: %v", r.worker, failure.Err)
+	}
+	return r.worker.failed(fmt.Errorf("the connection broke: %w", err))
+}
+
+// close hangs up on a worker that has not finished, which cancels its work.
+func (r *response) close() {
+	_ = r.body.Close() // it was only read
+	r.cancel(nil)
+}

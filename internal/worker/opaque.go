@@ -1,0 +1,39 @@
+package worker
+
+import (
+	"encoding/json/v2"
+	"net/netip"
+
+	"baton/internal/api"
+	"baton/internal/transfer"
+)
+
+const opaqueStateVersion = 1
+
+// opaqueState is encoded_opaque_state: all that a generation worker needs from
+// a context worker, through a router that may know nothing of Baton.
+type opaqueState struct {
+	Version int             `json:"version"`
+	Address string          `json:"address"` // of the transfer listener
+	Ticket  transfer.Ticket `json:"ticket"`
+	Seed    uint64          `json:"seed"` // so that a request without one goes on with the same noise
+}
+
+func (s opaqueState) encode() ([]byte, error) {
+	s.Version = opaqueStateVersion
+	return json.Marshal(s)
+}
+
+// parseOpaqueState skips unknown members, so that later versions can add some.
+func parseOpaqueState(data []byte) (opaqueState, error) {
+	var s opaqueState
+	err := json.Unmarshal(data, &s)
+	if s.Version != 0 && s.Version != opaqueStateVersion {
+		return s, api.Invalid(api.OpaqueStateField, "has version %d, but this worker reads %d: run one version of Baton on both workers", s.Version, opaqueStateVersion)
+	}
+	_, addressErr := netip.ParseAddrPort(s.Address)
+	if err != nil || s.Version == 0 || addressErr != nil || s.Ticket == (transfer.Ticket{}) {
+		return s, api.Invalid(api.OpaqueStateField, "is not what a Baton context worker writes: both workers of a request must be Baton's")
+	}
+	return s, nil
+}

@@ -1,0 +1,82 @@
+package worker
+
+import (
+	"log/slog"
+	"net/http"
+	"sync/atomic"
+
+	"baton/internal/api"
+	"baton/internal/config"
+	"baton/internal/transfer"
+	"baton/internal/version"
+)
+
+// server is the worker's routes. It answers while the model is still loading.
+type server struct {
+	cfg     config.Worker
+	log     *slog.Logger
+	service atomic.Pointer[service] // nil until loaded
+}
+
+func newServer(cfg config.Worker, log *slog.Logger) *server { return &server{cfg: cfg, log: log} }
+
+func (s *server) handler() http.Handler {
+	mux := api.NewMux(newMetrics(s.cfg, s.service.Load))
+	mux.Handle(http.MethodGet, api.HealthPath, s.route(health))
+	mux.Handle(http.MethodGet, api.ModelsPath, s.route(models))
+	mux.Handle(http.MethodDelete, api.HoldsPath+"{ticket}", s.route(releaseHold))
+	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
+		mux.Handle(http.MethodPost, string(endpoint), s.route(func(loaded *service, to *api.Responder, r *http.Request) error {
+			return loaded.generate(endpoint, to, r, s.log)
+		}))
+	}
+	announcement := version.String()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set(api.WorkerHeader, announcement)
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// route runs a handler that needs the model, and reports its error.
+func (s *server) route(handle func(*service, *api.Responder, *http.Request) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		to := api.NewResponder(w)
+		loaded := s.service.Load()
+		if loaded == nil {
+			to.Fail(api.Errorf(http.StatusServiceUnavailable, "the model is still loading: try again when %s answers 200", api.HealthPath))
+			return
+		}
+		if err := handle(loaded, to, r); err != nil {
+			failure := api.AsError(r.Context(), err)
+			level := slog.LevelDebug
+			if failure.Status == http.StatusInternalServerError {
+				level = slog.LevelError
+			}
+			s.log.Log(r.Context(), level, "request failed", "path", r.URL.Path, "status", failure.Status, "error", failure.Message)
+			to.Fail(failure)
+		}
+	}
+}
+
+func health(s *service, to *api.Responder, _ *http.Request) error {
+	if err := s.engine.Healthy(); err != nil {
+		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
+	}
+	to.AnswerEmpty(http.StatusOK)
+	return nil
+}
+
+func models(s *service, to *api.Responder, _ *http.Request) error {
+	return to.Answer(api.ModelList(s.name, s.loadedAt.Unix()))
+}
+
+// releaseHold answers alike whether or not the hold exists: it may be yet to come.
+func releaseHold(s *service, to *api.Responder, r *http.Request) error {
+	ticket, err := transfer.ParseTicket(r.PathValue("ticket"))
+	if err != nil {
+		return api.Invalid("ticket", "%v", err)
+	}
+	s.engine.Release(ticket)
+	to.AnswerEmpty(http.StatusNoContent)
+	return nil
+}

@@ -1,0 +1,76 @@
+// Package worker serves one model over HTTP, as a context worker, a generation
+// worker or both. It turns requests into tokens and tokens into replies, and
+// leaves scheduling and the KV cache to the engine.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"baton/internal/api"
+	"baton/internal/config"
+)
+
+// Run serves until ctx ends, and then returns nil. It binds its port before it
+// loads the model, and answers 503 until it logs "ready".
+func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
+	listener, url, err := api.Listen(cfg.Host, cfg.Port)
+	if err != nil {
+		return err
+	}
+	server := newServer(cfg, log)
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return api.Serve(running, listener, server.handler(), log) })
+	group.Go(func() error {
+		loaded, err := start(running, cfg, listener.Addr().(*net.TCPAddr), log)
+		if err != nil {
+			return err
+		}
+		server.service.Store(loaded)
+		announce(log, cfg, loaded, url)
+		return nil
+	})
+	err = group.Wait()
+	if loaded := server.service.Load(); loaded != nil {
+		if closeErr := loaded.close(); closeErr != nil {
+			return closeErr
+		}
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// start loads the model, and offers its holds on the interface that serves HTTP.
+func start(ctx context.Context, cfg config.Worker, httpAddress *net.TCPAddr, log *slog.Logger) (*service, error) {
+	transfers, err := net.ListenTCP("tcp", &net.TCPAddr{IP: httpAddress.IP, Zone: httpAddress.Zone})
+	if err != nil {
+		return nil, fmt.Errorf("listen for KV transfers: %w", err)
+	}
+	s, err := load(ctx, cfg, log)
+	if err != nil {
+		_ = transfers.Close() // never used
+		return nil, err
+	}
+	s.transferPort = transfers.Addr().(*net.TCPAddr).Port
+	s.transfers.Go(func() { s.engine.ServeTransfers(transfers) })
+	return s, nil
+}
+
+func announce(log *slog.Logger, cfg config.Worker, s *service, url string) {
+	info, limits := s.model.Device.Info(), s.engine.Limits()
+	if !info.Tuned {
+		log.Warn("these kernels are not tuned for the CPU, and are many times slower", "kernels", info.Kernels)
+	}
+	log.Info("ready", "url", url, "model", s.name, "role", cmp.Or(strings.ToLower(cfg.ServerRole), "any"),
+		"kernels", info.Kernels, "numerics", info.Numerics, "threads", info.Threads,
+		"kv_tokens", limits.CacheTokens, "kv_mib", s.cacheBytes(cfg.KVCache.TokensPerBlock)>>20,
+		"max_seq_len", limits.MaxSeqLen, "max_batch_size", cfg.MaxBatchSize, "max_num_tokens", cfg.MaxNumTokens)
+}
