@@ -118,6 +118,7 @@ func newTemplate(src source, specialTokens map[string]string) (t *Template, err 
 	if _, refused := errors.AsType[refusal](err); err != nil && !refused {
 		return nil, err
 	}
+	t.calls = findCallStyle(*t)
 	return t, nil
 }
 

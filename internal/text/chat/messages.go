@@ -37,7 +37,7 @@ func eachObject(field string, list jinja.Value, visit func(object jinja.Value) e
 
 // parseMessages checks OpenAI's messages and gives them the shape that templates are written for.
 // The library lets through much that Python would refuse, and would make a wrong prompt of it.
-func parseMessages(raw jsontext.Value) (jinja.Value, error) {
+func parseMessages(raw jsontext.Value, calls callStyle) (jinja.Value, error) {
 	messages, err := parseJSON("messages", raw)
 	if err != nil {
 		return messages, err
@@ -45,10 +45,10 @@ func parseMessages(raw jsontext.Value) (jinja.Value, error) {
 	if messages.IsNone() || messages.IsList() && messages.AsList().Len() == 0 {
 		return messages, errors.New("messages is missing or empty: send at least one message")
 	}
-	return messages, eachObject("messages", messages, prepareMessage)
+	return messages, eachObject("messages", messages, func(message jinja.Value) error { return prepareMessage(message, calls) })
 }
 
-func prepareMessage(message jinja.Value) error {
+func prepareMessage(message jinja.Value, calls callStyle) error {
 	// Any role may pass, since models have their own, such as ipython.
 	role := member(message, "role")
 	if !role.IsString() || role.AsString() == "" {
@@ -60,15 +60,20 @@ func prepareMessage(message jinja.Value) error {
 			return wrongType(name, value, "a string")
 		}
 	}
-	content, err := contentText(member(message, "content"), role.AsString())
+	content := member(message, "content")
+	text, err := contentText(content, role.AsString())
 	if err != nil {
 		return err
 	}
-	message.AsDict().Set("content", jinja.NewString(content))
-	if calls := member(message, "tool_calls"); !isAbsent(calls) {
-		return eachObject("tool_calls", calls, prepareToolCall)
+	message.AsDict().Set("content", jinja.NewString(text))
+	list := member(message, "tool_calls")
+	if isAbsent(list) {
+		return nil
 	}
-	return nil
+	if calls.nullContent && isAbsent(content) {
+		message.AsDict().Set("content", jinja.None())
+	}
+	return eachObject("tool_calls", list, calls.prepare)
 }
 
 // dropNulls removes the members that clients send back as null or, for tool_calls, as an empty
@@ -110,29 +115,4 @@ func contentText(content jinja.Value, role string) (string, error) {
 		return nil
 	})
 	return strings.Join(texts, "\n"), err
-}
-
-// prepareToolCall turns OpenAI's string of arguments into the object that templates expect.
-func prepareToolCall(call jinja.Value) (err error) {
-	function := member(call, "function")
-	if !function.IsDict() {
-		return wrongType("function", function, "an object")
-	}
-	if name := member(function, "name"); !name.IsString() {
-		return wrongType("function.name", name, "a string")
-	}
-	arguments := member(function, "arguments")
-	if arguments.IsString() {
-		if arguments, err = parseJSON("function.arguments", []byte(arguments.AsString())); err != nil {
-			return err
-		}
-	}
-	if isAbsent(arguments) {
-		arguments = jinja.NewDict()
-	}
-	if !arguments.IsDict() {
-		return wrongType("function.arguments", arguments, "a JSON object, or a string that holds one")
-	}
-	function.AsDict().Set("arguments", arguments)
-	return nil
 }

@@ -20,6 +20,7 @@ type Template struct {
 	plain         *jinja.Template
 	withTools     *jinja.Template // the one named tool_use, if there is one
 	specialTokens map[string]string
+	calls         callStyle
 }
 
 // Input is one request. The values are raw JSON, since a prompt depends on the order of keys and
@@ -53,7 +54,7 @@ func (t *Template) variables(in Input) (variables map[string]jinja.Value, err er
 		"raise_exception":       jinja.NewCallable("raise_exception", raiseException),
 		"strftime_now":          strftimeNow(in.Now),
 	}
-	if variables["messages"], err = parseMessages(in.Messages); err != nil {
+	if variables["messages"], err = parseMessages(in.Messages, t.calls); err != nil {
 		return nil, err
 	}
 	if variables["tools"], err = parseObjects("tools", in.Tools); err != nil {

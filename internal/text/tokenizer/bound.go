@@ -1,7 +1,5 @@
 package tokenizer
 
-import "unicode/utf8"
-
 // MinTokens returns a number that len(Encode(text, ...)) is never below. It neither splits words
 // nor merges, so it lets a server refuse a hopeless text for a small part of Encode's cost.
 func (t *Tokenizer) MinTokens(text string) int {
@@ -36,7 +34,7 @@ func newByteShares(vocab vocabulary, model *bpe, pre *preTokenizer) (shares byte
 		}
 	}
 	for b := range shares {
-		if model.alwaysEncodes(byte(b)) {
+		if model.byteIDs[b] != noToken {
 			shares[b] = wholeToken / int64(max(longest[b], 1))
 		}
 	}
@@ -46,18 +44,4 @@ func newByteShares(vocab vocabulary, model *bpe, pre *preTokenizer) (shares byte
 		}
 	}
 	return shares
-}
-
-// alwaysEncodes reports whether b is sure to end up in a token, and not be dropped or folded into
-// a run of unknown characters.
-func (m *bpe) alwaysEncodes(b byte) bool {
-	if m.byteLevel || b < utf8.RuneSelf {
-		return m.byteIDs[b] != noToken
-	}
-	for _, id := range m.byteIDs[utf8.RuneSelf:] {
-		if id == noToken {
-			return false
-		}
-	}
-	return true
 }

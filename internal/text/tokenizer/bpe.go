@@ -17,7 +17,6 @@ type modelSpec struct {
 	Prefix       string      `json:"continuing_subword_prefix"`
 	Suffix       string      `json:"end_of_word_suffix"`
 	UnkToken     string      `json:"unk_token"`
-	FuseUnk      bool        `json:"fuse_unk"`
 	ByteFallback bool        `json:"byte_fallback"`
 	IgnoreMerges bool        `json:"ignore_merges"`
 }
@@ -90,10 +89,8 @@ func (m *mergeSpec) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 // bpe is the tables of byte-pair encoding. A merger applies them.
 type bpe struct {
 	byteLevel bool
-	byteIDs   [256]int32     // the token for a byte on its own
-	runeIDs   map[rune]int32 // the token for a character of several bytes; unused when byteLevel
-	unknown   int32
-	fuseUnk   bool
+	byteIDs   [256]int32       // the token for a byte on its own
+	runeIDs   map[rune]int32   // the token for a character of several bytes; unused when byteLevel
 	merges    map[uint64]merge // by pairKey
 	words     map[string]int32 // with ignore_merges, the words that are taken whole
 }
@@ -107,7 +104,7 @@ type merge struct {
 func pairKey(left, right int32) uint64 { return uint64(uint32(left))<<32 | uint64(uint32(right)) }
 
 func newBPE(spec *modelSpec, byteLevel bool) (*bpe, error) {
-	m := &bpe{byteLevel: byteLevel, unknown: noToken, fuseUnk: spec.FuseUnk}
+	m := &bpe{byteLevel: byteLevel}
 	switch {
 	case byteLevel:
 		for b, r := range runeOfByte {
@@ -118,13 +115,27 @@ func newBPE(spec *modelSpec, byteLevel bool) (*bpe, error) {
 	default:
 		return nil, unsupported("model", "BPE with neither a ByteLevel pre_tokenizer nor byte_fallback")
 	}
-	if spec.UnkToken != "" {
-		m.unknown = spec.Vocab.id(spec.UnkToken)
+	if err := m.checkBytes(spec); err != nil {
+		return nil, err
 	}
 	if spec.IgnoreMerges {
 		m.indexWords(&spec.Vocab)
 	}
 	return m, m.indexMerges(spec)
+}
+
+// checkBytes refuses a model that could need its unknown token. A byte-level model without one may
+// lack bytes, as SmolLM2 does; those are dropped from the text, as in the reference.
+func (m *bpe) checkBytes(spec *modelSpec) error {
+	if m.byteLevel && spec.UnkToken == "" {
+		return nil
+	}
+	for b, id := range m.byteIDs {
+		if inUTF8 := b < 0xc0 || 0xc2 <= b && b <= 0xf4; inUTF8 && id == noToken {
+			return unsupported("model", fmt.Sprintf("BPE with no token for byte 0x%02X", b))
+		}
+	}
+	return nil
 }
 
 func (m *bpe) indexCharacters(vocab *vocabulary) {

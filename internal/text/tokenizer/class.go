@@ -41,7 +41,7 @@ func (c *Config) adjust(f *file) {
 	switch {
 	case c.class == gpt2Class:
 		// This drops the Digits step of SmolLM2's file.
-		f.Normalizer = nil
+		f.Normalizer, f.Model.UnkToken = nil, ""
 		f.PreTokenizer = &preTokenizerSpec{Type: "ByteLevel", AddPrefixSpace: new(c.addPrefixSpace != nil && *c.addPrefixSpace)}
 	case c.class == llamaClass && f.Model.ByteFallback: // DeepSeek names this class for a byte-level file
 		c.adjustLlama(f)

@@ -50,12 +50,13 @@ func ReadConfig(dir string) (*Config, error) {
 			Type string `json:"model_type"`
 		}
 	)
-	settingsData, err := readOptional(filepath.Join(dir, "tokenizer_config.json"), &settings, &fields)
+	settingsPath := filepath.Join(dir, "tokenizer_config.json")
+	settingsData, err := readOptional(settingsPath, &settings, &fields)
 	if err != nil {
 		return nil, err
 	}
 	if settings.SplitSpecialTokens {
-		return nil, unsupported("tokenizer_config.json: option", "split_special_tokens")
+		return nil, fmt.Errorf("load %s: split_special_tokens is not supported: set it to false", settingsPath)
 	}
 	var olderData []byte
 	if settings.Declared == nil { // which otherwise supersedes this file
@@ -145,7 +146,8 @@ func readSpecialField(name string, value jsontext.Value, named map[string]addedT
 }
 
 // addedTokens returns tokenizer.json's added tokens with those of the config. A declared token
-// replaces one with the same text; a special token is added only if there is none.
+// replaces one with the same text; a special token is added only if there is none. A token
+// with a name is special whatever the files say.
 func (c *Config) addedTokens(fromFile []addedToken) []addedToken {
 	var all []addedToken
 	places := map[string]int{}
@@ -163,6 +165,9 @@ func (c *Config) addedTokens(fromFile []addedToken) []addedToken {
 			places[token.Content] = len(all)
 			all = append(all, token)
 		}
+	}
+	for _, text := range c.SpecialTokens {
+		all[places[text]].Special = true
 	}
 	return all
 }

@@ -125,25 +125,11 @@ func (m *merger) spell(word string, at int) {
 				continue
 			}
 		}
-		m.spellBytes(word[at:at+size], at)
-	}
-}
-
-// spellBytes spells a character by its bytes. If one has no token then the character is unknown,
-// and without a token for that it is dropped, as in the reference.
-func (m *merger) spellBytes(char string, at int) {
-	for i := range len(char) {
-		if m.byteIDs[char[i]] != noToken {
-			continue
+		for i := at; i < at+size; i++ {
+			if id := m.byteIDs[word[i]]; id != noToken {
+				m.appendSymbol(id, i)
+			}
 		}
-		fused := m.fuseUnk && len(m.symbols) > 0 && m.symbols[len(m.symbols)-1].id == m.unknown
-		if m.unknown != noToken && !fused {
-			m.appendSymbol(m.unknown, at)
-		}
-		return
-	}
-	for i := range len(char) {
-		m.appendSymbol(m.byteIDs[char[i]], at+i)
 	}
 }
 

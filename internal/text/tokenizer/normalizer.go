@@ -1,10 +1,6 @@
 package tokenizer
 
-import (
-	"strings"
-
-	"golang.org/x/text/unicode/norm"
-)
+import "strings"
 
 type normalizerSpec struct {
 	Type        string            `json:"type"`
@@ -35,7 +31,7 @@ func (n *normalizer) add(spec *normalizerSpec) error {
 			}
 		}
 	case "NFC":
-		*n = append(*n, norm.NFC.String)
+		*n = append(*n, nfc)
 	case "Prepend":
 		*n = append(*n, func(text string) string { return spec.Prepend + text })
 	case "Replace":

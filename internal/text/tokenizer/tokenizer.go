@@ -130,7 +130,8 @@ func (t *Tokenizer) buildVocabulary(f *file, config *Config) {
 			text, matcher = t.normalizer.apply(text), &t.normalizedTokens
 		}
 		matcher.add(text, id, added)
-		t.tokens[id] = token{bytes: t.decoder.bytesOf(text), special: added.Special}
+		// The reference no longer knows a token as special once the normalizer has changed it.
+		t.tokens[id] = token{bytes: t.decoder.bytesOf(text), special: added.Special && text == added.Content}
 		if added.Content == config.SpecialTokens["eos_token"] {
 			t.eos = id
 		}

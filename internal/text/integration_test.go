@@ -1,0 +1,59 @@
+//go:build integration
+
+package text_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"baton/internal/text/tokenizer"
+)
+
+// recordRealModels has transformers work through the cases. The first run also fetches the
+// tokenizers, into the user's cache folder.
+func recordRealModels(tb testing.TB) recording {
+	python := os.Getenv("BATON_TEST_PYTHON")
+	if python == "" {
+		tb.Fatal("BATON_TEST_PYTHON is not set: run make integration")
+	}
+	cache := filepath.Join(must(os.UserCacheDir())(tb), "baton-dev", "tokenizers")
+	out := filepath.Join(tb.TempDir(), "recorded.json")
+	if log, err := exec.CommandContext(tb.Context(), python, "-B", "../../tools/text_reference.py", cache, out).CombinedOutput(); err != nil {
+		tb.Fatalf("text_reference.py: %v\n%s", err, log)
+	}
+	return readJSON[recording](tb, out)
+}
+
+func TestRealTokenizersMatchTransformers(t *testing.T) {
+	r := recordRealModels(t)
+	if len(r.Models) != 8 {
+		t.Fatalf("%d models were recorded, want 8", len(r.Models))
+	}
+	for _, m := range r.Models {
+		t.Run(m.Name, func(t *testing.T) { compare(t, r, m) })
+	}
+}
+
+func BenchmarkRealTokenizers(b *testing.B) {
+	r := recordRealModels(b)
+	prose := strings.Join(r.Prose, "")
+	for _, m := range r.Models {
+		b.Run(m.Name+"/load", func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				must(tokenizer.Load(m.Dir))(b)
+			}
+		})
+		b.Run(m.Name+"/encode", func(b *testing.B) {
+			tok := must(tokenizer.Load(m.Dir))(b)
+			b.SetBytes(int64(len(prose)))
+			for b.Loop() {
+				tok.Encode(prose, true)
+			}
+			b.ReportMetric(m.MBPerS, "transformers-MB/s")
+		})
+	}
+}
