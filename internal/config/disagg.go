@@ -23,7 +23,7 @@ type Servers struct {
 	// NumInstances is the number of workers.
 	NumInstances int `yaml:"num_instances" range:"0,"`
 	// URLs holds one "host:port" for each worker, with no scheme.
-	URLs []string `yaml:"urls"`
+	URLs []string `yaml:"urls,omitempty"`
 	// Router says how a worker is picked.
 	Router Router `yaml:"router"`
 	// Worker holds the section's other keys, and those that it inherits from

@@ -19,8 +19,8 @@ func Marshal[T Worker | Disagg](options T) ([]byte, error) {
 
 // quoteStrings keeps a name such as None from being read back as null.
 func quoteStrings(n *yaml.Node) {
-	if n.Kind == yaml.ScalarNode && n.ShortTag() == "!!str" {
-		n.Style = yaml.DoubleQuotedStyle
+	if n.Kind == yaml.ScalarNode && (n.ShortTag() == "!!str" || n.Value == "<<") {
+		n.Tag, n.Style = "!!str", yaml.DoubleQuotedStyle
 	}
 	for _, child := range n.Content {
 		quoteStrings(child)

@@ -122,7 +122,7 @@ func (e *expander) expandMapping(v *value, pairs []*yaml.Node, depth int) {
 	var merged []*value
 	seen := map[string]*value{}
 	for i := 0; i+1 < len(pairs) && e.bytesLeft >= 0; i += 2 {
-		if pairs[i].ShortTag() == "!!merge" {
+		if pairs[i].Value == "<<" && pairs[i].Style == 0 {
 			merged = append(merged, e.mergedKeys(e.expand(pairs[i+1], v.path, depth))...)
 			continue
 		}

@@ -20,6 +20,9 @@ func (d *decoder) inherit(root *value) *value {
 		switch {
 		case knows(disaggType, child.name):
 			out.children = append(out.children, child)
+		case child.name == "host":
+			// As a worker option it would be inherited, and leave the router on localhost.
+			d.invalid(child, "the router's address is hostname: rename the key")
 		case knows(serversType, child.name) || knows(workerType, child.name):
 			shared = append(shared, child)
 		default:

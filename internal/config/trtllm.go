@@ -65,6 +65,7 @@ var foreignWorkerKeys = union(
 	notBuilt("sleep mode", "enable_sleep_mode", "false"),
 	notBuilt("reserving capacity for agents", "agent_percentage agent_types", "0"),
 	notBuilt("writing the bound address to a file", "report_addr"),
+	notBuilt("setting any key from the command line", "set"),
 	section("scheduler_config",
 		noEffect("Baton has one scheduler", "dynamic_batch_config use_python_scheduler"),
 		notBuilt("a choice of capacity policy", "capacity_scheduler_policy", "MAX_UTILIZATION"),

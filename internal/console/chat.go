@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"baton/internal/api"
@@ -27,9 +28,12 @@ type Options struct {
 	Temperature *float64
 }
 
-// IsInteractive reports whether standard input and output are both a terminal.
+// IsInteractive reports whether standard input and output are both a terminal,
+// and this is not a background job, which reading from it would suspend.
 func IsInteractive() bool {
-	return isTerminal(os.Stdin) && isTerminal(os.Stdout)
+	foreground, err := unix.IoctlGetInt(int(os.Stdin.Fd()), unix.TIOCGPGRP)
+	inBackground := err == nil && foreground != unix.Getpgrp()
+	return isTerminal(os.Stdin) && isTerminal(os.Stdout) && !inBackground
 }
 
 func isTerminal(f *os.File) bool {
@@ -45,7 +49,7 @@ func Chat(ctx context.Context, opts Options, prompt string) error {
 		return err
 	}
 	if prompt == "" && isTerminal(os.Stdin) {
-		return c.converse(ctx, newEditor(os.Stdin, os.Stderr).read)
+		return c.converse(ctx, newEditor(int(os.Stdin.Fd()), os.Stdin, os.Stderr).read)
 	}
 	if prompt == "" {
 		if prompt, err = readPiped(ctx, os.Stdin); err != nil {

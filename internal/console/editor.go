@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"golang.org/x/term"
@@ -15,16 +14,18 @@ import (
 // keys' history.
 type editor struct {
 	fd       int
+	keys     *pasteWatcher
 	out      io.Writer
 	terminal *term.Terminal
 }
 
-func newEditor(in *os.File, out io.Writer) *editor {
+func newEditor(fd int, in io.Reader, out io.Writer) *editor {
+	keys := &pasteWatcher{in: in}
 	both := struct {
 		io.Reader
 		io.Writer
-	}{in, out}
-	return &editor{fd: int(in.Fd()), out: out, terminal: term.NewTerminal(both, "> ")}
+	}{keys, out}
+	return &editor{fd: fd, keys: keys, out: out, terminal: term.NewTerminal(both, "> ")}
 }
 
 // read returns one message, or io.EOF for Ctrl-D and Ctrl-C. The terminal is
@@ -54,8 +55,38 @@ func (e *editor) readThroughPaste() (string, error) {
 	for {
 		line, err := e.terminal.ReadLine()
 		lines = append(lines, line)
-		if !errors.Is(err, term.ErrPasteIndicator) {
-			return strings.Join(lines, "\n"), err
+		if err != nil && !errors.Is(err, term.ErrPasteIndicator) {
+			return "", err
+		}
+		if !e.keys.pasting {
+			return strings.Join(lines, "\n"), nil
 		}
 	}
+}
+
+// A pasteWatcher knows whether the last key read was pasted. Package term only
+// says whether a whole line was, which misses a paste after some typed words.
+type pasteWatcher struct {
+	in      io.Reader
+	recent  [len(pasteStart)]byte
+	pasting bool
+}
+
+// The terminal puts these around what is pasted.
+const pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
+
+// Read takes one byte, so that it is never ahead of the line being edited.
+func (w *pasteWatcher) Read(p []byte) (int, error) {
+	n, err := w.in.Read(p[:min(1, len(p))])
+	if n == 1 {
+		copy(w.recent[:], w.recent[1:])
+		w.recent[len(w.recent)-1] = p[0]
+		switch string(w.recent[:]) {
+		case pasteStart:
+			w.pasting = true
+		case pasteEnd:
+			w.pasting = false
+		}
+	}
+	return n, err
 }

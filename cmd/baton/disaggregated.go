@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"baton/internal/config"
+	"baton/internal/router"
+)
+
+const requestTimeoutHelp = "how long one call to a worker may take, streaming included"
+
+func disaggregatedCommand() *cobra.Command {
+	var flags serverFlags
+	defaults := config.DefaultDisagg()
+	startTimeout, requestTimeout := seconds(defaults.ServerStartTimeout), seconds(defaults.RequestTimeout)
+	cmd := &cobra.Command{
+		Use:     "disaggregated -c FILE",
+		Short:   "Run the router",
+		Long:    "Run the router in front of the workers that FILE lists. It starts none of them.",
+		Example: "  baton disaggregated -c examples/disagg.yaml",
+		Args:    atMost(0, "its file as -c FILE"),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if flags.configPath == "" {
+				return errors.New("the router needs a YAML file that lists its workers: give one with -c FILE")
+			}
+			file, err := config.ReadFile(flags.configPath)
+			if err != nil {
+				return err
+			}
+			cfg, findings := config.LoadDisagg(file, flags.overrides...)
+			cfg.ServerStartTimeout, cfg.RequestTimeout = time.Duration(startTimeout), time.Duration(requestTimeout)
+			return flags.run(cmd.Context(), findings, func(ctx context.Context, log *slog.Logger) error {
+				return router.Run(ctx, cfg, log)
+			})
+		},
+	}
+	flags.addTo(cmd, "c", "YAML `FILE` that lists the workers, or - for standard input")
+	flags.allowSupervision(cmd)
+	cmd.Flags().VarP(&startTimeout, "server_start_timeout", "t", "how long to wait for every worker to be healthy")
+	cmd.Flags().VarP(&requestTimeout, "request_timeout", "r", requestTimeoutHelp)
+	addOptions(cmd, &flags.overrides,
+		option{flag: "host", key: "hostname", kind: "HOST", help: "address to listen on (default the file's hostname, or localhost)"},
+		option{flag: "port", kind: "PORT", help: "port to listen on; 0 takes a free one (default the file's, or 8000)"},
+		option{flag: "metadata_server_config_file", short: "m", kind: "VALUE"},
+		option{flag: "schedule_style", short: "s", kind: "VALUE"},
+	)
+	addOptions(cmd, &flags.overrides, hidden("VALUE", "metrics_log_interval report_addr")...)
+	return cmd
+}
+
+// seconds is a flag that holds a positive duration, typed as a bare number.
+type seconds time.Duration
+
+func (s *seconds) Set(text string) error {
+	d, err := time.ParseDuration(text + "s")
+	if _, notBare := strconv.ParseFloat(text, 64); err != nil || notBare != nil || d <= 0 {
+		return errors.New("want a number of seconds above 0")
+	}
+	*s = seconds(d)
+	return nil
+}
+
+func (s *seconds) String() string { return fmt.Sprint(time.Duration(*s).Seconds()) }
+func (s *seconds) Type() string   { return "SECONDS" }

@@ -1,0 +1,77 @@
+// Baton serves language models with separate context and generation workers.
+// This package holds the command line and the wiring, and nothing else.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"baton/internal/config"
+	"baton/internal/device/cpu"
+	"baton/internal/version"
+)
+
+func main() {
+	ctx, stopCatching := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal then ends the process at once.
+	context.AfterFunc(ctx, stopCatching)
+	// After a signal, an error only says that something was interrupted.
+	if err := rootCommand().ExecuteContext(ctx); err != nil && ctx.Err() == nil {
+		fmt.Fprintln(os.Stderr, "baton:", err)
+		os.Exit(1)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "baton",
+		Short: "Serve a language model from context workers and generation workers",
+		Example: `  baton up HuggingFaceTB/SmolLM2-135M-Instruct
+  baton chat "What is the capital of France?"`,
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Args:          noUnknownCommand,
+		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	root.SetVersionTemplate("baton {{.Version}}\n")
+	root.SetFlagErrorFunc(explainFlagError)
+	cobra.EnableCommandSorting = false
+	root.AddCommand(upCommand(), chatCommand(), serveCommand(), disaggregatedCommand(), versionCommand())
+	root.SetGlobalNormalizationFunc(canonicalFlag)
+	return root
+}
+
+func noUnknownCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	var names []string
+	for _, cmd := range root.Commands() {
+		names = append(names, cmd.Name())
+	}
+	if name, ok := config.Nearest(args[0], names); ok {
+		return fmt.Errorf("unknown command %q: did you mean %s?", args[0], name)
+	}
+	return fmt.Errorf("unknown command %q: see baton --help", args[0])
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version and the kernel sets that this CPU can run",
+		Args:  atMost(0, "no arguments"),
+		RunE: func(*cobra.Command, []string) error {
+			_, err := fmt.Printf("baton %s (%s, %s/%s)\nkernel sets: %s\n",
+				version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH, strings.Join(cpu.KernelSets(), ", "))
+			return err
+		},
+	}
+}

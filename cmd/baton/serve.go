@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"baton/internal/config"
+	"baton/internal/worker"
+)
+
+// workerOptions are the flags of both serve and up.
+var workerOptions = slices.Concat(
+	[]option{
+		{flag: "revision", kind: "REF", help: "branch, tag or commit of the model on the hub (default main)"},
+		{flag: "tokenizer", kind: "NAME", help: "Hugging Face name or folder of the tokenizer (default the model's)"},
+		{flag: "chat_template", kind: "FILE", help: "Jinja chat template, as a file or inline (default the model's)"},
+		{flag: "served_model_name", kind: "NAME", help: "the model's name in the API (default MODEL, or a folder's base name)"},
+		{flag: "max_batch_size", kind: "N", help: "most sequences in one step (default 2048)"},
+		{flag: "max_num_tokens", kind: "N", help: "most tokens computed in one step (default 8192)"},
+		{flag: "max_seq_len", kind: "N", help: "most tokens of prompt plus output (default the model's limit)"},
+		{flag: "enable_chunked_prefill", help: "let a prompt span several steps (default true; turn off with =false)"},
+		{
+			flag: "free_gpu_memory_fraction", key: "kv_cache_config.free_gpu_memory_fraction", kind: "F",
+			help: "share of the free memory that the KV cache may take (default 0.25)",
+		},
+		{flag: "threads", kind: "N", help: "compute threads of a worker (default one for each physical core that it has)"},
+		{flag: "cores", kind: "LIST", help: "CPUs to pin the compute threads to, such as 0-3,8"},
+		{flag: "kernels", kind: "NAME", help: "one of the kernel sets that baton version lists (default the first)"},
+		{flag: "kv_cache_dtype", key: "kv_cache_config.dtype", kind: "VALUE"},
+	},
+	hidden("VALUE", `
+		backend custom_tokenizer max_beam_width tensor_parallel_size pipeline_parallel_size context_parallel_size
+		moe_expert_parallel_size moe_cluster_parallel_size gpus_per_node num_postprocess_workers reasoning_parser
+		tool_parser metadata_server_config_file disagg_cluster_uri otlp_traces_endpoint report_addr set
+		custom_module_dirs middleware post_processor_hook generation_config media_io_kwargs video_pruning_rate
+		num_serve_frontends num_input_processor_workers num_media_load_workers agent_percentage agent_types
+		visual_gen_args grpc_protocol`),
+	hidden("", `
+		enable_attention_dp trust_remote_code allow_request_chat_template grpc enable_visual_gen enable_sleep_mode
+		enable_locality_domains openengine_enable_load_metrics`),
+)
+
+const (
+	modelHelp        = "MODEL is a Hugging Face name or a folder."
+	workerConfigHelp = "YAML `FILE` of worker options, or - for standard input; flags beat it (alias --extra_llm_api_options)"
+)
+
+func serveCommand() *cobra.Command {
+	var flags serverFlags
+	cmd := &cobra.Command{
+		Use:     "serve MODEL",
+		Short:   "Run one worker",
+		Long:    "Run one worker, alone or behind a router. " + modelHelp,
+		Example: "  baton serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8001 --server_role context",
+		Args:    atMost(1, "one MODEL"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, findings, err := flags.loadWorker(args)
+			if err != nil {
+				return err
+			}
+			return flags.run(cmd.Context(), findings, func(ctx context.Context, log *slog.Logger) error {
+				return worker.Run(ctx, cfg, log)
+			})
+		},
+	}
+	flags.addTo(cmd, "", workerConfigHelp)
+	flags.allowSupervision(cmd)
+	addOptions(cmd, &flags.overrides,
+		option{flag: "host", kind: "HOST", help: "address to listen on (default localhost)"},
+		option{flag: "port", kind: "PORT", help: "port to listen on; 0 takes a free one (default 8000)"},
+		option{flag: "server_role", kind: "ROLE", help: "context or generation"},
+	)
+	addOptions(cmd, &flags.overrides, workerOptions...)
+	return cmd
+}
+
+// loadWorker returns the worker's options from the file, the flags and MODEL.
+func (s *serverFlags) loadWorker(args []string) (config.Worker, config.Findings, error) {
+	file, err := config.ReadFile(s.configPath)
+	if err != nil {
+		return config.Worker{}, nil, err
+	}
+	for _, model := range args {
+		s.overrides = append(s.overrides, config.Override{Flag: "MODEL", Key: "model", Value: model})
+	}
+	cfg, findings := config.LoadWorker(file, s.overrides...)
+	if cfg.Model == "" {
+		findings = append(findings, badFlag("MODEL", "is missing: give a folder, or a Hugging Face name such as HuggingFaceTB/SmolLM2-135M-Instruct"))
+	}
+	return cfg, findings, nil
+}

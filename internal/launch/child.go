@@ -1,0 +1,153 @@
+package launch
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/tidwall/gjson"
+)
+
+// A child is one supervised process.
+type child struct {
+	name     string
+	cmd      *exec.Cmd
+	lifeline *os.File
+	log      *slog.Logger
+
+	ready chan struct{} // closed once url is set
+	url   string
+
+	exited  chan struct{} // closed once the process is reaped and its log is read
+	failure string        // the child's own last word, if it had one
+}
+
+// startChild runs this program again with args, and gives it its YAML on
+// standard input, so that there is no file to leave behind.
+func startChild(name string, args []string, yaml []byte, log *slog.Logger) (*child, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = theirs.Close() }()
+
+	cmd := exec.Command(program, args...)
+	cmd.Stdin = bytes.NewReader(yaml)
+	cmd.ExtraFiles = []*os.File{theirs}
+	// In a group of its own, a child does not get the terminal's Ctrl-C, so its
+	// exit is never mistaken for a failure.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	output, err := cmd.StderrPipe()
+	if err == nil {
+		cmd.Stdout = cmd.Stderr
+		err = cmd.Start()
+	}
+	if err != nil {
+		_ = ours.Close()
+		return nil, err
+	}
+	c := &child{name: name, cmd: cmd, lifeline: ours, log: log, ready: make(chan struct{}), exited: make(chan struct{})}
+	log.Info(c.prefix("started"), "pid", cmd.Process.Pid)
+	go func() {
+		c.follow(output)
+		_ = cmd.Wait() // the outcome is in ProcessState
+		close(c.exited)
+	}()
+	return c, nil
+}
+
+func (c *child) prefix(message string) string {
+	return "[" + c.name + "] " + message
+}
+
+// follow passes on the child's log until it ends.
+func (c *child) follow(output io.Reader) {
+	for lines := bufio.NewReader(output); ; {
+		line, err := lines.ReadString('\n')
+		if line = strings.TrimRight(line, "\n"); line != "" {
+			c.relay(line)
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (c *child) relay(line string) {
+	record := gjson.Parse(line)
+	var level slog.Level
+	if !gjson.Valid(line) || level.UnmarshalText([]byte(record.Get(slog.LevelKey).Str)) != nil {
+		c.log.Error(c.prefix(line)) // such as a panic's trace
+		return
+	}
+	message := record.Get(slog.MessageKey).Str
+	switch url := record.Get("url").Str; {
+	case message == failedMessage && level == slog.LevelError:
+		c.failure = record.Get("error").Str
+		return
+	case message == readyMessage && url != "" && c.url == "":
+		c.url = url
+		defer close(c.ready)
+	}
+	c.log.LogAttrs(context.Background(), level, c.prefix(message), attributes(record)...)
+}
+
+// attributes returns what follows the message in a JSON log record.
+func attributes(record gjson.Result) []slog.Attr {
+	var attrs []slog.Attr
+	pastMessage := false
+	for key, value := range record.ForEach {
+		if pastMessage {
+			attrs = append(attrs, slog.String(key.Str, value.String()))
+		}
+		pastMessage = pastMessage || key.Str == slog.MessageKey
+	}
+	return attrs
+}
+
+// exitError says why a child that has exited did so.
+func (c *child) exitError() error {
+	switch {
+	case c.failure != "" && c.url == "":
+		// Such a fault is in what the user gave; which worker met it first is chance.
+		return errors.New(c.failure)
+	case c.failure != "":
+		return fmt.Errorf("%s failed, so everything was stopped: %s", c.name, c.failure)
+	}
+	hint := ""
+	if status, ok := c.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
+		hint = ": if nobody killed it, the system ran out of memory"
+	}
+	return fmt.Errorf("%s (pid %d) ended unexpectedly (%s), so everything was stopped%s", c.name, c.cmd.Process.Pid, c.cmd.ProcessState, hint)
+}
+
+// stop returns once the process is gone.
+func (c *child) stop() {
+	_ = c.lifeline.Close()
+	kill := time.AfterFunc(stopGrace, func() { _ = c.cmd.Process.Kill() })
+	defer kill.Stop()
+	<-c.exited
+}
+
+// waitReady returns the child's URL.
+func (c *child) waitReady(ctx context.Context) (string, error) {
+	select {
+	case <-c.ready:
+		return c.url, nil
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+}

@@ -1,0 +1,75 @@
+package launch
+
+import (
+	"cmp"
+	"encoding/json/jsontext"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"baton/internal/api"
+	"baton/internal/config"
+	"baton/internal/text/chat"
+)
+
+// A Service is a router that is ready.
+type Service struct {
+	URL string
+	// CanChat is false for a model with no chat template.
+	CanChat bool
+
+	model        string
+	hasTokenizer bool
+}
+
+// describe takes options whose model and tokenizer are folders.
+func describe(url string, w config.Worker) Service {
+	s := Service{URL: url, model: w.ServedName()}
+	dir := cmp.Or(w.Tokenizer, w.Model)
+	if _, err := os.Stat(filepath.Join(dir, "tokenizer.json")); err == nil && !w.SkipTokenizerInit {
+		_, err := chat.Load(dir, w.ChatTemplate)
+		s.hasTokenizer, s.CanChat = true, err == nil
+	}
+	return s
+}
+
+// Instructions returns commands that try the service, ready to paste into a shell.
+func (s Service) Instructions() string {
+	endpoint, input := api.Completions, `"prompt": [1, 2, 3], "detokenize": false`
+	other := "The model has no tokenizer, so it takes and gives token ids."
+	switch {
+	case s.CanChat:
+		endpoint, input = api.Chat, `"messages": [{"role": "user", "content": "What is the capital of France?"}]`
+		other = fmt.Sprintf("  %s chat --url %s", shellQuote(programName()), shellQuote(s.URL))
+	case s.hasTokenizer:
+		input = `"prompt": "The capital of France is"`
+		other = "The model has no chat template, so it only completes text. To chat, give one with --chat_template."
+	}
+	model, _ := jsontext.AppendQuote(nil, s.model) // bad UTF-8 is replaced
+	body := fmt.Sprintf(`{"model": %s, %s, "max_tokens": 32, "temperature": 0}`, model, input)
+	return fmt.Sprintf("\nServing %s at %s until Ctrl-C. Try:\n\n  curl %s -H 'Content-Type: application/json' -d %s\n\n%s\n\n",
+		s.model, s.URL, shellQuote(s.URL+string(endpoint)), shellQuote(body), other)
+}
+
+// programName returns a name for this program that works from any folder.
+func programName() string {
+	if name := os.Args[0]; !strings.Contains(name, "/") {
+		return name
+	}
+	path, err := os.Executable()
+	if err != nil {
+		return os.Args[0]
+	}
+	return path
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
+
+func shellQuote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
