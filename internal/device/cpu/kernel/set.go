@@ -7,6 +7,8 @@ package kernel
 
 import "slices"
 
+//go:generate go run -C _gen . -out ../kernels_amd64.s -stubs ../kernels_amd64.go -pkg kernel
+
 // Numerics is raised whenever any bit of any result changes, here or in package cpu.
 const Numerics = 1
 

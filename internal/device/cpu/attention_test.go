@@ -1,0 +1,230 @@
+package cpu
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"sync"
+	"testing"
+
+	"baton/internal/device"
+	"baton/internal/device/cpu/kernel"
+)
+
+const testLayer = 1 // the last of two
+
+// sequence is the inputs of attention for every position.
+type sequence struct {
+	heads, group, size, length int
+	q, k, v                    []float32
+}
+
+func (r *rig) sequence(heads, group, size, length int) *sequence {
+	kv := length * heads * size
+	return &sequence{heads, group, size, length, r.normal(kv*group, 2), r.normal(kv, 1), r.normal(kv, 1)}
+}
+
+func (s *sequence) String() string {
+	return fmt.Sprintf("%d positions, %d by %d heads of %d", s.length, s.heads, s.group, s.size)
+}
+
+func (s *sequence) scale() float32 { return float32(1 / math.Sqrt(float64(s.size))) }
+
+// definition is the output of one query head at one position.
+func (s *sequence) definition(position, queryHead int) []float64 {
+	q := s.q[(position*s.heads*s.group+queryHead)*s.size:]
+	at := func(p int) int { return (p*s.heads + queryHead/s.group) * s.size }
+	scores, largest := make([]float64, position+1), math.Inf(-1)
+	for p := range scores {
+		for i := range s.size {
+			scores[p] += float64(q[i]) * float64(roundToBF16(s.k[at(p)+i])) * float64(s.scale())
+		}
+		largest = max(largest, scores[p])
+	}
+	output, total := make([]float64, s.size), 0.0
+	for p := range scores {
+		scores[p] = math.Exp(scores[p] - largest)
+		total += scores[p]
+	}
+	for p, weight := range scores {
+		for i := range output {
+			output[i] += weight / total * float64(roundToBF16(s.v[at(p)+i]))
+		}
+	}
+	return output
+}
+
+// paged is a sequence with a cache of its own, whose blocks are shuffled and
+// hold NaN, infinities and huge values until they are written.
+type paged struct {
+	*rig
+	s            *sequence
+	cache        device.Cache
+	blocks       []int32
+	q, k, v, dst device.Tensor
+}
+
+func (r *rig) page(s *sequence, tokensPerBlock int) *paged {
+	count, width := ceilDiv(s.length, tokensPerBlock), s.heads*s.size
+	p := &paged{
+		rig: r, s: s, q: r.tensor(width*s.group, s.q), k: r.tensor(width, s.k), v: r.tensor(width, s.v),
+		dst:   r.output(s.length, width*s.group),
+		cache: must(r.NewCache(device.CacheLayout{Layers: 2, Heads: s.heads, HeadSize: s.size, TokensPerBlock: tokensPerBlock}, count)),
+	}
+	for i, data := 0, r.cache(p.cache, 0).data; i < len(data); i++ {
+		data[i] = [...]uint16{0x7fc0, 0x7f80, 0xffff, 0x7e00}[i/61%4]
+	}
+	for _, block := range r.random.Perm(count) {
+		p.blocks = append(p.blocks, int32(block))
+	}
+	return p
+}
+
+func (p *paged) segment(from, to int) []device.Segment {
+	return []device.Segment{{Rows: to - from, Position: from, Blocks: p.blocks}}
+}
+
+func (p *paged) store(from, to int) {
+	p.StoreKV(p.cache, testLayer, p.k.RowRange(from, to), p.v.RowRange(from, to), p.segment(from, to))
+}
+
+// step stores and attends for positions [from, to), and returns their outputs.
+func (p *paged) step(from, to int) []float32 {
+	p.store(from, to)
+	p.Attend(p.dst.RowRange(from, to), p.q.RowRange(from, to), p.cache, testLayer, p.segment(from, to), p.s.scale())
+	return p.values(p.dst.RowRange(from, to))
+}
+
+func TestAttendMatchesItsDefinition(t *testing.T) {
+	eachSet(t, func(t *testing.T, r *rig) {
+		for i, size := range []int{8, 1, 64, 80, 13, 32, 96, 128, 256}[:effort(5, 9)] {
+			s := r.sequence(1+i%3, []int{3, queriesPerTask + 1, 1, 4, 7}[i%5], size, r.between(1, effort(2, 3)*spanLength))
+			for j := range s.q[:len(s.q)/2] {
+				s.q[j] *= 30 // a softmax that is nearly a maximum
+			}
+			p, width := r.page(s, 1<<((i+4)%10)), s.heads*s.group*size
+			for from := 0; from < s.length; {
+				to := min(s.length, from+r.between(1, effort(12, 60)))
+				got := p.step(from, to)
+				for range 12 {
+					row, head := r.random.IntN(to-from), r.random.IntN(s.heads*s.group)
+					for j, want := range s.definition(from+row, head) {
+						if g := got[row*width+head*size+j]; !near(g, want, 1e-4) {
+							t.Fatalf("%v: position %d head %d value %d is %g, want %g", s, from+row, head, j, g, want)
+						}
+					}
+				}
+				from = min(s.length, to+r.between(0, effort(200, 100)))
+				p.store(to, from)
+			}
+		}
+	})
+}
+
+func TestAttendBitsIgnoreChunksThreadsAndBlocks(t *testing.T) {
+	eachSet(t, func(t *testing.T, r *rig) {
+		single := newRig(t, r.Info().Kernels, 1)
+		for _, s := range []*sequence{r.sequence(1, 3, 8, 2*spanLength+40), r.sequence(2, 1, 40, spanLength+45)}[:effort(1, 2)] {
+			want := single.page(s, 32).step(0, s.length)
+			width := len(want) / s.length
+			for tokensPerBlock := 1; tokensPerBlock <= 4*spanLength; tokensPerBlock *= effort(8, 2) {
+				p := []*rig{r, single, r}[tokensPerBlock%7%3].page(s, tokensPerBlock)
+				for from, to := 0, 0; from < s.length; from = to {
+					to = min(s.length, from+[]int{1, 1, 1, 2, 5, 7, 40}[r.random.IntN(7)])
+					what := fmt.Sprintf("%v, blocks of %d, positions %d to %d", s, tokensPerBlock, from, to)
+					sameBits(t, what, p.step(from, to), want[from*width:to*width])
+				}
+			}
+		}
+	})
+}
+
+func TestAttendBitsIgnoreOtherSegments(t *testing.T) {
+	eachSet(t, func(t *testing.T, r *rig) {
+		s := r.sequence(2, 2, 16, 2*spanLength+9)
+		p := r.page(s, 32)
+		p.store(0, s.length)
+		var segments []device.Segment
+		var q, want []float32
+		for _, span := range [][2]int{{s.length - 1, s.length}, {0, 1}, {3, 3}, {spanLength - 2, spanLength + 2}, {5, 60}} {
+			segments = append(segments, p.segment(span[0], span[1])...)
+			q, want = append(q, r.values(p.q.RowRange(span[0], span[1]))...), append(want, p.step(span[0], span[1])...)
+		}
+		dst := r.output(len(q)/p.q.Cols, p.q.Cols)
+		r.Attend(dst, r.tensor(p.q.Cols, q), p.cache, testLayer, segments, s.scale())
+		sameBits(t, "batched", r.values(dst), want)
+	})
+}
+
+func TestAttendNeverMultipliesLaterTokens(t *testing.T) {
+	eachSet(t, func(t *testing.T, r *rig) {
+		const clean = 21
+		s := r.sequence(1, 1, 8, 40)
+		want := r.page(s, 32).step(0, clean)
+		for i := clean * s.size; i < len(s.k); i++ {
+			s.k[i], s.v[i] = 1e30, nan
+		}
+		sameBits(t, "before a spoiled token", r.page(s, 32).step(0, s.length)[:len(want)], want)
+	})
+}
+
+// wire is the wire form by its definition.
+func (s *sequence) wire() []byte {
+	var wire []byte
+	for from := 0; from < len(s.k); from += s.size {
+		for _, values := range [][]float32{s.k, s.v} {
+			for _, v := range values[from : from+s.size] {
+				wire = binary.LittleEndian.AppendUint16(wire, kernel.ToBF16(v))
+			}
+		}
+	}
+	return wire
+}
+
+func TestWireFormCrossesBlockSizesAndSets(t *testing.T) {
+	table := crc32.MakeTable(crc32.Castagnoli)
+	eachSet(t, func(t *testing.T, r *rig) {
+		s := r.sequence(2, 1, 37, 75)
+		want, perToken := s.wire(), 2*2*2*37
+		for _, tokensPerBlock := range []int{1, 4, 16, 32, 64} {
+			sender, got := r.page(s, tokensPerBlock), make([]byte, len(want))
+			sender.store(0, s.length)
+			sum := r.ReadKV(got, sender.cache, device.CacheRange{Layer: testLayer, To: s.length, Blocks: sender.blocks})
+			if !bytes.Equal(got, want) || sum != crc32.Checksum(want, table) {
+				t.Fatalf("blocks of %d: the wire form or its checksum is wrong", tokensPerBlock)
+			}
+			// Pieces that share blocks arrive at once, while the device computes.
+			receiver := r.page(s, tokensPerBlock)
+			var pieces sync.WaitGroup
+			for from := 0; from < s.length-1; from += 37 {
+				pieces.Go(func() {
+					piece := want[from*perToken : (from+37)*perToken]
+					where := device.CacheRange{Layer: testLayer, From: from, To: from + 37, Blocks: receiver.blocks}
+					if r.WriteKV(receiver.cache, where, piece) != crc32.Checksum(piece, table) {
+						t.Error("WriteKV's checksum is wrong")
+					}
+				})
+			}
+			next := sender.step(s.length-1, s.length)
+			pieces.Wait()
+			sameBits(t, "after a hand-over", receiver.step(s.length-1, s.length), next)
+		}
+	})
+}
+
+func TestNewCacheRefusesImpossibleLayouts(t *testing.T) {
+	r := newRig(t, "", 1)
+	good := device.CacheLayout{Layers: 2, Heads: 2, HeadSize: 8, TokensPerBlock: 16}
+	if got := r.BlockBytes(good); got != 2*2*8*16*2*2 {
+		t.Errorf("a block takes %d bytes", got)
+	}
+	odd, headless := good, good
+	odd.TokensPerBlock, headless.Heads = 24, 0
+	for layout, blocks := range map[device.CacheLayout]int{odd: 1, headless: 1, good: 1 << 60, {}: 1} {
+		if _, err := r.NewCache(layout, blocks); err == nil {
+			t.Errorf("%d blocks of %+v were accepted", blocks, layout)
+		}
+	}
+}
