@@ -75,7 +75,7 @@ func (s *sampler) pick(how *device.Sampling) int32 {
 		i := slices.Index(s.maxima, s.best)
 		return int32(i*chunkLength + max(0, slices.Index(chunk(s.logits, i), s.best)))
 	}
-	scale := min(1/how.Temperature, math.MaxFloat32)
+	scale := min(max(1/how.Temperature, 1e-30), 1e30) // so that no product is 0 times infinity
 	hasTopK, hasTopP := how.TopK > 0 && how.TopK < len(s.logits), how.TopP < 1
 	var total float32
 	if hasTopK {
