@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -20,8 +21,9 @@ import (
 
 func main() {
 	ctx, stopCatching := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal then ends the process at once.
-	context.AfterFunc(ctx, stopCatching)
+	// A later signal ends the process at once. The delay is for programs such as
+	// timeout(1), which send one signal twice.
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stopCatching) })
 	// After a signal, an error only says that something was interrupted.
 	if err := rootCommand().ExecuteContext(ctx); err != nil && ctx.Err() == nil {
 		fmt.Fprintln(os.Stderr, "baton:", err)

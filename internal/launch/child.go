@@ -111,11 +111,18 @@ func attributes(record gjson.Result) []slog.Attr {
 	pastMessage := false
 	for key, value := range record.ForEach {
 		if pastMessage {
-			attrs = append(attrs, slog.String(key.Str, value.String()))
+			attrs = append(attrs, attribute(key.Str, value))
 		}
 		pastMessage = pastMessage || key.Str == slog.MessageKey
 	}
 	return attrs
+}
+
+func attribute(key string, value gjson.Result) slog.Attr {
+	if value.IsArray() {
+		return slog.Any(key, value.Array()) // prints as the child's own slice would
+	}
+	return slog.String(key, value.String())
 }
 
 // exitError says why a child that has exited did so.

@@ -12,6 +12,7 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/device/cpu"
 )
 
 // workerHost is an address and not a name, so that no resolver can send the
@@ -37,12 +38,10 @@ type Options struct {
 // returns. If a child exits first, whenReady's context ends and Run says why.
 // No child outlives Run, or this process.
 func Run(ctx context.Context, opts Options, log *slog.Logger, whenReady func(context.Context, Service) error) error {
-	// Better to learn of a busy port now than after a download.
-	listener, _, err := api.Listen(opts.Host, opts.Port)
+	err := tryMachine(opts)
 	if err != nil {
 		return err
 	}
-	_ = listener.Close()
 	if opts.Worker, err = download(ctx, opts.Worker); err != nil {
 		return err
 	}
@@ -60,6 +59,25 @@ func Run(ctx context.Context, opts Options, log *slog.Logger, whenReady func(con
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// tryMachine finds a busy port, or kernels or cores that this machine lacks,
+// before a download is spent on them.
+func tryMachine(opts Options) error {
+	listener, _, err := api.Listen(opts.Host, opts.Port)
+	if err != nil {
+		return err
+	}
+	_ = listener.Close() // never used
+	w := opts.Worker
+	if w.Kernels == "" && len(w.Cores) == 0 {
+		return nil
+	}
+	dev, err := cpu.New(cpu.Options{Threads: w.Threads, Kernels: w.Kernels, Cores: w.Cores, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return err
+	}
+	return dev.Close()
 }
 
 // A group is the children of one Run.

@@ -4,7 +4,6 @@ package testproc
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,32 +18,10 @@ import (
 // patience bounds every wait. It is long because it only ends tests that fail.
 const patience = 2 * time.Minute
 
-var binary string
-
-// Main builds the binary, runs the tests and removes it. Call it from TestMain.
-func Main(m *testing.M) {
-	os.Exit(buildAndRun(m))
-}
-
-func buildAndRun(m *testing.M) int {
-	dir, err := os.MkdirTemp("", "baton-test-")
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	binary = filepath.Join(dir, "baton")
-	build := exec.Command("go", "build", "-buildvcs=false", "-race="+strconv.FormatBool(raceEnabled), "-o", binary, "baton/cmd/baton")
-	if output, err := build.CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "build baton: %v\n%s", err, output)
-		return 1
-	}
-	return m.Run()
-}
-
 // Command returns a command for baton, which a test may change (its Env, Dir or
 // Stdin) before it calls [StartCommand].
 func Command(args ...string) *exec.Cmd {
+	noteSources()
 	cmd := exec.Command(binary, args...)
 	// A race then fails the test, even in a process that is killed later.
 	cmd.Env = append(os.Environ(), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
