@@ -10,7 +10,8 @@ from workload import Shape, Work
 
 log = logging.getLogger(__name__)
 
-# A setting must win by this factor, twice, so that noise does not pick a slow one.
+# A change must beat two trials of the best so far by this factor: noise must not
+# talk us into a slow setting.
 WINNING_FACTOR = 1.02
 TRIAL_SECONDS = 2.0
 CONTEXT_PADDING_TOKENS = 256
