@@ -1,0 +1,196 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"reflect"
+	"strings"
+	"testing"
+)
+
+func completion(members string) string { return `{"model":"m","prompt":"hi"` + members + `}` }
+func chat(members string) string {
+	return `{"model":"m","messages":[{"role":"user","content":"hi"}]` + members + `}`
+}
+
+func mustParse(t *testing.T, endpoint Endpoint, body string) *Request {
+	t.Helper()
+	r, err := ParseRequest(endpoint, []byte(body))
+	if err != nil {
+		t.Fatalf("%s: %v", body, err)
+	}
+	return r
+}
+
+func TestDefaults(t *testing.T) {
+	want := &Request{
+		Endpoint: Completions, PromptText: "hi", AddGenerationPrompt: true, AddSpecialTokens: true,
+		Temperature: 1, TopP: 1, SkipSpecialTokens: true, Detokenize: true,
+		Disaggregated: Disaggregated{Type: ContextAndGeneration},
+	}
+	if got := mustParse(t, Completions, completion("")); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	if mustParse(t, Chat, chat("")).AddSpecialTokens {
+		t.Error("chat adds special tokens on top of its template's")
+	}
+}
+
+func TestEveryChatFieldIsRead(t *testing.T) {
+	got := mustParse(t, Chat, chat(`,"prompt_token_ids":[1,2],"chat_template_kwargs":{"z":1.0,"a":1},"add_generation_prompt":false,
+		"add_special_tokens":true,"max_completion_tokens":5,"max_tokens":5.0,"temperature":0.5,"top_k":7,"top_p":0.25,"seed":9,
+		"logprobs":true,"top_logprobs":3,"stop":["a","b"],"stop_token_ids":[4],"ignore_eos":true,"include_stop_str_in_output":true,
+		"skip_special_tokens":false,"user":"u","stream":true,"stream_options":{"continuous_usage_stats":true},
+		"disaggregated_params":{"request_type":"GENERATION_ONLY","disagg_request_id":9223372036854775807,"ctx_request_id":1,
+			"first_gen_tokens":[3],"first_gen_log_probs":[-0.5],"encoded_opaque_state":"AAEC","draft_tokens":null,"schedule_style":0,
+			"ctx_usage":{"prompt_tokens":2,"total_tokens":3,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":1}}}`))
+	want := &Request{
+		Endpoint: Chat, PromptIDs: []int32{1, 2}, Messages: []byte(`[{"role":"user","content":"hi"}]`),
+		TemplateArguments: []byte(`{"z":1.0,"a":1}`), AddSpecialTokens: true,
+		MaxTokens: 5, Temperature: 0.5, TopK: 7, TopP: 0.25, Seed: new(uint64(9)), LogProbs: true, Alternatives: 3,
+		Stop: []string{"a", "b"}, StopTokenIDs: []int32{4}, IgnoreEOS: true, IncludeStop: true, Detokenize: true,
+		Streaming: Streaming{Enabled: true, IncludeUsage: true, ContinuousUsage: true, hasOptions: true},
+		Disaggregated: Disaggregated{
+			Type: GenerationOnly, RequestID: new(int64(math.MaxInt64)), OpaqueState: []byte{0, 1, 2}, ContextUsage: new(NewUsage(2, 1, 1)),
+		},
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestPromptForms(t *testing.T) {
+	for prompt, want := range map[string]string{`"a"`: "a []", `["a"]`: "a []", `[1,2]`: " [1 2]", `[[1,2]]`: " [1 2]", `[7]`: " [7]"} {
+		r := mustParse(t, Completions, `{"model":"m","prompt":`+prompt+`}`)
+		if got := fmt.Sprint(r.PromptText, " ", r.PromptIDs); got != want {
+			t.Errorf("prompt %s reads as %q, want %q", prompt, got, want)
+		}
+	}
+}
+
+func TestSeedKeepsAll64Bits(t *testing.T) {
+	for text, want := range map[string]uint64{"0": 0, "-1": math.MaxUint64, "18446744073709551615": math.MaxUint64, "9007199254740993": 1<<53 + 1} {
+		if got := *mustParse(t, Completions, completion(`,"seed":`+text)).Seed; got != want {
+			t.Errorf("seed %s reads as %d", text, got)
+		}
+	}
+}
+
+func TestNeutralValuesChangeNothing(t *testing.T) {
+	spelledOut := chat(`,"n":1,"presence_penalty":0.0,"frequency_penalty":0,"repetition_penalty":1.0,"logit_bias":{ },"tools":[],
+		"tool_choice":"none","response_format":{ "type": "text" },"echo":false,"lora_request":null,"seed":null,"stream_options":null`)
+	if got, want := mustParse(t, Chat, spelledOut), mustParse(t, Chat, chat("")); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func nested(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
+
+var refusals = []struct {
+	endpoint          Endpoint
+	body, param, says string
+}{
+	{Completions, ``, "", "must be a JSON object"},
+	{Completions, `[]`, "", "must be a JSON object"},
+	{Completions, `{`, "", "not valid JSON"},
+	{Completions, completion("") + "{}", "", "goes on after"},
+	{Completions, `{"model":"m","prompt":"` + "\xff" + `"}`, "prompt", "UTF-8"},
+	{Completions, completion(`,"prompt":"b"`), "prompt", "twice"},
+	{Completions, completion(`,"pr\u006fmpt":"b"`), "prompt", "twice"},
+	{Chat, `{"model":"m","messages":[{"role":"a","role":"b"}]}`, "messages[0].role", "twice"},
+	{Completions, `{"prompt":"a"}`, "model", "required"},
+	{Completions, `{"model":"m","prompt":null}`, "prompt", "required"},
+	{Chat, `{"model":"m"}`, "messages", "required"},
+	{Chat, `{"model":"m","messages":"hi"}`, "messages", "a list"},
+	{Completions, `{"model":"m","prompt":[]}`, "prompt", "empty"},
+	{Completions, `{"model":"m","prompt":5}`, "prompt", "a string or"},
+	{Completions, `{"model":"m","prompt":["a","b"]}`, "prompt", "several prompts"},
+	{Completions, `{"model":"m","prompt":[1,-2]}`, "prompt[1]", "token id"},
+	{Completions, `{"model":"m","prompt":[4294967297]}`, "prompt[0]", "token id"},
+	{Completions, completion(`,"max_token":null`), "max_token", "not a known field"},
+	{Completions, completion(`,"top_logprobs":1`), "top_logprobs", "not a known field"},
+	{Completions, completion(`,"max_tokens":0`), "max_tokens", "from 1"},
+	{Completions, completion(`,"max_tokens":1.5`), "max_tokens", "integer"},
+	{Completions, completion(`,"max_tokens":"5"`), "max_tokens", "integer"},
+	{Completions, completion(`,"temperature":-1`), "temperature", "from 0"},
+	{Completions, completion(`,"temperature":1e999`), "temperature", "from 0"},
+	{Completions, completion(`,"top_p":0`), "top_p", "above 0"},
+	{Completions, completion(`,"top_p":1e-60`), "top_p", "above 0"},
+	{Completions, completion(`,"top_k":-1`), "top_k", "from 0"},
+	{Completions, completion(`,"seed":18446744073709551616`), "seed", "64-bit"},
+	{Completions, completion(`,"logprobs":21`), "logprobs", "to 20"},
+	{Completions, completion(`,"logprobs":true`), "logprobs", "integer"},
+	{Completions, completion(`,"stop":["a",""]`), "stop[1]", "1 to 4096 bytes"},
+	{Completions, completion(`,"stop":["a"` + strings.Repeat(`,"a"`, MaxStopStrings) + `]`), "stop", "limit of 256"},
+	{Completions, completion(`,"stop_token_ids":[1` + strings.Repeat(`,1`, MaxStopTokens) + `]`), "stop_token_ids", "limit is 1024"},
+	{Completions, completion(`,"stream":1`), "stream", "true or false"},
+	{Completions, completion(`,"stream_options":{}`), "stream_options", "needs stream"},
+	{Completions, completion(`,"stream":true,"stream_options":{"usage":true}`), "stream_options.usage", "not a known field"},
+	{Completions, completion(`,"n":2`), "n", "not supported yet"},
+	{Completions, completion(`,"suffix":"a"`), "suffix", "not supported yet"},
+	{Chat, chat(`,"tools":[{"type":"function"}]`), "tools", "not supported yet"},
+	{Chat, chat(`,"chat_template":"a"`), "chat_template", "not supported yet"},
+	{Chat, chat(`,"top_logprobs":2`), "top_logprobs", "needs logprobs"},
+	{Chat, chat(`,"max_tokens":2,"max_completion_tokens":3`), "max_completion_tokens", "differ"},
+	{Chat, chat(`,"disaggregated_params":{}`), "disaggregated_params.request_type", "required"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"both"}`), "disaggregated_params.request_type", "context_only"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"generation_only"}`), OpaqueStateField, "required"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"generation_only","encoded_opaque_state":"*"}`), OpaqueStateField, "base64"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"context_only","schedule_style":1}`), "disaggregated_params.schedule_style", "not supported yet"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"context_only"},"stream":true`), "stream", "must be false"},
+}
+
+func TestRefusalsNameTheField(t *testing.T) {
+	for _, c := range refusals {
+		_, err := ParseRequest(c.endpoint, []byte(c.body))
+		e, ok := errors.AsType[*Error](err)
+		if !ok || e.Status != http.StatusBadRequest || e.Param != c.param || !strings.HasPrefix(e.Message, c.param) || !strings.Contains(e.Message, c.says) {
+			t.Errorf("%.100s: got %#v, want a 400 about %q that says %q", c.body, err, c.param, c.says)
+		}
+	}
+}
+
+func TestDepthLimit(t *testing.T) {
+	if err := CheckJSON([]byte(`{"a":` + nested(MaxDepth-1) + `}`)); err != nil {
+		t.Errorf("at the limit: %v", err)
+	}
+	for _, depth := range []int{MaxDepth, 1 << 20} {
+		err := CheckJSON([]byte(`{"a":` + nested(depth) + `}`))
+		if err == nil || !strings.HasPrefix(err.Error(), "a[0]") || !strings.Contains(err.Error(), "limit of 128") {
+			t.Errorf("depth %d: %v", depth+1, err)
+		}
+	}
+}
+
+func FuzzParseRequest(f *testing.F) {
+	for _, c := range refusals {
+		f.Add(c.endpoint == Chat, []byte(c.body))
+	}
+	f.Add(false, []byte(`{"model":"m","prompt":[[1,2]],"stop":"a","logprobs":2,"top_p":0.5,"stream":true,"stream_options":{}}`))
+	f.Add(true, []byte(chat(`,"max_tokens":3,"seed":-4,"n":1`)))
+	f.Fuzz(func(t *testing.T, isChat bool, body []byte) {
+		endpoint := Completions
+		if isChat {
+			endpoint = Chat
+		}
+		r, err := ParseRequest(endpoint, body)
+		if err != nil {
+			if e, ok := errors.AsType[*Error](err); !ok || e.Status != http.StatusBadRequest || len(e.Message) > 500 {
+				t.Fatalf("not a short 400: %#v", err)
+			}
+			return
+		}
+		if !json.Valid(body) {
+			t.Fatal("accepted what encoding/json refuses")
+		}
+		if !(r.Temperature >= 0 && r.TopP > 0 && r.TopP <= 1) || min(r.TopK, r.MaxTokens, r.Alternatives) < 0 || r.Alternatives > MaxAlternatives {
+			t.Fatalf("out of range: %+v", r)
+		}
+		if streaming, err := ParseStreaming(body); err != nil || streaming != r.Streaming {
+			t.Fatalf("the router reads streaming as %+v, %v; a worker as %+v", streaming, err, r.Streaming)
+		}
+	})
+}

@@ -1,0 +1,156 @@
+package router
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"baton/internal/api"
+)
+
+const (
+	plain    = `{"model":"m","prompt":"hi"}`
+	streamed = `{"model":"m","prompt":"hi","stream":true}`
+
+	usage = `{"prompt_tokens":2,"total_tokens":3,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":1}}`
+	// held has TensorRT-LLM's shape, with an id that a float64 would round.
+	held = `{"id":"c","prompt_token_ids":[1,2],"choices":[{"index":0,"text":"!","finish_reason":"length","disaggregated_params":` +
+		`{"request_type":"context_only","first_gen_tokens":[9],"ctx_request_id":16778315512086529,"encoded_opaque_state":"AAEC","draft_tokens":null}}],"usage":` + usage + `}`
+	handedOn = `"disaggregated_params":{"request_type":"generation_only","first_gen_tokens":[9],"ctx_request_id":16778315512086529,` +
+		`"encoded_opaque_state":"AAEC","draft_tokens":null,"schedule_style":0,"ctx_usage":` + usage + `}`
+
+	chunk = `data: {"choices":[{"text":"a"}]} ` + "\n\n"
+	done  = "data: [DONE]\n\n"
+)
+
+var holding = answering(http.StatusOK, held)
+
+func expect[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s:\n got %v\nwant %v", what, got, want)
+	}
+}
+
+func TestForeignWorkersGetOnlyTheirOwnSchema(t *testing.T) {
+	r, contextWorker, generationWorker := startPair(t, foreign, holding,
+		answering(http.StatusOK, `{"prompt_token_ids":null,"choices":[{"text":"! I am","disaggregated_params":{"ctx_request_id":1}}],"x":1.0}`))
+	status, body := r.post(api.Completions, `{"model":"m","prompt":["hi"],"lora":{"z":1.0,"a":2},"disaggregated_params":{"encoded_opaque_state":"mine"}}`)
+	expect(t, "status", status, http.StatusOK)
+	expect(t, "answer", body, `{"choices":[{"text":"! I am"}],"x":1.0}`)
+
+	first, second := receive(t, contextWorker.calls), receive(t, generationWorker.calls)
+	id := gjson.Get(first.body, "disaggregated_params.disagg_request_id").Int()
+	expect(t, "the id is above those of workers", id >= 1<<40, true)
+	expect(t, "context leg", first.body, fmt.Sprintf(`{"model":"m","prompt":"hi","lora":{"z":1.0,"a":2},`+
+		`"disaggregated_params":{"request_type":"context_only","disagg_request_id":%d,"schedule_style":0},"stream":false,"stream_options":null}`, id))
+	expect(t, "generation leg", second.body, `{"model":"m","prompt":[1,2],"lora":{"z":1.0,"a":2},`+handedOn+`}`)
+	expect(t, "extension headers", first.header.Get(api.RequestHeader)+second.header.Get(api.RequestHeader), "")
+	r.stop()
+	expect(t, "releases", len(contextWorker.released), 0)
+}
+
+func TestBatonWorkersShareOneEntry(t *testing.T) {
+	r, contextWorker, generationWorker := startPair(t, baton, holding, answering(http.StatusOK, done))
+	const members = `{"messages":[{"role":"user"}],"stream":true,"stream_options":{"include_usage":true}`
+	r.post(api.Chat, members+`}`)
+	first, second := receive(t, contextWorker.calls), receive(t, generationWorker.calls)
+	expect(t, "generation leg", second.body, members+`,`+handedOn+`,"prompt_token_ids":[1,2]}`)
+	expect(t, "second header", second.header.Get(api.RequestHeader), first.header.Get(api.RequestHeader))
+	if entry, err := api.ParseEntry(first.header.Get(api.RequestHeader)); err != nil || !strings.HasPrefix(entry.ID, "chatcmpl-") || entry.Ticket == "mine" {
+		t.Errorf("the entry is %+v, %v", entry, err)
+	}
+}
+
+func TestEventsAreRelayedAtOnceAndUnchanged(t *testing.T) {
+	seen := make(chan struct{})
+	const rest = ": ping\r\n\r\n" + `data:{ "text": "\u0041" }` + "\r\n\r\n"
+	r, _, _ := startPair(t, foreign, holding, func(w http.ResponseWriter, _ *http.Request) {
+		write(w, chunk)
+		<-seen
+		write(w, rest+`data: {"prompt_token_ids":[1],"choices":[]}`+"\n\n"+done)
+	})
+	response := r.stream(api.Completions, streamed)
+	first := make([]byte, len(chunk))
+	_, err := io.ReadFull(response.Body, first)
+	expect(t, "error", err, nil)
+	expect(t, "active", strings.Contains(r.get(api.MetricsPath), "\nbaton_router_active_requests 1\n"), true)
+	close(seen)
+	expect(t, "stream", string(first)+r.rest(response), chunk+rest+`data: {"choices":[]}`+"\n\n"+done)
+	expect(t, "type", response.Header.Get("Content-Type"), "text/event-stream")
+}
+
+// The first token ends the request, so no generation worker is called and the router makes the stream.
+func TestF2_RequestEndsInTheContextPhase(t *testing.T) {
+	const (
+		head     = `{"id":"c","object":"chat.completion","created":5,"model":"m",`
+		logProbs = `"logprobs":{"content":[{"token":"a.","logprob":-0.10000001}]}`
+		choice   = `"choices":[{"index":0,"message":{"role":"assistant","content":"a"},` + logProbs + `,"finish_reason":"stop","stop_reason":"."`
+		event    = `data: {"id":"c","object":"chat.completion.chunk","created":5,"model":"m","choices":[`
+	)
+	r, contextWorker, generationWorker := startPair(t, baton,
+		answering(http.StatusOK, head+choice+`,"disaggregated_params":{}}],"usage":`+usage+`,"prompt_token_ids":[1,2]}`), holding)
+	_, body := r.post(api.Chat, `{}`)
+	expect(t, "answer", body, head+choice+`}],"usage":`+usage+`}`)
+	_, body = r.post(api.Chat, `{"stream":true,"stream_options":{}}`)
+	expect(t, "stream", body,
+		event+`{"index":0,"delta":{"role":"assistant"},"logprobs":null,"finish_reason":null,"stop_reason":null}]}`+"\n\n"+
+			event+`{"index":0,"delta":{"content":"a"},`+logProbs+`,"finish_reason":"stop","stop_reason":"."}]}`+"\n\n"+
+			event+`],"usage":{"prompt_tokens":2,"completion_tokens":1,"total_tokens":3,"prompt_tokens_details":{"cached_tokens":1}}}`+"\n\n"+done)
+	r.stop()
+	expect(t, "generation calls and releases", len(generationWorker.calls)+len(contextWorker.released), 0)
+}
+
+func TestBadBodiesReachNoWorker(t *testing.T) {
+	r, contextWorker, _ := startPair(t, foreign, holding, holding)
+	for body, says := range map[string]string{
+		`{"prompt":`:                  "not valid JSON",
+		`{"prompt":"a","prompt":"b"}`: "prompt: appears twice",
+		`{"prompt":["a","b"]}`:        "several prompts",
+		`{"stream":"yes"}`:            "stream: ",
+		`{"stream_options":{}}`:       "needs stream",
+		`{"a":` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + `}`: "limit of 128",
+	} {
+		if status, answer := r.post(api.Completions, body); status != http.StatusBadRequest || !strings.Contains(gjson.Get(answer, "error.message").Str, says) {
+			t.Errorf("%.40s: got %d %s", body, status, answer)
+		}
+	}
+	expect(t, "calls", len(contextWorker.calls), 0)
+}
+
+func TestWorkersTakeTurns(t *testing.T) {
+	mixed := newStandIn(t, foreign, holding)
+	a, b := newStandIn(t, foreign, answering(http.StatusOK, `{}`)), newStandIn(t, foreign, answering(http.StatusOK, `{}`))
+	r := start(t, configure(mixed.address(), a.address(), mixed.address(), b.address()))
+	for range 6 {
+		r.post(api.Completions, plain)
+	}
+	expect(t, "calls", [3]int{len(mixed.calls), len(a.calls), len(b.calls)}, [3]int{6, 3, 3})
+}
+
+func TestModelsComeFromAnyLiveWorker(t *testing.T) {
+	r, contextWorker, _ := startPair(t, foreign, holding, holding)
+	contextWorker.Close()
+	expect(t, "models", r.get(api.ModelsPath), `{"data":[{"id":"m"}]}`)
+}
+
+func TestMetrics(t *testing.T) {
+	r, _, generationWorker := startPair(t, foreign, holding, answering(http.StatusOK, chunk+done))
+	r.post(api.Completions, streamed)
+	r.post(api.Completions, `{`)
+	generationWorker.Close()
+	r.post(api.Completions, plain)
+	scraped := r.get(api.MetricsPath)
+	for _, line := range []string{
+		"total_requests_total 2", "stream_requests_total 1", "nonstream_requests_total 1", "total_responses_total 1",
+		"validation_exceptions_total 1", "http_exceptions_total 0", "internal_errors_total 1", "baton_router_active_requests 0",
+		"ctx_total_requests_total 2", "ctx_error_requests_total 0", "ctx_completed_requests_total 2",
+		"gen_total_requests_total 2", "gen_error_requests_total 1", "gen_completed_requests_total 2",
+	} {
+		expect(t, line, strings.Contains(scraped, "\n"+line+"\n"), true)
+	}
+}
