@@ -165,6 +165,14 @@ CONVERSATIONS: dict[str, Json] = {
         ],
         "tools": _TOOLS,
     },
+    "reasoning": {
+        "messages": [
+            _ASK,
+            _message("assistant", "", reasoning="Pay first.", tool_calls=[_PAID]),
+            _message("tool", "paid", tool_call_id="call00001"),
+        ],
+        "tools": _TOOLS,
+    },
     "null content": {
         "messages": [
             _ASK,

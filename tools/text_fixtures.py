@@ -44,7 +44,7 @@ TEMPLATE = """\
   {% if message.role == 'user' and not loop.first and loop.previtem.role == 'user' %}
     {{- raise_exception('Turns must alternate.') }}
   {% endif %}
-[{{ message.role }}] {{ message.content | trim }}
+[{{ message.role }}] {{ message.content | trim }} {{ message.reasoning_content }} {{ message.thinking }}
   {% for call in message.tool_calls %}
 {{ call.function.name }} {{ call.function.arguments | tojson }}
   {% endfor %}
@@ -225,7 +225,8 @@ def variants(level: Json, fallback: Json) -> list[tuple[str, str, Json, Json, Js
     rows = []
     for base, table in [("bytelevel", on_level), ("fallback", on_fallback)]:
         for name, patches in table.items():
-            tokenizer, config, model, *_ = (*patches, {}, {}, {})
+            padded: list[Json] = [*patches, {}, {}, {}]
+            tokenizer, config, model = padded[:3]
             rows.append((name, base, tokenizer, config, model))
     return rows
 

@@ -166,7 +166,13 @@ def record_prompt(tok: Any, template: str | None, conversation: Json) -> Json:
         add_generation_prompt=conversation.get("add_generation_prompt", True),
         **conversation.get("kwargs", {}),
     )
-    with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
+    with (
+        mock.patch("transformers.utils.chat_template_utils.datetime") as clock,
+        # transformers would drop the null content that DeepSeek's templates ask for, and then fail.
+        mock.patch(
+            "transformers.tokenization_utils_base._normalize_chat_messages", list
+        ),
+    ):
         clock.now.return_value = NOW.replace(tzinfo=None)
         try:
             return {"text": render(tokenize=False), "ids": render(return_dict=False)}

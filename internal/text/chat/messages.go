@@ -55,11 +55,12 @@ func prepareMessage(message jinja.Value, calls callStyle) error {
 		return wrongType("role", role, `a role such as "system", "user", "assistant" or "tool"`)
 	}
 	dropNulls(message.AsDict())
-	for _, name := range []string{"name", "tool_call_id", "reasoning_content"} {
+	for _, name := range []string{"name", "tool_call_id", "reasoning_content", "thinking", "reasoning"} {
 		if value := member(message, name); !isAbsent(value) && !value.IsString() {
 			return wrongType(name, value, "a string")
 		}
 	}
+	aliasReasoning(message.AsDict())
 	content := member(message, "content")
 	text, err := contentText(content, role.AsString())
 	if err != nil {
@@ -89,6 +90,19 @@ func dropNulls(message *jinja.Dict) {
 		}
 	}
 	message.Keys = kept
+}
+
+// aliasReasoning offers a message's reasoning under both names that templates read, as transformers does.
+func aliasReasoning(message *jinja.Dict) {
+	for _, name := range []string{"reasoning_content", "thinking", "reasoning"} {
+		if reasoning, ok := message.Get(name); ok {
+			message.Set("reasoning_content", reasoning)
+			if !message.Has("thinking") {
+				message.Set("thinking", reasoning)
+			}
+			return
+		}
+	}
 }
 
 // contentText returns a message's content as one string. Parts are joined by newlines, as

@@ -35,6 +35,7 @@ type configFile struct {
 	Legacy             bool               `json:"legacy"`
 	AddPrefixSpace     *bool              `json:"add_prefix_space"`
 	SplitSpecialTokens bool               `json:"split_special_tokens"`
+	SanitizeTokens     bool               `json:"sanitize_control_tokens"`
 	Declared           map[int]addedToken `json:"added_tokens_decoder"`
 	ChatTemplate       jsontext.Value     `json:"chat_template"`
 }
@@ -55,8 +56,8 @@ func ReadConfig(dir string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if settings.SplitSpecialTokens {
-		return nil, fmt.Errorf("load %s: split_special_tokens is not supported: set it to false", settingsPath)
+	if settings.SplitSpecialTokens || settings.SanitizeTokens {
+		return nil, fmt.Errorf("load %s: split_special_tokens and sanitize_control_tokens are not supported: set them to false", settingsPath)
 	}
 	var olderData []byte
 	if settings.Declared == nil { // which otherwise supersedes this file

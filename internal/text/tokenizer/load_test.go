@@ -81,6 +81,7 @@ func TestLoadNamesWhatItRefuses(t *testing.T) {
 		{"fallback", inTokenizer("model.vocab", `{"a": 0}`), "no token for byte 0x00"},
 		{"fallback", inConfig("", `[`), "tokenizer_config.json"},
 		{"fallback", inConfig("split_special_tokens", `true`), "split_special_tokens"},
+		{"fallback", inConfig("sanitize_control_tokens", `true`), "sanitize_control_tokens"},
 		{"fallback", inConfig("eos_token", `{"content": 2}`), "eos_token"},
 	} {
 		dir := editedCopy(t, c.kind, c.edit)

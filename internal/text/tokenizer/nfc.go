@@ -11,6 +11,8 @@ import (
 
 // nfc returns text in Normalization Form C. Package norm breaks up a run of over 30 combining
 // marks with a joiner, which the reference does not, so such a text is done over the slow way.
+//
+// The reference's Unicode tables are older, so it leaves in place some recent marks that this reorders.
 func nfc(text string) string {
 	normal := norm.NFC.String(text)
 	if strings.Count(normal, norm.GraphemeJoiner) == strings.Count(text, norm.GraphemeJoiner) {
