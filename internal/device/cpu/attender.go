@@ -12,7 +12,11 @@ type attender struct {
 	scores        []float32 // of one tile of queries over one span
 	total, latest []float32 // results of a block: so far, and of one span
 	keys, values  []uint16  // a gathered span
-	runs          []run
+	order         []int     // where each output of a head lies in a result
+	runs          []run     // of the span at hand
+	runLength     int
+	nextKeys      []byte        // to prefetch at the end of the span
+	nextTask      attentionTask // that this thread will probably do
 	_             [cacheLine]byte
 }
 
@@ -22,7 +26,7 @@ type run struct {
 }
 
 func (a *attender) prepare(j *attentionJob) {
-	queries, size := j.tokensPerBlock()*j.group, j.cache.HeadSize
+	queries, size := j.tokensPerTask()*j.group, j.cache.HeadSize
 	if a.attentionJob == j && len(a.queries) == queries*size && len(a.total) == queries*j.stride && len(a.keys) == spanLength*size {
 		return
 	}
@@ -32,6 +36,11 @@ func (a *attender) prepare(j *attentionJob) {
 	a.total, a.latest = resize(a.total, queries*j.stride), resize(a.latest, queries*j.stride)
 	a.keys, a.values = resize(a.keys, spanLength*size), resize(a.values, spanLength*size+j.kernels.PanelWidth)
 	a.runs = resize(a.runs, spanLength/j.kernels.PanelWidth)
+	// Values read as a BF16 panel give its even outputs first, then its odd ones.
+	a.order = resize(a.order, size)
+	for i, width := 0, j.kernels.PanelWidth; i < size; i++ {
+		a.order[i] = i - i%width + i%width/2 + i%2*width/2
+	}
 }
 
 func (a *attender) loadQueries(b *queryBlock) {
@@ -49,12 +58,13 @@ func (a *attender) firstQuery(b *queryBlock, span int) int {
 // attendSpan writes, for each query that sees the span, its result over that span alone.
 func (a *attender) attendSpan(results []float32, b *queryBlock, span int) {
 	from := span * spanLength
-	runs, runLength := a.findRuns(b, from, min(from+spanLength, b.end()))
+	a.findRuns(b, from, min(from+spanLength, b.end()))
+	a.findNextKeys(b, span)
 	seenBy := func(query int) int { return min(spanLength, b.position+query/a.group+1-from) }
 	for first, end := a.firstQuery(b, span), b.tokens*a.group; first < end; {
 		rows := ceilDiv(end-first, ceilDiv(end-first, a.kernels.TileRows))
 		tile := results[first*a.stride:]
-		a.score(first, rows, runs, runLength, seenBy(first+rows-1))
+		a.score(first, rows, seenBy(first+rows-1))
 		for i := range rows {
 			scores := a.scores[i*scoreStride:][:seenBy(first+i)]
 			largest := a.kernels.Max(scores)
@@ -65,7 +75,7 @@ func (a *attender) attendSpan(results []float32, b *queryBlock, span int) {
 		// position is ever multiplied in.
 		for i, done := 0, 0; i < rows; i++ {
 			if seen := seenBy(first + i); seen > done {
-				a.weigh(tile, i, rows, runs, runLength, done, seen)
+				a.weigh(tile, i, rows, done, seen)
 				done = seen
 			}
 		}
@@ -75,21 +85,42 @@ func (a *attender) attendSpan(results []float32, b *queryBlock, span int) {
 
 // findRuns reads blocks in place, unless they are narrower than a panel or so
 // many queries read them that one long run repays the copy.
-func (a *attender) findRuns(b *queryBlock, from, to int) (runs []run, runLength int) {
-	c := a.cache
-	runLength = min(c.TokensPerBlock, spanLength)
-	if runLength < a.kernels.PanelWidth || runLength < spanLength && b.tokens*a.group > 3*a.kernels.TileRows {
+func (a *attender) findRuns(b *queryBlock, from, to int) {
+	a.runs, a.runLength = a.runs[:0], min(a.cache.TokensPerBlock, spanLength)
+	if a.runLength < a.kernels.PanelWidth || a.runLength < spanLength && b.tokens*a.group > fewQueries {
 		a.gather(b, from, to)
-		a.runs[0] = run{kernel.View[byte](a.keys), kernel.View[byte](a.values)}
-		return a.runs[:1], spanLength
+		a.runs, a.runLength = append(a.runs, run{kernel.View[byte](a.keys), kernel.View[byte](a.values)}), spanLength
+		return
 	}
-	runs = a.runs[:0]
-	for position := from; position < to; position += runLength {
-		keys, values := c.head(b.blocks, a.layer, b.head, position)
-		skip := position & (c.TokensPerBlock - 1) * c.HeadSize
-		runs = append(runs, run{kernel.View[byte](keys[skip:]), kernel.View[byte](values[skip:])})
+	for position := from; position < to; position += a.runLength {
+		a.runs = append(a.runs, a.runAt(b, position))
 	}
-	return runs, runLength
+}
+
+func (a *attender) runAt(b *queryBlock, position int) run {
+	keys, values := a.cache.head(b.blocks, a.layer, b.head, position)
+	skip := position & (a.cache.TokensPerBlock - 1) * a.cache.HeadSize
+	return run{kernel.View[byte](keys[skip:]), kernel.View[byte](values[skip:])}
+}
+
+func (a *attender) findNextKeys(b *queryBlock, span int) {
+	if span++; b.split || span == b.spans() {
+		b, span = &a.blocks[a.nextTask.block], a.nextTask.span
+	}
+	a.nextKeys = a.runAt(b, span*spanLength).keys
+}
+
+// ahead is what to prefetch while reading piece i of a span, whose pieces are
+// each run's keys and then each run's values.
+func (a *attender) ahead(i int) []byte {
+	switch i++; {
+	case i < len(a.runs):
+		return a.runs[i].keys
+	case i < 2*len(a.runs):
+		return a.runs[i-len(a.runs)].values
+	default:
+		return a.nextKeys
+	}
 }
 
 func (a *attender) gather(b *queryBlock, from, to int) {
@@ -113,36 +144,30 @@ func (a *attender) gather(b *queryBlock, from, to int) {
 
 // score multiplies a tile of queries by the first keys of a span. The rest of
 // the last panel gets scores from stale keys, which nothing reads.
-func (a *attender) score(first, rows int, runs []run, runLength, positions int) {
-	size, width := a.cache.HeadSize, a.kernels.PanelWidth
+func (a *attender) score(first, rows, positions int) {
+	size, width, runLength := a.cache.HeadSize, a.kernels.PanelWidth, a.runLength
 	p := kernel.Product{
 		Rows: rows, Steps: size, X: a.queries[first*size:], XStride: size, DstStride: scoreStride,
 		Format: kernel.BF16, StepBytes: 2 * width, PanelBytes: 2 * width * size, NextPanelBytes: 2 * width * size,
 	}
 	for i, from := 0, 0; from < positions; i, from = i+1, from+runLength {
 		p.Panels = ceilDiv(min(runLength, positions-from), width)
-		p.Dst, p.W, p.Next = a.scores[from:], runs[i].keys, runs[0].values
-		if i+1 < len(runs) {
-			p.Next = runs[i+1].keys
-		}
+		p.Dst, p.W, p.Next = a.scores[from:], a.runs[i].keys, a.ahead(i)
 		a.kernels.Multiply(&p)
 	}
 }
 
 // weigh adds positions [from, to) of a span's values to rows [row, rows) of a
 // tile. Values are read as BF16 panels, which shuffles the outputs; finish undoes that.
-func (a *attender) weigh(tile []float32, row, rows int, runs []run, runLength, from, to int) {
-	size, width := a.cache.HeadSize, a.kernels.PanelWidth
+func (a *attender) weigh(tile []float32, row, rows, from, to int) {
+	size, width, runLength := a.cache.HeadSize, a.kernels.PanelWidth, a.runLength
 	p := kernel.Product{
 		Rows: rows - row, Panels: ceilDiv(size, width), Dst: tile[row*a.stride:], DstStride: a.stride, XStride: scoreStride,
 		Format: kernel.BF16, StepBytes: 2 * size, PanelBytes: 2 * width, NextPanelBytes: 2 * width * runLength,
 	}
 	for i := from / runLength; from < to; i, from = i+1, from+p.Steps {
 		p.Steps = min(to, (i+1)*runLength) - from
-		p.X, p.W, p.Next = a.scores[row*scoreStride+from:], runs[i].values[(from-i*runLength)*p.StepBytes:], nil
-		if i+1 < len(runs) {
-			p.Next = runs[i+1].values
-		}
+		p.X, p.W, p.Next = a.scores[row*scoreStride+from:], a.runs[i].values[(from-i*runLength)*p.StepBytes:], a.ahead(len(a.runs)+i)
 		p.Accumulate = from > 0
 		a.kernels.Multiply(&p)
 	}
@@ -174,17 +199,23 @@ func (a *attender) mergePartials(b *queryBlock) {
 	a.finish(total, b)
 }
 
-// finish divides by the softmax's sum. Each panel of a result holds its even
-// outputs first, then its odd ones.
+// finish divides by the softmax's sum, and puts the outputs in order.
 func (a *attender) finish(total []float32, b *queryBlock) {
-	size, width := a.cache.HeadSize, a.kernels.PanelWidth
-	for query := range b.tokens * a.group {
-		result := total[query*a.stride:][:a.stride]
-		dst := a.dst.row(b.row + query/a.group)[(b.head*a.group+query%a.group)*size:][:size]
-		inverse := 1 / result[a.stride-1]
-		for i := range dst {
-			column := i & (width - 1)
-			dst[i] = result[i-column+column>>1+i&1*(width>>1)] * inverse
+	size := a.cache.HeadSize
+	for token := range b.tokens {
+		dst := a.dst.row(b.row + token)[b.head*a.group*size:]
+		for range a.group {
+			unshuffle(dst[:size], total, a.order, 1/total[a.stride-1])
+			dst, total = dst[size:], total[a.stride:]
 		}
+	}
+}
+
+// unshuffle is not inlined, so that its loop has the registers to itself.
+//
+//go:noinline
+func unshuffle(dst, src []float32, order []int, scale float32) {
+	for i, from := range order[:len(dst)] {
+		dst[i] = src[from] * scale
 	}
 }

@@ -9,8 +9,10 @@ const (
 	// spanLength is the number of positions that share one softmax maximum. Spans
 	// merge in ascending order, so it is part of the numerics.
 	spanLength = 256
-	// queriesPerTask is how many query heads share one reading of a KV head.
+	// queriesPerTask is how many queries share one reading of a KV head.
 	queriesPerTask = 96
+	// fewQueries is the most for which reading the cache, not arithmetic, sets the pace.
+	fewQueries = 24
 	// minSharedWork, in queries times positions times head size, is the least
 	// attention worth a hand-off.
 	minSharedWork = 16 << 10
@@ -84,15 +86,16 @@ func (d *Device) Attend(dst, q device.Tensor, handle device.Cache, layer int, se
 	}
 }
 
-func (j *attentionJob) tokensPerBlock() int { return max(1, queriesPerTask/j.group) }
+func (j *attentionJob) tokensPerTask() int { return max(1, queriesPerTask/j.group) }
 
 // cutIntoBlocks returns the sum of their tokens times positions.
 func (j *attentionJob) cutIntoBlocks(segments []device.Segment) (work int) {
 	j.blocks = j.blocks[:0]
-	row, most := 0, j.tokensPerBlock()
+	row, most := 0, j.tokensPerTask()
 	for _, s := range segments {
 		for head := range j.cache.Heads {
-			for from := 0; from < s.Rows; from += most {
+			// Later tokens cost more. They go first, so that threads finish together.
+			for from := roundUp(s.Rows, most) - most; from >= 0; from -= most {
 				b := queryBlock{blocks: s.Blocks, head: head, row: row + from, position: s.Position + from, tokens: min(most, s.Rows-from)}
 				j.blocks = append(j.blocks, b)
 				work += b.tokens * b.end()
@@ -110,7 +113,7 @@ func (j *attentionJob) cutIntoTasks(work, threads int) {
 	partials := 0
 	for i := range j.blocks {
 		b := &j.blocks[i]
-		few := b.tokens == 1 || b.tokens*j.group <= queriesPerTask/4
+		few := b.tokens == 1 || b.tokens*j.group <= fewQueries
 		b.split = threads > 1 && few && b.spans() > 1 && b.tokens*b.end()*4*threads > work
 		if !b.split {
 			j.tasks = append(j.tasks, attentionTask{block: i})
@@ -135,6 +138,7 @@ func (j *attentionJob) Do(thread, task int) {
 	a, t := &j.threads[thread], j.tasks[task]
 	b := &j.blocks[t.block]
 	a.loadQueries(b)
+	a.nextTask = j.tasks[min(task+1, len(j.tasks)-1)]
 	if b.split {
 		a.attendSpan(j.partial(b, t.span), b, t.span)
 		return

@@ -158,6 +158,22 @@ func TestAttendBitsIgnoreOtherSegments(t *testing.T) {
 	})
 }
 
+func TestStoreKVFollowsItsSegments(t *testing.T) {
+	eachSet(t, func(t *testing.T, r *rig) {
+		s := r.sequence(2, 1, 8, 45)
+		p, got := r.page(s, 4), make([]byte, len(s.wire()))
+		segments := []device.Segment{
+			{Rows: 4, Blocks: p.blocks}, {}, {Rows: 20, Blocks: p.blocks[1:]}, {Rows: 1, Blocks: p.blocks[6:]},
+			{Rows: 20, Position: 1, Blocks: p.blocks[6:]},
+		}
+		r.StoreKV(p.cache, testLayer, p.k, p.v, segments)
+		r.ReadKV(got, p.cache, device.CacheRange{Layer: testLayer, To: s.length, Blocks: p.blocks})
+		if !bytes.Equal(got, s.wire()) {
+			t.Error("a row is not at its position")
+		}
+	})
+}
+
 func TestAttendNeverMultipliesLaterTokens(t *testing.T) {
 	eachSet(t, func(t *testing.T, r *rig) {
 		const clean = 21

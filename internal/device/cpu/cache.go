@@ -24,8 +24,6 @@ type cache struct {
 	blocks     int
 	blockShift int   // log2 of TokensPerBlock
 	slots      []int // where each position of a tile lies in a step
-
-	rounded []uint16 // a key on its way through StoreKV
 }
 
 // BlockBytes implements device.Device.
@@ -51,7 +49,6 @@ func (d *Device) NewCache(layout device.CacheLayout, blocks int) (device.Cache, 
 		CacheLayout: layout, data: kernel.View[uint16](bytes), blocks: blocks,
 		blockShift: bits.TrailingZeros(uint(layout.TokensPerBlock)),
 		slots:      make([]int, min(layout.TokensPerBlock, d.kernels.PanelWidth)),
-		rounded:    make([]uint16, layout.HeadSize),
 	}
 	for i := range c.slots {
 		c.slots[i] = i
@@ -107,21 +104,42 @@ func checkSegments(segments []device.Segment, c *cache, rows int) {
 	require(rows == 0, "the segments do not cover the rows")
 }
 
+// storeJob has a task for each few rows.
+type storeJob struct {
+	kernels      *kernel.Set
+	cache        *cache
+	layer        int
+	keys, values view
+	segments     []device.Segment
+	rounded      []uint16 // for each thread, a key on its way to its tile
+}
+
+const rowsPerStoreTask = 8
+
 // StoreKV implements device.Device.
 func (d *Device) StoreKV(handle device.Cache, layer int, k, v device.Tensor, segments []device.Segment) {
 	c := d.cache(handle, layer)
 	require(sameShape(k, v) && k.Cols == c.Heads*c.HeadSize, "StoreKV: shapes differ")
 	checkSegments(segments, c, k.Rows)
-	keys, values, row := d.view(k), d.view(v), 0
-	for _, s := range segments {
-		for position := s.Position; position < s.Position+s.Rows; position++ {
-			for head := range c.Heads {
-				key, value := c.token(s.Blocks, layer, head, position)
-				d.kernels.Round(c.rounded, keys.row(row)[head*c.HeadSize:][:c.HeadSize])
-				copyStrided(key, len(c.slots), c.rounded, 1, c.HeadSize)
-				d.kernels.Round(value, values.row(row)[head*c.HeadSize:][:c.HeadSize])
-			}
-			row++
+	d.store = storeJob{
+		kernels: d.kernels, cache: c, layer: layer, keys: d.view(k), values: d.view(v), segments: segments,
+		rounded: resize(d.store.rounded, d.pool.Threads()*(c.HeadSize+cacheLine)),
+	}
+	d.pool.Run(&d.store, ceilDiv(k.Rows, rowsPerStoreTask))
+}
+
+func (j *storeJob) Do(thread, task int) {
+	c, segments, firstRow := j.cache, j.segments, 0
+	rounded := j.rounded[thread*(c.HeadSize+cacheLine):][:c.HeadSize]
+	for row := task * rowsPerStoreTask; row < min((task+1)*rowsPerStoreTask, j.keys.rows); row++ {
+		for row >= firstRow+segments[0].Rows {
+			firstRow, segments = firstRow+segments[0].Rows, segments[1:]
+		}
+		for head := range c.Heads {
+			key, value := c.token(segments[0].Blocks, j.layer, head, segments[0].Position+row-firstRow)
+			j.kernels.Round(rounded, j.keys.row(row)[head*c.HeadSize:][:c.HeadSize])
+			copyStrided(key, len(c.slots), rounded, 1, c.HeadSize)
+			j.kernels.Round(value, j.values.row(row)[head*c.HeadSize:][:c.HeadSize])
 		}
 	}
 }

@@ -49,6 +49,7 @@ type Device struct {
 	// The running operation is kept here, so that starting one allocates nothing.
 	matMul    matMulJob
 	rows      rowJob
+	store     storeJob
 	attention attentionJob
 	sampling  sampleJob
 

@@ -10,8 +10,8 @@ var (
 	maxBlockSteps  = 1024
 	maxBlockRows   = 96
 	manyBlockBytes = 128 << 10
-	fewBlockBytes  = 32 << 10
-	streamAhead    = 1024
+	fewBlockBytes  = 64 << 10
+	streamAhead    = 512
 )
 
 // matMulJob has a task for each block of rows and panels. Consecutive tasks
@@ -73,14 +73,12 @@ func (j *matMulJob) cut(threads int) int {
 		bytes = fewBlockBytes
 	}
 	j.blockPanels = max(1, bytes/(j.blockSteps*j.w.stepBytes))
-	if j.x.rows <= j.kernels.TileRows {
+	j.blockPanels = min(j.blockPanels, j.w.panels*j.rowBlocks/(8*threads))
+	atOnce := j.kernels.PanelsAtOnce(j.x.rows)
+	j.blockPanels = max(1, j.blockPanels/atOnce) * atOnce
+	if j.x.rows == 1 {
 		j.blockSteps = j.w.steps
-		j.blockPanels = max(1, 4/j.x.rows)
-		if j.x.rows == 3 {
-			j.blockPanels = 2
-		}
 	}
-	_ = threads
 	return j.rowBlocks * ceilDiv(j.w.panels, j.blockPanels)
 }
 
@@ -129,7 +127,7 @@ func (j *matMulJob) multiplyPanels(dst *view, row, panel, panels int) {
 		if step+p.Steps == w.steps {
 			next = (panel + panels) * w.panelBytes
 		}
-		if dst.rows <= j.kernels.TileRows && streamAhead > 0 {
+		if j.x.rows == 1 && streamAhead > 0 {
 			next = at + streamAhead
 		}
 		p.Next = w.bytes[min(next, len(w.bytes)-1):]

@@ -86,10 +86,7 @@ func (s *sampler) pick(how *device.Sampling) int32 {
 		if !hasTopP {
 			return int32(s.draw(s.weights[:len(s.logits)], noise(how)))
 		}
-		// Tokens this light weigh, all together, half of what top-p leaves out.
-		light := float64(1-how.TopP) * float64(total) / float64(2*len(s.logits))
-		floor := s.best + float32(min(0, math.Log(light))/float64(scale))
-		s.keepAtLeast(math.Nextafter32(floor, -infinity))
+		s.keepAtLeast(s.floorUnder(how.TopP*total, scale))
 		s.weigh(s.kept, scale)
 	}
 	if hasTopP {
@@ -107,6 +104,16 @@ func (s *sampler) weigh(logits []float32, scale float32) float32 {
 		total += float64(s.kernels.ExpSum(s.weights[from:to], logits[from:to], s.best, scale))
 	}
 	return float32(total)
+}
+
+// floorUnder finds, in a few passes, a logit above which the weights reach a mass.
+func (s *sampler) floorUnder(mass, scale float32) float32 {
+	for depth := float32(2); depth < -kernel.ExpFloor; depth *= 1.5 {
+		if floor := s.best - depth/scale; s.kernels.SumAtLeast(s.logits, s.weights[:len(s.logits)], floor) >= mass {
+			return floor
+		}
+	}
+	return -infinity
 }
 
 func (s *sampler) keepAtLeast(floor float32) {

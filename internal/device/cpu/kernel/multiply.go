@@ -40,6 +40,14 @@ type tile struct {
 	wideShift    int // wide takes 1<<wideShift panels
 }
 
+// PanelsAtOnce is the number of panels whose multiples suit so many rows best.
+func (s *Set) PanelsAtOnce(rows int) int {
+	if rows > len(s.tiles) {
+		return 1
+	}
+	return 1 << s.tiles[rows-1].wideShift
+}
+
 // Multiply computes the product.
 func (s *Set) Multiply(p *Product) {
 	s.checkBounds(p)
