@@ -18,7 +18,7 @@ PIP_INSTALL := "$(PYTHON)" -m pip install --quiet --disable-pip-version-check
 GOLANGCI := $(DEV)/bin/golangci-lint
 GOLANGCI_VERSION := 2.15.0
 
-GO_BUILD = go build -trimpath -ldflags '-X baton/internal/version.stamped=$(VERSION)'
+GO_BUILD = go build -ldflags '-X baton/internal/version.stamped=$(VERSION)'
 # The kernel generator is a module of its own.
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
@@ -75,7 +75,7 @@ dist:
 	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=baton_$(or $(VERSION),devel)_$${os}_$$arch; \
-		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -o dist/$$name/baton ./cmd/baton; \
+		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -trimpath -o dist/$$name/baton ./cmd/baton; \
 		cp LICENSE README.md dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \

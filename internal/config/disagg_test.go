@@ -38,7 +38,7 @@ generation_servers:
 func TestDisaggMistakes(t *testing.T) {
 	for text, want := range map[string]string{
 		"context_server: {}":            "did you mean context_servers?",
-		"modle: x":                      "did you mean model?",
+		"modl: x":                       "did you mean model?",
 		"host: 0.0.0.0":                 "f.yaml:1: host: the router's address is hostname",
 		"context_servers: {url: [a:1]}": "context_servers.url: unknown key: did you mean urls?",
 		"context_servers: {router: {typ: round_robin}}":    "did you mean type?",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -27,7 +28,7 @@ func (d *decoder) parse(source string, data []byte) *value {
 	}
 	node, err := onlyDocument(data)
 	if err != nil {
-		d.reportSyntax(source, err)
+		d.reportSyntax(source, data, err)
 		return empty
 	}
 	if node == nil {
@@ -68,12 +69,31 @@ func onlyDocument(data []byte) (*yaml.Node, error) {
 	}
 }
 
-func (d *decoder) reportSyntax(source string, err error) {
+// slips are syntax errors that come from editors and pasting, and are hard to see.
+var slips = []struct {
+	pattern *regexp.Regexp
+	text    string
+}{
+	{regexp.MustCompile(`(?m)^ *\t\s*[^\s#]`), "the line is indented with a tab: use spaces"},
+	{regexp.MustCompile(`(?m)^[^#\n]*\x{A0}`), "the line has a non-breaking space: type it again with plain spaces"},
+	{regexp.MustCompile("(?m)^```"), "the line is a Markdown code fence: remove it"},
+}
+
+func (d *decoder) reportSyntax(source string, data []byte, err error) {
 	at, cause := &value{source: source}, err.Error()
 	if syntax, ok := errors.AsType[*yaml.LoadError](err); ok {
 		at.line, cause = syntax.Mark.Line, syntax.Message
 		if syntax.ContextMsg != "" && syntax.ContextMark.Line != at.line {
 			cause += fmt.Sprintf(", %s from line %d", syntax.ContextMsg, syntax.ContextMark.Line)
+		}
+	}
+	// The parser may notice one of these only on a later line, and never names it.
+	for _, slip := range slips {
+		if found := slip.pattern.FindIndex(data); found != nil {
+			if line := 1 + bytes.Count(data[:found[0]], []byte("\n")); line == at.line || line == at.line-1 {
+				d.invalid(&value{source: source, line: line}, "bad YAML: %s", slip.text)
+				return
+			}
 		}
 	}
 	d.invalid(at, `bad YAML (%s): write one UTF-8 document of "key: value" lines, indented with spaces, with its quotes and brackets closed`, cause)
