@@ -38,18 +38,19 @@ func Invalid(field, format string, args ...any) *Error {
 }
 
 // AsError says how to report the failure of the request that ctx belongs to.
-// Once ctx has ended, err is only a symptom, and the cause is reported.
+// Once ctx has ended, any error but the client's own is only a symptom of that.
 func AsError(ctx context.Context, err error) *Error {
-	if cause := context.Cause(ctx); cause != nil {
-		if known, ok := errors.AsType[*Error](cause); ok {
-			return known
-		}
-		return errClientGone
+	failure, ok := errors.AsType[*Error](err)
+	if !ok {
+		failure = Errorf(http.StatusInternalServerError, "%v", err)
 	}
-	if known, ok := errors.AsType[*Error](err); ok {
-		return known
+	switch {
+	case ctx.Err() == nil || failure.Status < http.StatusInternalServerError:
+		return failure
+	case errors.Is(context.Cause(ctx), ErrShuttingDown):
+		return ErrShuttingDown
 	}
-	return Errorf(http.StatusInternalServerError, "%v", err)
+	return errClientGone
 }
 
 var errClientGone = Errorf(StatusClientGone, "the client closed the connection or stopped reading")

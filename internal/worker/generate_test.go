@@ -52,7 +52,7 @@ func TestSamplingFieldsReachTheSampler(t *testing.T) {
 		t.Error("the temperature or the seed's top bit has no effect")
 	}
 	unseeded := request.with(fields{"seed": nil})
-	if w.outcomeOf(w.open(unseeded, "")) == w.outcomeOf(w.open(unseeded, "")) {
+	if first, second := w.outcomeOf(w.open(unseeded, "")), w.outcomeOf(w.open(unseeded, "")); first == second {
 		t.Error("two requests without a seed got the same one")
 	}
 	expect(t, "the two limits on alternatives", api.MaxAlternatives, device.MaxAlternatives)
