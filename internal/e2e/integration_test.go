@@ -57,6 +57,7 @@ func expectParis(t *testing.T, up *testproc.Process) {
 }
 
 func TestIntegrationTheReadmeWorks(t *testing.T) {
+	run(t, checkout, "make", "build") // a first build may outlast the wait for a start
 	command := exec.Command("make", "run", "PORT=0")
 	command.Dir = checkout
 	up := testproc.StartCommand(t, command)
