@@ -15,6 +15,7 @@ import (
 	"baton/internal/device"
 	"baton/internal/device/cpu/kernel"
 	"baton/internal/device/cpu/pool"
+	"baton/internal/host"
 )
 
 // maxThreads is above any machine's cores, and catches a mistyped number.
@@ -80,9 +81,9 @@ func New(options Options) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	threads := cmp.Or(options.Threads, len(options.Cores), pool.DefaultThreads())
+	threads := cmp.Or(options.Threads, len(options.Cores), host.Parallelism())
 	cores := slices.Clone(options.Cores)
-	if len(cores) > 0 && !pool.CanPin {
+	if len(cores) > 0 && !host.CanPin {
 		log.Warn("this system cannot pin threads, so they may run on any core", "cores", cores)
 		cores = nil
 	}

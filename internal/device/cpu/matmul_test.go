@@ -21,10 +21,7 @@ func matMulShapes(r *rig) []shape {
 	for rows := 1; rows <= effort(9, 40); rows++ {
 		shapes = append(shapes, shape{rows, r.between(1, effort(40, 200)), r.between(1, 200)})
 	}
-	if !testing.Short() {
-		shapes = append(shapes, shape{1, 8, 50257}, shape{16, 576, 960}, shape{3, 4099, 130})
-	}
-	return shapes
+	return append(shapes, []shape{{1, 8, 50257}, {16, 576, 960}, {3, 4099, 130}}[:effort(0, 3)]...)
 }
 
 func TestMatMulMatchesItsDefinition(t *testing.T) {

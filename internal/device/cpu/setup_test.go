@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"testing"
 
@@ -45,9 +46,10 @@ func eachSet(t *testing.T, test func(t *testing.T, r *rig)) {
 	}
 }
 
-// effort picks how much a test does. The short one also suits emulators.
+// effort picks how much a test does. The short one also suits emulators and
+// the race detector.
 func effort(short, full int) int {
-	if testing.Short() {
+	if info, _ := debug.ReadBuildInfo(); testing.Short() || slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return short
 	}
 	return full

@@ -2,15 +2,11 @@ package pool
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
 )
-
-// CanPin says whether this system can pin threads to cores.
-const CanPin = true
 
 // startMask is read before any thread is pinned.
 var startMask = func() (mask unix.CPUSet) {
@@ -30,13 +26,6 @@ func allowedCPUs() []int {
 		}
 	}
 	return cpus
-}
-
-// DefaultThreads is one thread for each physical core that the process may use,
-// within its cgroup's CPU quota.
-func DefaultThreads() int {
-	root := os.DirFS("/")
-	return min(physicalCores(root, allowedCPUs()), quotaCPUs(root))
 }
 
 func checkCores(cores []int) error {

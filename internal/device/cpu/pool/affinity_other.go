@@ -4,12 +4,6 @@ package pool
 
 import "runtime"
 
-// CanPin says whether this system can pin threads to cores.
-const CanPin = false
-
-// DefaultThreads is one thread for each CPU.
-func DefaultThreads() int { return runtime.NumCPU() }
-
 func checkCores([]int) error { return nil }
 
 func pinThread(int) error { return nil }
