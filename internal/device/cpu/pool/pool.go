@@ -88,7 +88,7 @@ func (p *Pool) Run(job Job, tasks int) {
 		p.threads[i].wake()
 	}
 	p.work(0)
-	p.threads[0].await(func() bool { return p.pending.Load() == 0 })
+	p.threads[0].await(callerPatience, func() bool { return p.pending.Load() == 0 })
 }
 
 // PinCaller makes the calling goroutine's thread the pinned thread 0, if the
@@ -119,7 +119,7 @@ func (p *Pool) help(id int, started chan<- error) {
 	started <- err
 	self := &p.threads[id]
 	for !p.closed.Load() {
-		self.await(func() bool { return self.hasTasks() || p.closed.Load() })
+		self.await(0, func() bool { return self.hasTasks() || p.closed.Load() })
 		p.work(id)
 	}
 }

@@ -6,9 +6,13 @@ import (
 )
 
 const (
-	// spinsPerYield makes a few microseconds. After each such round the core is
-	// offered to other threads, so that spinning costs little on a shared core.
-	spinsPerYield = 128
+	// spinsPerRound makes a few microseconds. Between rounds a waiter may offer its
+	// core to other threads, so that spinning costs little on a shared core.
+	spinsPerRound = 128
+	// callerPatience is how long the caller keeps its core while it waits. It
+	// outlasts a short task: on a busy machine, a core given up is gone for
+	// milliseconds, and the next job cannot start without the caller.
+	callerPatience = 50 * time.Microsecond
 	// parkAfter outlasts the gaps within a step and between steps.
 	parkAfter = 500 * time.Microsecond
 )
@@ -22,10 +26,12 @@ type waiter struct {
 // await spins, and then sleeps, until ready is true.
 // After every sleep it spins anew: a helper that woke too late for one job
 // should be awake for the next.
-func (w *waiter) await(ready func() bool) {
+func (w *waiter) await(patience time.Duration, ready func() bool) {
 	for !spin(ready) {
-		for start := time.Now(); time.Since(start) < parkAfter; {
-			yieldCore()
+		for start, waited := time.Now(), time.Duration(0); waited < parkAfter; waited = time.Since(start) {
+			if waited >= patience {
+				yieldCore()
+			}
 			if spin(ready) {
 				return
 			}
@@ -35,7 +41,7 @@ func (w *waiter) await(ready func() bool) {
 }
 
 func spin(ready func() bool) bool {
-	for range spinsPerYield {
+	for range spinsPerRound {
 		if ready() {
 			return true
 		}
