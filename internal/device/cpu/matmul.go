@@ -6,12 +6,16 @@ import (
 )
 
 // How a product is cut. None of this changes a bit of the result.
-var (
-	maxBlockSteps  = 1024
-	maxBlockRows   = 96
-	manyBlockBytes = 128 << 10
-	fewBlockBytes  = 64 << 10
-	streamAhead    = 512
+const (
+	maxBlockSteps = 1024 // keeps a tile's inputs in the L1 cache
+	maxBlockRows  = 48
+	// A block of weights stays in the L2 cache while the next is prefetched. With
+	// few rows it is smaller, because nothing prefetches a thread's first block.
+	blockBytes        = 128 << 10
+	fewRowsBlockBytes = 64 << 10
+	// A single row reads each weight once, and is fastest fetching just ahead.
+	singleRowLeadBytes = 512
+	tasksPerThread     = 8 // at least, if the product is large enough
 )
 
 // matMulJob has a task for each block of rows and panels. Consecutive tasks
@@ -68,17 +72,13 @@ func (j *matMulJob) cut(threads int) int {
 	j.blockRows = roundUp(ceilDiv(j.x.rows, j.rowBlocks), j.kernels.TileRows)
 	j.rowBlocks = ceilDiv(j.x.rows, j.blockRows)
 	j.blockSteps = ceilDiv(j.w.steps, ceilDiv(j.w.steps, maxBlockSteps))
-	bytes := manyBlockBytes
-	if j.x.rows <= 32 {
-		bytes = fewBlockBytes
+	bytes := blockBytes
+	if j.rowBlocks == 1 {
+		bytes = fewRowsBlockBytes
 	}
-	j.blockPanels = max(1, bytes/(j.blockSteps*j.w.stepBytes))
-	j.blockPanels = min(j.blockPanels, j.w.panels*j.rowBlocks/(8*threads))
+	panels := min(bytes/(j.blockSteps*j.w.stepBytes), j.w.panels*j.rowBlocks/(tasksPerThread*threads))
 	atOnce := j.kernels.PanelsAtOnce(j.x.rows)
-	j.blockPanels = max(1, j.blockPanels/atOnce) * atOnce
-	if j.x.rows == 1 {
-		j.blockSteps = j.w.steps
-	}
+	j.blockPanels = max(1, panels/atOnce) * atOnce
 	return j.rowBlocks * ceilDiv(j.w.panels, j.blockPanels)
 }
 
@@ -124,11 +124,11 @@ func (j *matMulJob) multiplyPanels(dst *view, row, panel, panels int) {
 		p.X, p.W = j.x.values[row*j.x.stride+step:], w.bytes[at:]
 		p.Accumulate = j.accumulate || step > 0
 		next := at + p.Steps*w.stepBytes
-		if step+p.Steps == w.steps {
+		switch {
+		case j.x.rows == 1:
+			next = at + singleRowLeadBytes
+		case step+p.Steps == w.steps:
 			next = (panel + panels) * w.panelBytes
-		}
-		if j.x.rows == 1 && streamAhead > 0 {
-			next = at + streamAhead
 		}
 		p.Next = w.bytes[min(next, len(w.bytes)-1):]
 		j.kernels.Multiply(&p)

@@ -1,0 +1,163 @@
+package cpu
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	"baton/internal/device"
+)
+
+var (
+	benchKernels = flag.String("kernels", "auto", "the kernel set of the benchmarks")
+	benchThreads = flag.Int("threads", 0, "the threads of the benchmarks")
+)
+
+// modelShape has only enough layers for its weights to outgrow an L3 cache.
+type modelShape struct {
+	name                                        string
+	layers, hidden, mlp, heads, group, headSize int
+}
+
+var benchShapes = []modelShape{{"small", 30, 576, 1536, 3, 3, 64}, {"1B", 2, 2048, 8192, 8, 4, 64}}
+
+func benchRig(b *testing.B) *rig { return newRig(b, *benchKernels, *benchThreads) }
+
+func (r *rig) randomTensor(rows, cols int) device.Tensor {
+	t := must(r.NewTensor(rows, cols))
+	for i := range rows {
+		copy(r.Row(t, i), r.normal(cols, 1))
+	}
+	return t
+}
+
+// fastest reports rates from the fastest iteration, which other work on the
+// machine disturbed least.
+func fastest(b *testing.B, flops, bytes int, run func()) {
+	best := time.Duration(math.MaxInt64)
+	for b.Loop() {
+		start := time.Now()
+		run()
+		best = min(best, time.Since(start))
+	}
+	if flops > 0 {
+		b.ReportMetric(float64(flops)/float64(best), "GFLOP/s")
+	}
+	b.ReportMetric(float64(bytes)/float64(best), "GB/s")
+}
+
+func BenchmarkMatMul(b *testing.B) {
+	for _, m := range benchShapes {
+		b.Run(m.name, func(b *testing.B) {
+			r := benchRig(b)
+			var weights []device.Matrix
+			values := 0
+			for _, s := range [][]int{
+				{m.heads * (m.group + 2) * m.headSize, m.hidden}, {m.hidden, m.hidden}, {2 * m.mlp, m.hidden}, {m.hidden, m.mlp},
+			} {
+				source, _ := r.source(device.BF16, s...)
+				for range m.layers {
+					weights = append(weights, must(r.LoadMatrix(source)))
+					values += s[0] * s[1]
+				}
+			}
+			inputs, outputs := map[int]device.Tensor{}, map[int]device.Tensor{}
+			for _, w := range weights {
+				if inputs[w.In].Rows == 0 || outputs[w.Out].Rows == 0 {
+					inputs[w.In], outputs[w.Out] = r.randomTensor(512, w.In), must(r.NewTensor(512, w.Out))
+				}
+			}
+			for _, rows := range []int{1, 2, 5, 16, 64, 512} {
+				b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+					fastest(b, 2*rows*values, 2*values, func() {
+						for i := range weights {
+							w := weights[i%4*m.layers+i/4]
+							r.MatMul(outputs[w.Out].RowRange(0, rows), inputs[w.In].RowRange(0, rows), w, device.Vector{})
+						}
+					})
+				})
+			}
+		})
+	}
+}
+
+func BenchmarkLoadMatrix(b *testing.B) {
+	source, values := benchRig(b).source(device.BF16, 49152, 576)
+	fastest(b, 0, 2*len(values), func() {
+		d := must(New(Options{Kernels: *benchKernels, Threads: *benchThreads}))
+		must(d.LoadMatrix(source))
+		if err := d.Close(); err != nil {
+			b.Fatal(err)
+		}
+	})
+}
+
+// filledCache holds sequences of one length, and returns a segment for the last rows of each.
+func (r *rig) filledCache(m modelShape, layers, sequences, rows, length int) (device.Cache, []device.Segment) {
+	layout := device.CacheLayout{Layers: layers, Heads: m.heads, HeadSize: m.headSize, TokensPerBlock: 32}
+	blocks := ceilDiv(length, layout.TokensPerBlock)
+	cache, kv := must(r.NewCache(layout, sequences*blocks)), r.randomTensor(length, m.heads*m.headSize)
+	segments := make([]device.Segment, sequences)
+	for i := range segments {
+		s := &segments[i]
+		for block := range blocks {
+			s.Blocks = append(s.Blocks, int32(block*sequences+i))
+		}
+		for layer := range layers {
+			r.StoreKV(cache, layer, kv, kv, []device.Segment{{Rows: length, Blocks: s.Blocks}})
+		}
+		s.Rows, s.Position = rows, length-rows
+	}
+	return cache, segments
+}
+
+func BenchmarkAttend(b *testing.B) {
+	for _, m := range benchShapes {
+		for _, c := range []struct{ layers, sequences, rows, length int }{{4, 1, 512, 512}, {2, 1, 512, 4096}, {30, 1, 1, 4096}, {30, 16, 1, 300}} {
+			b.Run(fmt.Sprintf("%s/%dx%d_of_%d", m.name, c.sequences, c.rows, c.length), func(b *testing.B) {
+				r := benchRig(b)
+				cache, segments := r.filledCache(m, c.layers, c.sequences, c.rows, c.length)
+				q := r.randomTensor(c.sequences*c.rows, m.heads*m.group*m.headSize)
+				dst := must(r.NewTensor(q.Rows, q.Cols))
+				flops := c.layers * 4 * q.Rows * q.Cols * (c.length - c.rows/2)
+				fastest(b, flops, c.layers*c.sequences*c.length*cache.Layout.WireBytesPerToken(), func() {
+					for layer := range c.layers {
+						r.Attend(dst, q, cache, layer, segments, 0.125)
+					}
+				})
+			})
+		}
+	}
+}
+
+func BenchmarkWire(b *testing.B) {
+	r := benchRig(b)
+	cache, segments := r.filledCache(benchShapes[0], 1, 1, 1, 512)
+	all, wire := device.CacheRange{To: 512, Blocks: segments[0].Blocks}, make([]byte, 512*cache.Layout.WireBytesPerToken())
+	b.Run("read", func(b *testing.B) { fastest(b, 0, len(wire), func() { r.ReadKV(wire, cache, all) }) })
+	b.Run("write", func(b *testing.B) { fastest(b, 0, len(wire), func() { r.WriteKV(cache, all, wire) }) })
+}
+
+func BenchmarkSample(b *testing.B) {
+	r := benchRig(b)
+	for _, deviation := range []float64{4, 0.5} {
+		logits := r.tensor(49152, r.normal(49152, deviation))
+		for _, c := range []struct {
+			name string
+			how  device.Sampling
+		}{
+			{"greedy", device.Sampling{TopP: 1}},
+			{"temperature", device.Sampling{Temperature: 0.8, TopP: 1}},
+			{"top_k", device.Sampling{Temperature: 0.8, TopK: 50, TopP: 0.9}},
+			{"top_p", device.Sampling{Temperature: 0.8, TopP: 0.9}},
+			{"logprobs", device.Sampling{TopP: 1, LogProbs: true, Alternatives: 5}},
+		} {
+			b.Run(fmt.Sprintf("deviation=%v/%s", deviation, c.name), func(b *testing.B) {
+				out, how := make([]device.Token, 1), []device.Sampling{c.how}
+				fastest(b, 0, 4*logits.Cols, func() { r.Sample(out, logits, how) })
+			})
+		}
+	}
+}
