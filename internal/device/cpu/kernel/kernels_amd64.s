@@ -32,12 +32,12 @@ started:
 	SUBQ AX, SI
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (SI), Y3
@@ -63,8 +63,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (SI), Y2
@@ -88,8 +88,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (SI), Y2
@@ -164,12 +164,12 @@ started:
 	SUBQ AX, DI
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (DI), Y5
@@ -201,8 +201,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (DI), Y4
@@ -232,8 +232,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (DI), Y4
@@ -322,12 +322,12 @@ started:
 	SUBQ AX, DI
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (DI), Y7
@@ -365,8 +365,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (DI), Y6
@@ -402,8 +402,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (DI), Y6
@@ -510,12 +510,12 @@ started:
 	SUBQ AX, R8
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (R8), Y9
@@ -560,8 +560,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (R8), Y8
@@ -604,8 +604,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (R8), Y8
@@ -727,12 +727,12 @@ started:
 	SUBQ AX, R8
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (R8), Y11
@@ -783,8 +783,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (R8), Y10
@@ -833,8 +833,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (R8), Y10
@@ -970,12 +970,12 @@ started:
 	SUBQ AX, R8
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (R8), Y13
@@ -1032,8 +1032,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (R8), Y12
@@ -1088,8 +1088,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (R8), Y12
@@ -1229,12 +1229,12 @@ started:
 	SUBQ AX, R10
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (DI), Y9
@@ -1297,8 +1297,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (DI), Y8
@@ -1353,8 +1353,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (DI), Y8
@@ -1483,12 +1483,12 @@ started:
 	SUBQ AX, R9
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (R8), Y9
@@ -1536,8 +1536,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (R8), Y8
@@ -1581,8 +1581,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (R8), Y8
@@ -1708,12 +1708,12 @@ started:
 	SUBQ AX, R9
 
 even:
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     bf16_second
+	CMPQ  format+72(FP), $0x01
+	JEQ   f16
+	CMPQ  format+72(FP), $0x00
+	JEQ   f32
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   bf16_second
 
 bf16_round:
 	VMOVUPS      (R8), Y13
@@ -1777,8 +1777,8 @@ bf16_second:
 	JMP          store
 
 f16:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f16_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f16_second
 
 f16_round:
 	VCVTPH2PS    (R8), Y12
@@ -1838,8 +1838,8 @@ f16_second:
 	JMP          store
 
 f32:
-	TESTQ   $0x00000001, steps+56(FP)
-	JNE     f32_second
+	TESTQ $0x00000001, steps+56(FP)
+	JNE   f32_second
 
 f32_round:
 	VMOVUPS      (R8), Y12
@@ -2745,18 +2745,18 @@ group:
 	VMOVUPS 64(AX), Z1
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    x+16(FP), BX
-	MOVQ    w+32(FP), SI
-	MOVQ    next+88(FP), DI
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ stepBytes+40(FP), AX
+	MOVQ nextStep+96(FP), CX
+	MOVQ steps+56(FP), DX
+	MOVQ x+16(FP), BX
+	MOVQ w+32(FP), SI
+	MOVQ next+88(FP), DI
+	CMPQ format+72(FP), $0x01
+	JEQ  f16
+	CMPQ format+72(FP), $0x00
+	JEQ  f32
+	CMPQ format+72(FP), $0x03
+	JEQ  pairs
 
 bf16_round:
 	VMOVUPS      (SI), Z3
@@ -2774,7 +2774,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (SI), Z2
 	VCVTPH2PS    32(SI), Z3
@@ -2790,7 +2789,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (SI), Z2
 	VMOVUPS      64(SI), Z3
@@ -2807,7 +2805,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (SI), Z2
 	VMOVUPS      64(SI), Z3
@@ -2858,19 +2855,19 @@ group:
 	VMOVUPS 64(AX), Z3
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    x+16(FP), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    next+88(FP), R8
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ stepBytes+40(FP), AX
+	MOVQ nextStep+96(FP), CX
+	MOVQ steps+56(FP), DX
+	MOVQ xStride+24(FP), BX
+	MOVQ x+16(FP), SI
+	MOVQ w+32(FP), DI
+	MOVQ next+88(FP), R8
+	CMPQ format+72(FP), $0x01
+	JEQ  f16
+	CMPQ format+72(FP), $0x00
+	JEQ  f32
+	CMPQ format+72(FP), $0x03
+	JEQ  pairs
 
 bf16_round:
 	VMOVUPS      (DI), Z5
@@ -2891,7 +2888,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (DI), Z4
 	VCVTPH2PS    32(DI), Z5
@@ -2910,7 +2906,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      64(DI), Z5
@@ -2930,7 +2925,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      64(DI), Z5
@@ -2992,19 +2986,19 @@ group:
 	VMOVUPS 64(AX), Z5
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    x+16(FP), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    next+88(FP), R8
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ stepBytes+40(FP), AX
+	MOVQ nextStep+96(FP), CX
+	MOVQ steps+56(FP), DX
+	MOVQ xStride+24(FP), BX
+	MOVQ x+16(FP), SI
+	MOVQ w+32(FP), DI
+	MOVQ next+88(FP), R8
+	CMPQ format+72(FP), $0x01
+	JEQ  f16
+	CMPQ format+72(FP), $0x00
+	JEQ  f32
+	CMPQ format+72(FP), $0x03
+	JEQ  pairs
 
 bf16_round:
 	VMOVUPS      (DI), Z7
@@ -3028,7 +3022,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (DI), Z6
 	VCVTPH2PS    32(DI), Z7
@@ -3050,7 +3043,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (DI), Z6
 	VMOVUPS      64(DI), Z7
@@ -3073,7 +3065,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (DI), Z6
 	VMOVUPS      64(DI), Z7
@@ -3146,22 +3137,22 @@ group:
 	VMOVUPS 64(AX), Z7
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    x+16(FP), SI
-	MOVQ    xStride+24(FP), DI
-	IMUL3Q  $0x03, DI, DI
-	ADDQ    SI, DI
-	MOVQ    w+32(FP), R8
-	MOVQ    next+88(FP), R9
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ   stepBytes+40(FP), AX
+	MOVQ   nextStep+96(FP), CX
+	MOVQ   steps+56(FP), DX
+	MOVQ   xStride+24(FP), BX
+	MOVQ   x+16(FP), SI
+	MOVQ   xStride+24(FP), DI
+	IMUL3Q $0x03, DI, DI
+	ADDQ   SI, DI
+	MOVQ   w+32(FP), R8
+	MOVQ   next+88(FP), R9
+	CMPQ   format+72(FP), $0x01
+	JEQ    f16
+	CMPQ   format+72(FP), $0x00
+	JEQ    f32
+	CMPQ   format+72(FP), $0x03
+	JEQ    pairs
 
 bf16_round:
 	VMOVUPS      (R8), Z9
@@ -3189,7 +3180,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (R8), Z8
 	VCVTPH2PS    32(R8), Z9
@@ -3215,7 +3205,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (R8), Z8
 	VMOVUPS      64(R8), Z9
@@ -3242,7 +3231,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (R8), Z8
 	VMOVUPS      64(R8), Z9
@@ -3327,22 +3315,22 @@ group:
 	VMOVUPS 64(AX), Z9
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    x+16(FP), SI
-	MOVQ    xStride+24(FP), DI
-	IMUL3Q  $0x03, DI, DI
-	ADDQ    SI, DI
-	MOVQ    w+32(FP), R8
-	MOVQ    next+88(FP), R9
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ   stepBytes+40(FP), AX
+	MOVQ   nextStep+96(FP), CX
+	MOVQ   steps+56(FP), DX
+	MOVQ   xStride+24(FP), BX
+	MOVQ   x+16(FP), SI
+	MOVQ   xStride+24(FP), DI
+	IMUL3Q $0x03, DI, DI
+	ADDQ   SI, DI
+	MOVQ   w+32(FP), R8
+	MOVQ   next+88(FP), R9
+	CMPQ   format+72(FP), $0x01
+	JEQ    f16
+	CMPQ   format+72(FP), $0x00
+	JEQ    f32
+	CMPQ   format+72(FP), $0x03
+	JEQ    pairs
 
 bf16_round:
 	VMOVUPS      (R8), Z11
@@ -3373,7 +3361,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (R8), Z10
 	VCVTPH2PS    32(R8), Z11
@@ -3402,7 +3389,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (R8), Z10
 	VMOVUPS      64(R8), Z11
@@ -3432,7 +3418,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (R8), Z10
 	VMOVUPS      64(R8), Z11
@@ -3528,22 +3513,22 @@ group:
 	VMOVUPS 64(AX), Z11
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    x+16(FP), SI
-	MOVQ    xStride+24(FP), DI
-	IMUL3Q  $0x03, DI, DI
-	ADDQ    SI, DI
-	MOVQ    w+32(FP), R8
-	MOVQ    next+88(FP), R9
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ   stepBytes+40(FP), AX
+	MOVQ   nextStep+96(FP), CX
+	MOVQ   steps+56(FP), DX
+	MOVQ   xStride+24(FP), BX
+	MOVQ   x+16(FP), SI
+	MOVQ   xStride+24(FP), DI
+	IMUL3Q $0x03, DI, DI
+	ADDQ   SI, DI
+	MOVQ   w+32(FP), R8
+	MOVQ   next+88(FP), R9
+	CMPQ   format+72(FP), $0x01
+	JEQ    f16
+	CMPQ   format+72(FP), $0x00
+	JEQ    f32
+	CMPQ   format+72(FP), $0x03
+	JEQ    pairs
 
 bf16_round:
 	VMOVUPS      (R8), Z13
@@ -3577,7 +3562,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (R8), Z12
 	VCVTPH2PS    32(R8), Z13
@@ -3609,7 +3593,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (R8), Z12
 	VMOVUPS      64(R8), Z13
@@ -3642,7 +3625,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (R8), Z12
 	VMOVUPS      64(R8), Z13
@@ -3749,25 +3731,25 @@ group:
 	VMOVUPS 64(AX), Z13
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    x+16(FP), SI
-	MOVQ    xStride+24(FP), DI
-	IMUL3Q  $0x03, DI, DI
-	ADDQ    SI, DI
-	MOVQ    xStride+24(FP), R8
-	IMUL3Q  $0x03, R8, R8
-	ADDQ    DI, R8
-	MOVQ    w+32(FP), R9
-	MOVQ    next+88(FP), R10
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ   stepBytes+40(FP), AX
+	MOVQ   nextStep+96(FP), CX
+	MOVQ   steps+56(FP), DX
+	MOVQ   xStride+24(FP), BX
+	MOVQ   x+16(FP), SI
+	MOVQ   xStride+24(FP), DI
+	IMUL3Q $0x03, DI, DI
+	ADDQ   SI, DI
+	MOVQ   xStride+24(FP), R8
+	IMUL3Q $0x03, R8, R8
+	ADDQ   DI, R8
+	MOVQ   w+32(FP), R9
+	MOVQ   next+88(FP), R10
+	CMPQ   format+72(FP), $0x01
+	JEQ    f16
+	CMPQ   format+72(FP), $0x00
+	JEQ    f32
+	CMPQ   format+72(FP), $0x03
+	JEQ    pairs
 
 bf16_round:
 	VMOVUPS      (R9), Z15
@@ -3805,7 +3787,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (R9), Z14
 	VCVTPH2PS    32(R9), Z15
@@ -3841,7 +3822,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (R9), Z14
 	VMOVUPS      64(R9), Z15
@@ -3878,7 +3858,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (R9), Z14
 	VMOVUPS      64(R9), Z15
@@ -3997,25 +3976,25 @@ group:
 	VMOVUPS 64(AX), Z15
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    x+16(FP), SI
-	MOVQ    xStride+24(FP), DI
-	IMUL3Q  $0x03, DI, DI
-	ADDQ    SI, DI
-	MOVQ    xStride+24(FP), R8
-	IMUL3Q  $0x03, R8, R8
-	ADDQ    DI, R8
-	MOVQ    w+32(FP), R9
-	MOVQ    next+88(FP), R10
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ   stepBytes+40(FP), AX
+	MOVQ   nextStep+96(FP), CX
+	MOVQ   steps+56(FP), DX
+	MOVQ   xStride+24(FP), BX
+	MOVQ   x+16(FP), SI
+	MOVQ   xStride+24(FP), DI
+	IMUL3Q $0x03, DI, DI
+	ADDQ   SI, DI
+	MOVQ   xStride+24(FP), R8
+	IMUL3Q $0x03, R8, R8
+	ADDQ   DI, R8
+	MOVQ   w+32(FP), R9
+	MOVQ   next+88(FP), R10
+	CMPQ   format+72(FP), $0x01
+	JEQ    f16
+	CMPQ   format+72(FP), $0x00
+	JEQ    f32
+	CMPQ   format+72(FP), $0x03
+	JEQ    pairs
 
 bf16_round:
 	VMOVUPS      (R9), Z17
@@ -4056,7 +4035,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (R9), Z16
 	VCVTPH2PS    32(R9), Z17
@@ -4095,7 +4073,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (R9), Z16
 	VMOVUPS      64(R9), Z17
@@ -4135,7 +4112,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (R9), Z16
 	VMOVUPS      64(R9), Z17
@@ -4237,28 +4213,28 @@ group:
 	VMOVUPS 448(AX), Z7
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    nextPanelBytes+104(FP), BX
-	MOVQ    x+16(FP), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    panelBytes+48(FP), R8
-	ADDQ    DI, R8
-	MOVQ    panelBytes+48(FP), R9
-	ADDQ    R8, R9
-	MOVQ    panelBytes+48(FP), R10
-	ADDQ    R9, R10
-	MOVQ    next+88(FP), R11
-	MOVQ    nextPanelBytes+104(FP), R12
-	IMUL3Q  $0x02, R12, R12
-	ADDQ    R11, R12
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ   stepBytes+40(FP), AX
+	MOVQ   nextStep+96(FP), CX
+	MOVQ   steps+56(FP), DX
+	MOVQ   nextPanelBytes+104(FP), BX
+	MOVQ   x+16(FP), SI
+	MOVQ   w+32(FP), DI
+	MOVQ   panelBytes+48(FP), R8
+	ADDQ   DI, R8
+	MOVQ   panelBytes+48(FP), R9
+	ADDQ   R8, R9
+	MOVQ   panelBytes+48(FP), R10
+	ADDQ   R9, R10
+	MOVQ   next+88(FP), R11
+	MOVQ   nextPanelBytes+104(FP), R12
+	IMUL3Q $0x02, R12, R12
+	ADDQ   R11, R12
+	CMPQ   format+72(FP), $0x01
+	JEQ    f16
+	CMPQ   format+72(FP), $0x00
+	JEQ    f32
+	CMPQ   format+72(FP), $0x03
+	JEQ    pairs
 
 bf16_round:
 	VMOVUPS      (DI), Z9
@@ -4298,7 +4274,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (DI), Z8
 	VCVTPH2PS    32(DI), Z9
@@ -4333,7 +4308,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
@@ -4372,7 +4346,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
@@ -4461,22 +4434,22 @@ group:
 	VMOVUPS 192(AX), Z7
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    nextPanelBytes+104(FP), SI
-	MOVQ    x+16(FP), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    panelBytes+48(FP), R9
-	ADDQ    R8, R9
-	MOVQ    next+88(FP), R10
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ stepBytes+40(FP), AX
+	MOVQ nextStep+96(FP), CX
+	MOVQ steps+56(FP), DX
+	MOVQ xStride+24(FP), BX
+	MOVQ nextPanelBytes+104(FP), SI
+	MOVQ x+16(FP), DI
+	MOVQ w+32(FP), R8
+	MOVQ panelBytes+48(FP), R9
+	ADDQ R8, R9
+	MOVQ next+88(FP), R10
+	CMPQ format+72(FP), $0x01
+	JEQ  f16
+	CMPQ format+72(FP), $0x00
+	JEQ  f32
+	CMPQ format+72(FP), $0x03
+	JEQ  pairs
 
 bf16_round:
 	VMOVUPS      (R8), Z9
@@ -4506,7 +4479,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (R8), Z8
 	VCVTPH2PS    32(R8), Z9
@@ -4533,7 +4505,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (R8), Z8
 	VMOVUPS      64(R8), Z9
@@ -4562,7 +4533,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (R8), Z8
 	VMOVUPS      64(R8), Z9
@@ -4651,22 +4621,22 @@ group:
 	VMOVUPS 192(AX), Z11
 
 started:
-	MOVQ    stepBytes+40(FP), AX
-	MOVQ    nextStep+96(FP), CX
-	MOVQ    steps+56(FP), DX
-	MOVQ    xStride+24(FP), BX
-	MOVQ    nextPanelBytes+104(FP), SI
-	MOVQ    x+16(FP), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    panelBytes+48(FP), R9
-	ADDQ    R8, R9
-	MOVQ    next+88(FP), R10
-	CMPQ    format+72(FP), $0x01
-	JEQ     f16
-	CMPQ    format+72(FP), $0x00
-	JEQ     f32
-	CMPQ    format+72(FP), $0x03
-	JEQ     pairs
+	MOVQ stepBytes+40(FP), AX
+	MOVQ nextStep+96(FP), CX
+	MOVQ steps+56(FP), DX
+	MOVQ xStride+24(FP), BX
+	MOVQ nextPanelBytes+104(FP), SI
+	MOVQ x+16(FP), DI
+	MOVQ w+32(FP), R8
+	MOVQ panelBytes+48(FP), R9
+	ADDQ R8, R9
+	MOVQ next+88(FP), R10
+	CMPQ format+72(FP), $0x01
+	JEQ  f16
+	CMPQ format+72(FP), $0x00
+	JEQ  f32
+	CMPQ format+72(FP), $0x03
+	JEQ  pairs
 
 bf16_round:
 	VMOVUPS      (R8), Z13
@@ -4701,7 +4671,6 @@ bf16_round:
 	JMP          store
 
 f16:
-
 f16_round:
 	VCVTPH2PS    (R8), Z12
 	VCVTPH2PS    32(R8), Z13
@@ -4733,7 +4702,6 @@ f16_round:
 	JMP          store
 
 f32:
-
 f32_round:
 	VMOVUPS      (R8), Z12
 	VMOVUPS      64(R8), Z13
@@ -4767,7 +4735,6 @@ f32_round:
 	JMP          store
 
 pairs:
-
 pairs_round:
 	VMOVUPS      (R8), Z12
 	VMOVUPS      64(R8), Z13
