@@ -14,7 +14,7 @@ const (
 	blockBytes        = 128 << 10
 	fewRowsBlockBytes = 64 << 10
 	// A single row reads each weight once, and is fastest fetching just ahead.
-	singleRowLeadBytes = 512
+	singleRowLeadBytes = 1024
 	tasksPerThread     = 8 // at least, if the product is large enough
 )
 

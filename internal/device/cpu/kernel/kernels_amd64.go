@@ -21,7 +21,7 @@ func tile5x1AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, 
 func tile6x1AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)
 
 //go:noescape
-func tile1x4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)
+func tile1x2AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)
 
 //go:noescape
 func tile2x2AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)
@@ -93,7 +93,7 @@ func tile7x1AVX512(dst *float32, dstStride int, x *float32, xStride int, w *byte
 func tile8x1AVX512(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)
 
 //go:noescape
-func tile1x4AVX512(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)
+func tile1x2AVX512(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)
 
 //go:noescape
 func tile2x2AVX512(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)

@@ -34,18 +34,17 @@ type tileKernel func(dst *float32, dstStride int, x *float32, xStride int,
 	next uintptr, nextStep, nextPanelBytes int)
 
 // tile holds the kernels for one number of rows. Few rows make too few chains
-// to keep the multipliers busy, so they take several panels at once.
+// to keep the multipliers busy, so they also have a wide kernel, of two panels.
 type tile struct {
 	narrow, wide tileKernel
-	wideShift    int // wide takes 1<<wideShift panels
 }
 
 // PanelsAtOnce is the number of panels whose multiples suit so many rows best.
 func (s *Set) PanelsAtOnce(rows int) int {
-	if rows > len(s.tiles) {
-		return 1
+	if rows <= len(s.tiles) && s.tiles[rows-1].wide != nil {
+		return 2
 	}
-	return 1 << s.tiles[rows-1].wideShift
+	return 1
 }
 
 // Multiply computes the product.
@@ -83,9 +82,9 @@ func (s *Set) multiplyTile(p *Product, row, rows int, next uintptr, nextStep int
 			next+uintptr(panel*p.NextPanelBytes), nextStep, p.NextPanelBytes)
 	}
 	done := 0
-	if groups := p.Panels >> t.wideShift; t.wide != nil && groups > 0 {
-		run(t.wide, 0, groups)
-		done = groups << t.wideShift
+	if t.wide != nil && p.Panels > 1 {
+		run(t.wide, 0, p.Panels/2)
+		done = p.Panels &^ 1
 	}
 	if done < p.Panels {
 		run(t.narrow, done, p.Panels-done)

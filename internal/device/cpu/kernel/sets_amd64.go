@@ -7,7 +7,7 @@ var avx2 = &Set{
 	PanelWidth: 16,
 	TileRows:   6,
 	tiles: []tile{
-		{tile1x1AVX2, tile1x4AVX2, 2}, {tile2x1AVX2, tile2x2AVX2, 1}, {tile3x1AVX2, tile3x2AVX2, 1},
+		{tile1x1AVX2, tile1x2AVX2}, {tile2x1AVX2, tile2x2AVX2}, {tile3x1AVX2, tile3x2AVX2},
 		{narrow: tile4x1AVX2}, {narrow: tile5x1AVX2}, {narrow: tile6x1AVX2},
 	},
 	vector: vectorKernels{
@@ -32,7 +32,7 @@ var avx512 = &Set{
 	PanelWidth: 32,
 	TileRows:   8,
 	tiles: []tile{
-		{tile1x1AVX512, tile1x4AVX512, 2}, {tile2x1AVX512, tile2x2AVX512, 1}, {tile3x1AVX512, tile3x2AVX512, 1},
+		{tile1x1AVX512, tile1x2AVX512}, {tile2x1AVX512, tile2x2AVX512}, {tile3x1AVX512, tile3x2AVX512},
 		{narrow: tile4x1AVX512}, {narrow: tile5x1AVX512}, {narrow: tile6x1AVX512},
 		{narrow: tile7x1AVX512}, {narrow: tile8x1AVX512},
 	},

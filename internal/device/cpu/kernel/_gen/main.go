@@ -28,9 +28,9 @@ func main() {
 		for rows := 1; rows <= s.tileRows; rows++ {
 			tile{s, rows, 1}.generate()
 		}
-		tile{s, 1, 4}.generate()
-		tile{s, 2, 2}.generate()
-		tile{s, 3, 2}.generate()
+		for rows := 1; rows <= 3; rows++ {
+			tile{s, rows, 2}.generate()
+		}
 		s.generateVectorKernels()
 	}
 	generateConstants()

@@ -32,7 +32,7 @@ type tile struct {
 type cursors struct {
 	x              []reg.Register // one for every three rows
 	w              []reg.Register // one for each panel
-	next           []reg.Register // one for every two panels
+	next           reg.Register
 	xStride        reg.Register
 	stepBytes      reg.Register
 	nextPanelBytes reg.Register
@@ -153,7 +153,7 @@ func (t tile) loadCursors() cursors {
 		}
 		return pointers
 	}
-	c := cursors{stepBytes: load("stepBytes"), nextStep: load("nextStep"), rounds: load("steps")}
+	c := cursors{next: load("next"), stepBytes: load("stepBytes"), nextStep: load("nextStep"), rounds: load("steps")}
 	if t.rows > 1 {
 		c.xStride = load("xStride")
 	}
@@ -162,7 +162,6 @@ func (t tile) loadCursors() cursors {
 	}
 	c.x = spread("x", (t.rows+2)/3, "xStride", 3)
 	c.w = spread("w", t.panels, "panelBytes", 1)
-	c.next = spread("next", (t.panels+1)/2, "nextPanelBytes", 2)
 	if t.stepsPerRound() == 2 {
 		Comment("An odd number of steps starts one step early, and skips that step.")
 		INCQ(c.rounds)
@@ -192,15 +191,13 @@ func (t tile) loop(c cursors, f format) {
 		t.step(c, f, 1)
 	}
 	for panel := range t.panels {
-		at := indexed(c.next[panel/2], c.nextPanelBytes, panel%2)
+		at := indexed(c.next, c.nextPanelBytes, panel)
 		PREFETCHT0(at)
 		if f == f32 || f == bf16Pairs {
 			PREFETCHT0(at.Offset(64))
 		}
 	}
-	for _, next := range c.next {
-		ADDQ(c.nextStep, next)
-	}
+	ADDQ(c.nextStep, c.next)
 	for _, x := range c.x {
 		ADDQ(U8(4*t.stepsPerRound()), x)
 	}
