@@ -94,36 +94,43 @@ func BenchmarkLoadMatrix(b *testing.B) {
 	})
 }
 
-// filledCache holds sequences of one length, and returns a segment for the last rows of each.
-func (r *rig) filledCache(m modelShape, layers, sequences, rows, length int) (device.Cache, []device.Segment) {
+// workload is the last rows of some sequences of one length.
+type workload struct{ sequences, rows, length int }
+
+func (w workload) String() string { return fmt.Sprintf("%dx%d_of_%d", w.sequences, w.rows, w.length) }
+
+func (r *rig) filledCache(m modelShape, layers int, w workload) (device.Cache, []device.Segment) {
 	layout := device.CacheLayout{Layers: layers, Heads: m.heads, HeadSize: m.headSize, TokensPerBlock: 32}
-	blocks := ceilDiv(length, layout.TokensPerBlock)
-	cache, kv := must(r.NewCache(layout, sequences*blocks)), r.randomTensor(length, m.heads*m.headSize)
-	segments := make([]device.Segment, sequences)
+	blocks := ceilDiv(w.length, layout.TokensPerBlock)
+	cache, kv := must(r.NewCache(layout, w.sequences*blocks)), r.randomTensor(w.length, m.heads*m.headSize)
+	segments := make([]device.Segment, w.sequences)
 	for i := range segments {
 		s := &segments[i]
 		for block := range blocks {
-			s.Blocks = append(s.Blocks, int32(block*sequences+i))
+			s.Blocks = append(s.Blocks, int32(block*w.sequences+i))
 		}
 		for layer := range layers {
-			r.StoreKV(cache, layer, kv, kv, []device.Segment{{Rows: length, Blocks: s.Blocks}})
+			r.StoreKV(cache, layer, kv, kv, []device.Segment{{Rows: w.length, Blocks: s.Blocks}})
 		}
-		s.Rows, s.Position = rows, length-rows
+		s.Rows, s.Position = w.rows, w.length-w.rows
 	}
 	return cache, segments
 }
 
 func BenchmarkAttend(b *testing.B) {
 	for _, m := range benchShapes {
-		for _, c := range []struct{ layers, sequences, rows, length int }{{4, 1, 512, 512}, {2, 1, 512, 4096}, {30, 1, 1, 4096}, {30, 16, 1, 300}} {
-			b.Run(fmt.Sprintf("%s/%dx%d_of_%d", m.name, c.sequences, c.rows, c.length), func(b *testing.B) {
-				r := benchRig(b)
-				cache, segments := r.filledCache(m, c.layers, c.sequences, c.rows, c.length)
-				q := r.randomTensor(c.sequences*c.rows, m.heads*m.group*m.headSize)
+		for _, w := range []workload{{1, 512, 512}, {1, 512, 4096}, {1, 1, 4096}, {16, 1, 300}} {
+			b.Run(m.name+"/"+w.String(), func(b *testing.B) {
+				r, layers := benchRig(b), 2
+				if w.rows == 1 {
+					layers = 30 // so that the cache comes from memory
+				}
+				cache, segments := r.filledCache(m, layers, w)
+				q := r.randomTensor(w.sequences*w.rows, m.heads*m.group*m.headSize)
 				dst := must(r.NewTensor(q.Rows, q.Cols))
-				flops := c.layers * 4 * q.Rows * q.Cols * (c.length - c.rows/2)
-				fastest(b, flops, c.layers*c.sequences*c.length*cache.Layout.WireBytesPerToken(), func() {
-					for layer := range c.layers {
+				flops := layers * 4 * q.Rows * q.Cols * (w.length - w.rows/2)
+				fastest(b, flops, layers*w.sequences*w.length*cache.Layout.WireBytesPerToken(), func() {
+					for layer := range layers {
 						r.Attend(dst, q, cache, layer, segments, 0.125)
 					}
 				})
@@ -134,7 +141,7 @@ func BenchmarkAttend(b *testing.B) {
 
 func BenchmarkWire(b *testing.B) {
 	r := benchRig(b)
-	cache, segments := r.filledCache(benchShapes[0], 1, 1, 1, 512)
+	cache, segments := r.filledCache(benchShapes[0], 1, workload{1, 1, 512})
 	all, wire := device.CacheRange{To: 512, Blocks: segments[0].Blocks}, make([]byte, 512*cache.Layout.WireBytesPerToken())
 	b.Run("read", func(b *testing.B) { fastest(b, 0, len(wire), func() { r.ReadKV(wire, cache, all) }) })
 	b.Run("write", func(b *testing.B) { fastest(b, 0, len(wire), func() { r.WriteKV(cache, all, wire) }) })
@@ -159,5 +166,52 @@ func BenchmarkSample(b *testing.B) {
 				fastest(b, 0, 4*logits.Cols, func() { r.Sample(out, logits, how) })
 			})
 		}
+	}
+}
+
+// BenchmarkStep runs the operations of a Llama of the small shape, so it shows
+// what hand-offs and small operations add to the products.
+func BenchmarkStep(b *testing.B) {
+	const vocabulary = 49152
+	r, m := benchRig(b), benchShapes[0]
+	kvWidth := m.heads * m.headSize
+	load := func(copies, out, in int) (weights []device.Matrix) {
+		source, _ := r.source(device.BF16, out, in)
+		for range copies {
+			weights = append(weights, must(r.LoadMatrix(source)))
+		}
+		return weights
+	}
+	qkvWeights, outWeights := load(m.layers, m.hidden+2*kvWidth, m.hidden), load(m.layers, m.hidden, m.hidden)
+	upWeights, downWeights := load(m.layers, 2*m.mlp, m.hidden), load(m.layers, m.hidden, m.mlp)
+	table, rope := load(1, vocabulary, m.hidden)[0], must(r.NewRope(r.normal(m.headSize/2, 1)))
+	norm, _ := r.randomVector(m.hidden)
+	for _, c := range []workload{{1, 1, 128}, {16, 1, 128}, {1, 512, 512}} {
+		b.Run(c.String(), func(b *testing.B) {
+			rows := c.sequences * c.rows
+			cache, segments := r.filledCache(m, m.layers, c)
+			tensor := func(cols int) device.Tensor { return must(r.NewTensor(rows, cols)) }
+			x, h, qkv, up := tensor(m.hidden), tensor(m.hidden), tensor(m.hidden+2*kvWidth), tensor(2*m.mlp)
+			gate, logits := up.ColRange(0, m.mlp), must(r.NewTensor(c.sequences, vocabulary))
+			ids, out, how := make([]int32, rows), make([]device.Token, c.sequences), make([]device.Sampling, c.sequences)
+			for b.Loop() {
+				r.Embed(x, table, ids)
+				for layer := range m.layers {
+					r.RMSNorm(h, x, norm, 1e-5)
+					r.MatMul(qkv, h, qkvWeights[layer], device.Vector{})
+					r.Rotate(qkv.ColRange(0, m.hidden+kvWidth), rope, ids)
+					r.StoreKV(cache, layer, qkv.ColRange(m.hidden, m.hidden+kvWidth), qkv.ColRange(m.hidden+kvWidth, qkv.Cols), segments)
+					r.Attend(h, qkv.ColRange(0, m.hidden), cache, layer, segments, 0.125)
+					r.MatMulAdd(x, h, outWeights[layer], device.Vector{})
+					r.RMSNorm(h, x, norm, 1e-5)
+					r.MatMul(up, h, upWeights[layer], device.Vector{})
+					r.SwiGLU(gate, gate, up.ColRange(m.mlp, up.Cols))
+					r.MatMulAdd(x, gate, downWeights[layer], device.Vector{})
+				}
+				r.MatMul(logits, x.RowRange(0, c.sequences), table, device.Vector{})
+				r.Sample(out, logits, how)
+			}
+			b.ReportMetric(float64(rows*b.N)/b.Elapsed().Seconds(), "tokens/s")
+		})
 	}
 }

@@ -132,7 +132,8 @@ func (d *Device) Info() device.Info {
 	}
 }
 
-// Close implements device.Device. A second call does nothing.
+// Close implements device.Device. No ReadKV or WriteKV may still be running. A
+// second call does nothing.
 func (d *Device) Close() error {
 	d.pool.Close()
 	// A handle used from now on panics, instead of touching unmapped memory.

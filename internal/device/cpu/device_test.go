@@ -70,7 +70,7 @@ func TestStepsAllocateNothing(t *testing.T) {
 			ids, out, segments := make([]int32, rows), make([]device.Token, rows), p.segment(s.length-rows, s.length)
 			how := slices.Repeat([]device.Sampling{{Temperature: 1, TopK: 9, TopP: 0.9, LogProbs: true, Alternatives: 5}}, rows)
 			wire, last := make([]byte, 4*size), device.CacheRange{Layer: testLayer, To: 1, Blocks: p.blocks}
-			allocations := testing.AllocsPerRun(effort(1, 5), func() {
+			allocations := testing.AllocsPerRun(5, func() {
 				r.Embed(x, table, ids)
 				r.RMSNorm(y, x, weight, 1e-5)
 				r.LayerNorm(y, y, weight, weight, 1e-5)

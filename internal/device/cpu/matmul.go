@@ -8,7 +8,7 @@ import (
 // How a product is cut. None of this changes a bit of the result.
 const (
 	maxBlockSteps = 1024 // keeps a tile's inputs in the L1 cache
-	maxBlockRows  = 48
+	maxBlockRows  = 48   // a multiple of every set's TileRows
 	// A block of weights stays in the L2 cache while the next is prefetched. With
 	// few rows it is smaller, because nothing prefetches a thread's first block.
 	blockBytes        = 128 << 10
@@ -35,7 +35,7 @@ type matMulJob struct {
 }
 
 // edgeTile stands in for the columns of a last panel that dst holds only in part.
-type edgeTile []float32
+type edgeTile [maxBlockRows * kernel.MaxPanelWidth]float32
 
 // MatMul implements device.Device.
 func (d *Device) MatMul(dst, x device.Tensor, w device.Matrix, bias device.Vector) {
@@ -93,8 +93,7 @@ func (j *matMulJob) Do(thread, task int) {
 		j.multiplyPanels(&dst, row, panel, whole)
 	}
 	if whole*width < dst.cols {
-		j.edges[thread] = resize(j.edges[thread], rows*width)
-		edge := view{values: j.edges[thread], rows: rows, cols: width, stride: width}
+		edge := view{values: j.edges[thread][:rows*width], rows: rows, cols: width, stride: width}
 		clear(edge.values)
 		for i := range rows {
 			copy(edge.row(i), dst.row(i)[whole*width:])
