@@ -15,7 +15,9 @@ TOP = 5
 PREFIX_STEP = 7
 
 
-def log_probabilities(folder: str, dtype: torch.dtype, prompt: list[int]) -> torch.Tensor:
+def log_probabilities(
+    folder: str, dtype: torch.dtype, prompt: list[int]
+) -> torch.Tensor:
     """Return a row for each position of the prompt."""
     auto: Any = transformers.AutoModelForCausalLM
     model = auto.from_pretrained(folder, dtype=dtype)
