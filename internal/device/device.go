@@ -60,7 +60,7 @@ type Device interface {
 	// WriteKV stores a range from its wire form and returns the CRC-32C of src.
 	WriteKV(cache Cache, r CacheRange, src []byte) uint32
 
-	// Sample picks a token from row i of logits as how[i] says. It may overwrite logits.
+	// Sample picks out[i] as how[i] says. Each takes the next row of logits, unless it has SameRow.
 	Sample(out []Token, logits Tensor, how []Sampling)
 
 	// Close stops the device's threads and frees all of its memory.

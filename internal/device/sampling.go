@@ -3,23 +3,50 @@ package device
 // MaxAlternatives is the most alternatives that a token can report.
 const MaxAlternatives = 20
 
-// Sampling says how to pick one token. The noise is a function of Seed, Choice
-// and Position alone, so any worker can continue any request.
+// Sampling says how to pick one token. The logits are changed by Bias, the
+// penalties and Banned, in that order, and then cut by Temperature, TopK, TopP
+// and MinP. The noise is a function of Seed, Choice and the length of Past alone,
+// so any worker can continue any request.
 type Sampling struct {
 	Temperature float32 // 0 picks the likeliest token, and of equals the lowest id
 	TopK        int     // 0 is off
-	TopP        float32 // in (0, 1]; applied after Temperature and TopK
+	TopP        float32 // in (0, 1]
+	MinP        float32 // drops tokens less than this many times as likely as the best
 
-	Seed     uint64
-	Choice   int
-	Position int // of the token being picked
+	Bias      []Bias
+	Penalties Penalties
+	Banned    []int32
+
+	Seed   uint64
+	Choice int
+	Past   []int32 // the prompt, and what has been generated
 
 	LogProbs     bool // fill in LogProb, Rank and Alternatives
 	Alternatives int  // at most MaxAlternatives
+
+	// ScoreLast picks nothing: the token is the last of Past, which the row has not seen.
+	ScoreLast bool
+	// SameRow draws from the row that the previous Sampling drew from.
+	SameRow bool
 }
 
-// Candidate is a token and its log-probability under the model, before
-// temperature, top-k and top-p.
+// Bias is added to one token's logit.
+type Bias struct {
+	ID    int32
+	Value float32
+}
+
+// Penalties make the tokens of Sampling.Past less likely. The zero value is none.
+type Penalties struct {
+	// Repetition divides their positive logits, and multiplies the negative. 0 and 1 are off.
+	Repetition float32
+	// Presence is taken off once, and Frequency for each time, counting from position From on.
+	Presence, Frequency float32
+	From                int
+}
+
+// Candidate is a token and its log-probability under the model, before anything
+// in Sampling changed the logits.
 type Candidate struct {
 	ID      int32
 	LogProb float32

@@ -29,9 +29,14 @@ type Options struct {
 	MaxNumTokens   int // rows in a step; without ChunkedPrefill, also the longest prompt
 	MaxSeqLen      int // prompt plus output; 0 is the model's limit
 	ChunkedPrefill bool
+	// See scheduler.Policy.
+	Capacity                  scheduler.Capacity
+	EqualProgress, Priorities bool
 
-	BlockReuse     bool
-	TokensPerBlock int
+	// See kvcache.Options.
+	BlockReuse, PartialReuse, CopyInUse bool
+	TokensPerBlock                      int
+	KVEvents                            int
 	// The smaller of the two that are set sizes the KV cache.
 	MaxCacheTokens int
 	MaxCacheBytes  int64
@@ -59,13 +64,15 @@ type Engine struct {
 
 	// mu is never held during a step or any I/O, so a long step delays no
 	// arrival, cancellation or transfer.
-	mu        sync.Mutex
-	pool      *kvcache.Pool
-	scheduler *scheduler.Scheduler
-	plan      scheduler.Plan
-	streams   map[*scheduler.Sequence]*Stream // those unfinished
-	holds     holds
-	counters  Counters
+	mu           sync.Mutex
+	pool         *kvcache.Pool
+	scheduler    *scheduler.Scheduler
+	plan         scheduler.Plan
+	streams      map[*scheduler.Sequence]*Stream // of streams that are not closed
+	copied       []byte                          // KV on its way from one block to another
+	copiedBlocks [2]int32
+	holds        holds
+	counters     Counters
 }
 
 // New makes the KV cache and starts the step loop. The engine uses the model's
@@ -102,14 +109,21 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		cache:    cache,
 		identity: transfer.Identity{Fingerprint: options.Fingerprint, Layout: layout},
 		wake:     make(chan struct{}, 1),
-		pool:     kvcache.NewPool(blocks, options.TokensPerBlock, options.BlockReuse),
 		streams:  map[*scheduler.Sequence]*Stream{},
+		copied:   make([]byte, options.TokensPerBlock*layout.WireBytesPerToken()),
 		holds:    newHolds(options.TransferTimeout),
 	}
-	e.scheduler = scheduler.New(scheduler.Limits{
+	e.pool = kvcache.NewPool(kvcache.Options{
+		Blocks: blocks, TokensPerBlock: options.TokensPerBlock, Events: options.KVEvents,
+		Reuse: options.BlockReuse, PartialReuse: options.PartialReuse, CopyInUse: options.CopyInUse,
+	})
+	e.scheduler = scheduler.New(scheduler.Policy{
 		Sequences:      options.MaxBatchSize,
 		Rows:           min(options.MaxNumTokens, model.MaxRows),
+		Capacity:       options.Capacity,
 		ChunkedPrefill: options.ChunkedPrefill,
+		EqualProgress:  options.EqualProgress,
+		Priorities:     options.Priorities,
 	}, e.pool)
 	e.progress.origin = time.Now()
 	e.ctx, e.stop = context.WithCancel(context.Background())

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"baton/internal/device"
-	"baton/internal/model"
 	"baton/internal/testmodel"
 	"baton/internal/transfer"
 )
@@ -18,7 +17,7 @@ import (
 func manual(t *testing.T, s setup) (n node, step func() bool) {
 	n = node{Engine: must(newEngine(s.load(t)))(t)}
 	t.Cleanup(n.Close)
-	tokens := make([]device.Token, model.MaxRows)
+	tokens := make([]device.Token, maxSampled)
 	return n, func() bool { return n.step(tokens) }
 }
 
@@ -86,7 +85,7 @@ func TestImpossibleOptionsAreRefused(t *testing.T) {
 }
 
 func TestStepsAllocateNothing(t *testing.T) {
-	n, step := manual(t, setup{threads: 2, adjust: func(o *Options) { o.MaxNumTokens, o.MaxCacheTokens = 24, 4096 }})
+	n, step := manual(t, setup{threads: 2, adjust: func(o *Options) { o.MaxNumTokens, o.MaxCacheTokens = 24, 4096; o.KVEvents = 16 }})
 	var streams []*Stream
 	round := func(seed uint64) {
 		streams = streams[:0]

@@ -4,68 +4,93 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"slices"
 	"time"
 
 	"baton/internal/device"
+	"baton/internal/engine/scheduler"
 	"baton/internal/transfer"
 )
-
-// dialTimeout is short of the transfer timeout, because where a firewall drops
-// the connection it is quicker to compute the prompt again than to wait.
-const dialTimeout = 5 * time.Second
 
 // fetch is the receiving end of one hand-over. It runs beside the step loop.
 type fetch struct {
 	*Engine
 	stream   *Stream
-	received int64 // bytes
+	lead     *scheduler.Sequence // the scheduler leaves its tokens and settings alone while it is remote
+	received int64               // bytes
 }
 
-// startFetch queues a generation request and claims its hold. The caller holds e.mu.
-func (e *Engine) startFetch(s *Stream, from transfer.Handle) {
+// startFetch begins to get a generation request's KV. The caller holds e.mu.
+func (e *Engine) startFetch(s *Stream, r *Request) {
 	ctx, stop := context.WithCancel(e.ctx)
 	s.stopFetch, s.reserved = stop, make(chan struct{}, 1)
-	e.scheduler.Add(s.sequence)
+	f := &fetch{Engine: e, stream: s, lead: s.choices[0]}
 	e.start(func() {
-		f := fetch{Engine: e, stream: s}
-		first, err := f.run(ctx, from)
-		f.finish(ctx, &first, err)
+		if r.FakeFirst != nil {
+			result, err := f.fake(ctx, *r.FakeFirst)
+			f.finish(ctx, result, err)
+			return
+		}
+		claim := r.Claimed
+		if claim == nil {
+			claim = e.claim(ctx, *r.FetchFrom, false)
+		}
+		result, err := f.run(ctx, claim)
+		f.finish(ctx, result, err)
 		if err != nil && ctx.Err() == nil {
-			e.options.Log.Warn("the hand-over failed, so the prompt is computed again here", "context_worker", from.Address, "error", err)
+			e.options.Log.Warn("the hand-over failed, so the prompt is computed again here", "context_worker", claim.address, "error", err)
 		}
 	})
 }
 
-func (f *fetch) run(ctx context.Context, from transfer.Handle) (device.Token, error) {
-	seq, timeout := f.stream.sequence, f.options.TransferTimeout
-	dialer := net.Dialer{Timeout: min(dialTimeout, timeout)}
-	conn, err := dialer.DialContext(ctx, "tcp", from.Address)
-	if err != nil {
-		return device.Token{}, err
+func (f *fetch) run(ctx context.Context, claim *Claim) (transfer.Result, error) {
+	defer claim.Close()
+	defer context.AfterFunc(ctx, claim.Close)()
+	if claim.err != nil {
+		return transfer.Result{}, claim.err
 	}
-	// The scheduler leaves the tokens of a remote sequence alone.
-	receiver, err := transfer.Open(ctx, conn, f.identity, from.Ticket, seq.Tokens, timeout)
-	if err != nil {
-		return device.Token{}, err
+	if !slices.Equal(claim.Prompt(), f.lead.Tokens) {
+		return transfer.Result{}, errors.New("the hold is of another prompt")
 	}
-	defer receiver.Close()
-	if err := f.awaitRoom(ctx, receiver); err != nil {
-		return device.Token{}, err
+	if err := f.awaitRoom(ctx, claim.receiver); err != nil {
+		return transfer.Result{}, err
 	}
-
-	f.mu.Lock()
-	f.stream.timeline.TransferStart = time.Now()
-	blocks, cached := seq.Table.Blocks, seq.Computed
-	f.mu.Unlock()
-	first, err := receiver.Receive(cached, func(src []byte, layer, from, to int) uint32 {
+	blocks, cached := f.begin()
+	result, err := claim.receiver.Receive(cached, len(f.stream.choices)+cap(f.lead.Scores), func(src []byte, layer, from, to int) uint32 {
 		f.received += int64(len(src))
 		return f.model.Device.WriteKV(f.cache, device.CacheRange{Layer: layer, From: from, To: to, Blocks: blocks}, src)
 	})
 	if err != nil {
-		return device.Token{}, err
+		return transfer.Result{}, err
 	}
-	return first, f.checkFirst(&first, seq.Sampling)
+	return result, f.check(result)
+}
+
+// fake writes zeros, because the blocks still hold what other prompts left in them.
+func (f *fetch) fake(ctx context.Context, first int32) (transfer.Result, error) {
+	select {
+	case <-f.stream.reserved:
+	case <-ctx.Done():
+		return transfer.Result{}, ctx.Err()
+	}
+	blocks, _ := f.begin()
+	layout, length := f.cache.Layout, len(f.lead.Tokens)
+	zeros := make([]byte, layout.TokensPerBlock*layout.WireBytesPerToken())
+	for from := 0; from < length; from += layout.TokensPerBlock {
+		for layer := range layout.Layers {
+			f.model.Device.WriteKV(f.cache, device.CacheRange{Layer: layer, From: from, To: min(from+layout.TokensPerBlock, length), Blocks: blocks}, zeros)
+		}
+	}
+	tokens := []device.Token{{Candidate: device.Candidate{ID: first}}}
+	return transfer.Result{First: slices.Repeat(tokens, len(f.stream.choices)), Seed: f.lead.Sampling.Seed}, nil
+}
+
+// begin returns the reserved blocks, and how many tokens they hold already.
+func (f *fetch) begin() (blocks []int32, cached int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stream.timeline.TransferStart = time.Now()
+	return f.lead.Table.Blocks, f.lead.Computed
 }
 
 // awaitRoom keeps the hold alive for as long as this engine works through the
@@ -92,35 +117,42 @@ func (f *fetch) awaitRoom(ctx context.Context, receiver *transfer.Receiver) erro
 	}
 }
 
-// checkFirst holds the context worker's token to what this request would have sampled.
-func (f *fetch) checkFirst(first *device.Token, how device.Sampling) error {
-	if how.LogProbs && (first.Rank == 0 || int(first.Count) != min(how.Alternatives, f.model.Config.Vocabulary)) {
-		return errors.New("the context request asked for other log-probabilities than this one")
+// check holds the context worker's tokens to what this request would have computed.
+func (f *fetch) check(result transfer.Result) error {
+	if len(result.First) != len(f.stream.choices) || len(result.Scores) != cap(f.lead.Scores) {
+		return fmt.Errorf("the hold has %d choices and %d scores, and this request needs %d and %d",
+			len(result.First), len(result.Scores), len(f.stream.choices), cap(f.lead.Scores))
 	}
-	for _, candidate := range append([]device.Candidate{first.Candidate}, first.Top()...) {
-		if !f.inVocabulary(candidate.ID) {
-			return fmt.Errorf("the first token names id %d, which is not in the vocabulary", candidate.ID)
+	how := &f.lead.Sampling
+	for _, token := range slices.Concat(result.First, result.Scores) {
+		if how.LogProbs && (token.Rank == 0 || int(token.Count) != min(how.Alternatives, f.model.Config.Vocabulary)) {
+			return errors.New("the context request asked for other log-probabilities than this one")
+		}
+		for _, candidate := range append([]device.Candidate{token.Candidate}, token.Top()...) {
+			if !f.inVocabulary(candidate.ID) {
+				return fmt.Errorf("the hold names id %d, which is not in the vocabulary", candidate.ID)
+			}
 		}
 	}
 	return nil
 }
 
 // finish gives the sequence back to the scheduler, now that nothing writes its blocks.
-func (f *fetch) finish(ctx context.Context, first *device.Token, err error) {
+func (f *fetch) finish(ctx context.Context, result transfer.Result, err error) {
 	s := f.stream
 	f.change(func() {
 		if err != nil {
 			if ctx.Err() == nil {
 				f.counters.Recomputed++
 			}
-			f.scheduler.Recompute(s.sequence)
+			f.scheduler.Recompute(f.lead)
 			return
 		}
 		f.progress.note()
 		f.counters.ReceivedBytes += f.received
-		s.handedOver = true
+		s.handedOver, s.cachedBySender = true, min(max(result.CachedTokens, 0), s.promptTokens)
 		s.timeline.TransferEnd = time.Now()
 		s.timeline.FirstScheduled = s.timeline.TransferEnd
-		f.scheduler.Received(s.sequence, first)
+		f.scheduler.Received(f.lead, result.Seed, result.First, result.Scores)
 	})
 }

@@ -117,7 +117,7 @@ func TestD2_DamagedKVIsNeitherUsedNorCached(t *testing.T) {
 			expectSame(t, "from the cache afterwards", generation.answer(t, r), want)
 		}
 	}
-	if cached := generation.Stats().CachedTokens; cached != int64(seed)*96 {
+	if cached := generation.Stats().CachedTokens; cached != int64(seed)*99 {
 		t.Errorf("%d tokens were cached, want those of the repeats alone", cached)
 	}
 	expectClean(t, context, generation)

@@ -47,7 +47,7 @@ func (s setup) load(t *testing.T) (*model.Model, Options) {
 	dev := must(cpu.New(cpu.Options{Kernels: s.kernels, Threads: max(s.threads, 1)}))(t)
 	t.Cleanup(func() { _ = dev.Close() })
 	options := Options{
-		MaxBatchSize: 64, MaxNumTokens: 8192, ChunkedPrefill: true, BlockReuse: true,
+		MaxBatchSize: 64, MaxNumTokens: 8192, ChunkedPrefill: true, BlockReuse: true, PartialReuse: true, CopyInUse: true,
 		TokensPerBlock: 32, MaxCacheTokens: 1 << 14, TransferTimeout: 10 * time.Minute,
 	}
 	if s.adjust != nil {
@@ -93,24 +93,30 @@ func request(seed uint64, promptTokens, maxTokens int) Request {
 	if seed%4 == 3 {
 		how.TopK, how.TopP = 40, 0.9
 	}
+	if seed%3 == 2 {
+		how.MinP, how.Penalties = 0.01, device.Penalties{Repetition: 1.2, Presence: 0.3, Frequency: 0.1, From: 1}
+	}
 	return Request{Prompt: prompt, MaxTokens: maxTokens, Sampling: how}
 }
 
-// finish reads a stream to its end, and closes it.
-func finish(t *testing.T, s *Stream) (tokens []device.Token) {
+// finish reads a stream to its end, and closes it. It returns the prompt's scores, and then each choice's tokens.
+func finish(t *testing.T, s *Stream) []device.Token {
 	t.Helper()
 	defer s.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
+	choices := make([][]device.Token, len(s.choices))
 	for {
 		update, err := s.Next(ctx)
 		if err != nil {
-			t.Errorf("after %d tokens: %v; %+v", len(tokens), err, s.engine.Stats())
-			return tokens
+			t.Errorf("after %d tokens: %v; %+v", len(choices[0]), err, s.engine.Stats())
+			return nil
 		}
-		tokens = append(tokens, update.Tokens...)
-		if update.Finish != Unfinished {
-			return tokens
+		for _, token := range update.Tokens {
+			choices[token.Choice] = append(choices[token.Choice], token.Token)
+		}
+		if update.Done {
+			return slices.Concat(s.PromptScores(), slices.Concat(choices...))
 		}
 	}
 }
@@ -131,7 +137,8 @@ func (n node) hold(t *testing.T, r Request) Request {
 	ticket := transfer.NewTicket()
 	leg := r
 	leg.HoldAs = &ticket
-	if tokens := n.answer(t, leg); len(tokens) != 1 {
+	s := n.submit(t, leg)
+	if tokens := finish(t, s); len(tokens) != max(r.Choices, 1)+len(s.PromptScores()) {
 		t.Fatalf("the context leg made %d tokens", len(tokens))
 	}
 	r.FetchFrom = &transfer.Handle{Address: n.address, Ticket: ticket}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"baton/internal/device"
 	"baton/internal/engine/scheduler"
 	"baton/internal/kvcache"
 	"baton/internal/transfer"
@@ -16,12 +15,14 @@ const maxRevoked = 1 << 16
 // hold is a finished context request, whose blocks wait for a generation worker.
 type hold struct {
 	sequence *scheduler.Sequence
-	first    device.Token
+	result   transfer.Result
 }
 
-// holds is the life of every hold: unclaimed until its lease ends, then being
-// sent, if a receiver came, and then over.
+// holds is the life of every hold: coming while its prompt is read, unclaimed until
+// its lease ends, then being sent, if a receiver came, and then over.
 type holds struct {
+	coming    map[transfer.Ticket]*Stream
+	awaited   map[transfer.Ticket]chan struct{} // by early receivers; closed when the hold is made or revoked
 	unclaimed *kvcache.Leases[transfer.Ticket, *hold]
 	sending   map[transfer.Ticket]context.CancelFunc
 	revoked   *kvcache.Leases[transfer.Ticket, struct{}]
@@ -31,6 +32,8 @@ type holds struct {
 
 func newHolds(lease time.Duration) holds {
 	return holds{
+		coming:    map[transfer.Ticket]*Stream{},
+		awaited:   map[transfer.Ticket]chan struct{}{},
 		unclaimed: kvcache.NewLeases[transfer.Ticket, *hold](lease),
 		sending:   map[transfer.Ticket]context.CancelFunc{},
 		revoked:   kvcache.NewLeases[transfer.Ticket, struct{}](lease),
@@ -38,27 +41,38 @@ func newHolds(lease time.Duration) holds {
 }
 
 func (h *holds) add(ticket transfer.Ticket, added *hold, now time.Time) {
-	_, revoked := h.revoked.Take(ticket)
-	if revoked || h.sending[ticket] != nil || !h.unclaimed.Add(ticket, added, now) {
+	h.announce(ticket)
+	if h.isRevoked(ticket, now) || h.sending[ticket] != nil || !h.unclaimed.Add(ticket, added, now) {
 		h.unwanted = append(h.unwanted, added)
 	}
 }
 
+// revoke is remembered for a lease, since it may have overtaken the request that
+// makes the hold, or a receiver that would wait for it.
 func (h *holds) revoke(ticket transfer.Ticket, now time.Time) {
 	if released, ok := h.unclaimed.Take(ticket); ok {
 		h.unwanted = append(h.unwanted, released)
-		return
 	}
 	if interrupt := h.sending[ticket]; interrupt != nil {
 		interrupt() // the sender frees the blocks, once it has stopped reading them
-		return
 	}
-	// The release may have overtaken the request that makes the hold.
+	if !h.isRevoked(ticket, now) && h.revoked.Len() < maxRevoked {
+		h.revoked.Add(ticket, struct{}{}, now)
+	}
+	h.announce(ticket)
+}
+
+func (h *holds) isRevoked(ticket transfer.Ticket, now time.Time) bool {
 	for expired := true; expired; {
 		_, expired = h.revoked.TakeExpired(now)
 	}
-	if h.revoked.Len() < maxRevoked {
-		h.revoked.Add(ticket, struct{}{}, now)
+	return h.revoked.Has(ticket)
+}
+
+func (h *holds) announce(ticket transfer.Ticket) {
+	if changed := h.awaited[ticket]; changed != nil {
+		close(changed)
+		delete(h.awaited, ticket)
 	}
 }
 
@@ -86,7 +100,7 @@ func (e *Engine) tendHolds(now time.Time) {
 		h.unwanted = append(h.unwanted, expired)
 	}
 	for _, ended := range h.unwanted {
-		e.scheduler.Release(&ended.sequence.Table)
+		e.scheduler.Release(ended.sequence)
 	}
 	h.unwanted = nil
 

@@ -5,14 +5,19 @@ import (
 	"time"
 
 	"baton/internal/device"
+	"baton/internal/engine/scheduler"
+	"baton/internal/kvcache"
 	"baton/internal/model"
 )
+
+// maxSampled bounds a step's tokens: one for each row, and the forks of the sequences in it.
+const maxSampled = 2*model.MaxRows + MaxChoices
 
 func (e *Engine) loop() {
 	// The device may pin this thread to a core. It is never unlocked, so that it
 	// ends with the loop instead of going back to the runtime.
 	runtime.LockOSThread()
-	tokens := make([]device.Token, model.MaxRows)
+	tokens := make([]device.Token, maxSampled)
 	for e.ctx.Err() == nil {
 		if e.step(tokens) {
 			continue
@@ -70,26 +75,40 @@ func (e *Engine) dispatch() {
 	for events := e.scheduler.Events(); len(events) > 0; events = e.scheduler.Events() {
 		now := time.Now()
 		for i := range events {
-			event := &events[i]
-			s := e.streams[event.Sequence]
-			if event.Reserved {
-				signal(s.reserved)
-				continue
-			}
-			if s.timeline.FirstToken.IsZero() {
-				e.counters.PromptTokens += int64(s.promptTokens)
-				e.counters.CachedTokens += int64(s.sequence.CachedTokens)
-			}
-			e.counters.GeneratedTokens++
-			s.deliver(&event.Token, event.Finish, now)
-			if event.Finish != Unfinished {
-				delete(e.streams, event.Sequence)
-			}
-			if event.Finish == Length && event.Sequence.KeepKV {
-				e.holds.add(s.holdAs, &hold{sequence: event.Sequence, first: event.Token}, now)
-			}
+			e.handle(&events[i], now)
 		}
 		// This may admit sequences, which is more news.
 		e.tendHolds(now)
+	}
+}
+
+func (e *Engine) handle(event *scheduler.Event, now time.Time) {
+	s := e.streams[event.Sequence]
+	switch event.Kind {
+	case scheduler.Copied:
+		e.copyKV(event.Copy)
+	case scheduler.Reserved:
+		signal(s.reserved)
+	case scheduler.Held:
+		s.held = true
+		e.holds.add(s.holdAs, &hold{sequence: event.Sequence, result: s.result()}, now)
+	case scheduler.Gained:
+		if s.timeline.FirstToken.IsZero() {
+			e.counters.PromptTokens += int64(s.promptTokens)
+			e.counters.CachedTokens += int64(event.Sequence.CachedTokens)
+		}
+		e.counters.GeneratedTokens++
+		s.deliver(event, now)
+	}
+}
+
+// copyKV goes through the wire form, which is safe beside a running step and
+// costs little for less than a block.
+func (e *Engine) copyKV(c kvcache.Copy) {
+	dev := e.model.Device
+	e.copiedBlocks = [2]int32{c.From, c.To}
+	for layer := range e.cache.Layout.Layers {
+		dev.ReadKV(e.copied, e.cache, device.CacheRange{Layer: layer, To: c.Tokens, Blocks: e.copiedBlocks[:1]})
+		dev.WriteKV(e.cache, device.CacheRange{Layer: layer, To: c.Tokens, Blocks: e.copiedBlocks[1:]}, e.copied)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"baton/internal/device"
 	"baton/internal/device/cpu"
+	"baton/internal/engine/scheduler"
 	"baton/internal/testmodel"
 )
 
@@ -23,6 +24,7 @@ func newWorkload(t *testing.T, base setup) (w workload) {
 	}
 	for seed, length := range lengths {
 		r := request(uint64(seed), length, 40)
+		r.Choices, r.ScorePrompt = []int{1, 3, 1, 1}[seed%4], seed%5 == 0
 		w.requests, w.answers = append(w.requests, r), append(w.answers, alone.answer(t, r))
 	}
 	return w
@@ -70,6 +72,12 @@ func testOneAnswer(t *testing.T, base setup) {
 		varied := base.with(func(o *Options) { o.MaxNumTokens, o.TokensPerBlock = c.rows, c.tokensPerBlock })
 		varied.threads = c.threads
 		w.check(t, fmt.Sprintf("%+v", c), varied.start(t), nil)
+	}
+
+	for _, capacity := range []scheduler.Capacity{scheduler.NoEvict, scheduler.StaticBatch} {
+		w.check(t, fmt.Sprint("capacity policy ", capacity), base.with(func(o *Options) {
+			o.Capacity, o.MaxBatchSize, o.EqualProgress, o.MaxNumTokens, o.CopyInUse = capacity, 2*int(capacity), true, 64, false
+		}).start(t), nil)
 	}
 
 	context := base.with(func(o *Options) { o.TokensPerBlock, o.MaxNumTokens = 64, 100 }).start(t)

@@ -1,28 +1,50 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 
 	"baton/internal/device"
 	"baton/internal/engine/scheduler"
+	"baton/internal/kvcache"
 	"baton/internal/transfer"
 )
+
+// MaxChoices is the most choices that a request may have.
+const MaxChoices = 128
 
 // Request is a prompt and how to continue it.
 type Request struct {
 	Prompt []int32
+	// Choices continue the prompt independently, and share its KV. Zero is one.
+	Choices int
 	// MaxTokens is cut to what max_seq_len leaves. Zero is as many as fit.
 	MaxTokens int
+	MinTokens int // before which no end token is sampled
 	EndTokens []int32
-	Sampling  device.Sampling // the engine sets Position
+	Sampling  device.Sampling // the engine sets Choice, Past and Banned
+	// ScorePrompt asks for Stream.PromptScores, with Sampling.Alternatives. The
+	// prompt is then computed whole, whatever the cache has.
+	ScorePrompt bool
+	CacheSalt   string  // only requests with the same share cached blocks
+	Priority    float64 // higher goes first, with Options.Priorities
 
-	// HoldAs makes this a context request. It stops after one token and, unless
-	// that is an end token, holds the prompt's KV under this ticket.
+	// At most one of the rest is set.
+
+	// HoldAs makes this a context request. It stops after one token of each choice
+	// and, unless all are end tokens, holds the prompt's KV under this ticket.
 	HoldAs *transfer.Ticket
-	// FetchFrom makes this a generation request, which takes the prompt's KV and
-	// the first token from that hold, or else computes them again.
+	// FetchFrom makes this a generation request, which takes the prompt's KV, the
+	// first tokens and the seed from that hold, or else computes them again.
 	FetchFrom *transfer.Handle
+	// Claimed is FetchFrom for a hold that Engine.Claim has waited for.
+	Claimed *Claim
+	// FakeFirst is for benchmarks of decoding alone. The prompt's KV is taken to be
+	// zeros and the first token this one, so the output means nothing, and is never cached.
+	FakeFirst *int32
 }
+
+func (r *Request) remote() bool { return r.FetchFrom != nil || r.Claimed != nil || r.FakeFirst != nil }
 
 // RequestError is a request that the engine can never serve.
 type RequestError struct {
@@ -57,11 +79,40 @@ func (e *Engine) Limits() Limits { return e.limits }
 // outputs double it, so that a request without max_tokens costs little.
 const outputRoom = 1024
 
-// newSequence checks r, and refuses at once what could never fit.
-func (e *Engine) newSequence(r *Request) (*scheduler.Sequence, error) {
-	if err := e.checkPrompt(r); err != nil {
+// newSequences checks r and makes its choices, the first of which has the rest as forks.
+func (e *Engine) newSequences(r *Request) ([]*scheduler.Sequence, error) {
+	if err := cmp.Or(e.checkPrompt(r), e.checkOptions(r)); err != nil {
 		return nil, err
 	}
+	output, err := e.outputLimit(r)
+	if err != nil {
+		return nil, err
+	}
+	prompt := len(r.Prompt)
+	choices := make([]*scheduler.Sequence, max(r.Choices, 1))
+	for i := range choices {
+		choices[i] = &scheduler.Sequence{
+			Tokens:    make([]int32, 0, prompt+min(output, outputRoom)),
+			MinLength: prompt + min(r.MinTokens, output),
+			MaxLength: prompt + output,
+			EndTokens: r.EndTokens,
+			Sampling:  r.Sampling,
+			Priority:  r.Priority,
+			Table:     kvcache.Table{Salt: r.CacheSalt, Private: r.FakeFirst != nil},
+		}
+		choices[i].Sampling.Choice = i
+	}
+	lead := choices[0]
+	lead.Tokens, lead.Forks = append(lead.Tokens, r.Prompt...), choices[1:]
+	lead.Remote, lead.KeepKV = r.remote(), r.HoldAs != nil
+	if r.ScorePrompt {
+		lead.Scores = make([]device.Token, 0, prompt-1)
+	}
+	return choices, nil
+}
+
+// outputLimit is the most tokens that a choice gets. What could never fit is refused at once.
+func (e *Engine) outputLimit(r *Request) (int, error) {
 	prompt := len(r.Prompt)
 	allowed := e.limits.MaxSeqLen - prompt
 	fitting := e.limits.CacheTokens + 1 - prompt // the last token needs no KV
@@ -72,18 +123,31 @@ func (e *Engine) newSequence(r *Request) (*scheduler.Sequence, error) {
 	case r.MaxTokens <= 0:
 		output = min(allowed, fitting)
 	case output > fitting:
-		return nil, &RequestError{Field: "max_tokens", TooLong: true, Message: fmt.Sprintf(
+		return 0, &RequestError{Field: "max_tokens", TooLong: true, Message: fmt.Sprintf(
 			"the prompt is %d tokens and max_tokens is %d, but the KV cache holds %d: lower max_tokens to %d, or enlarge the cache in kv_cache_config",
 			prompt, r.MaxTokens, e.limits.CacheTokens, fitting)}
 	}
-	return &scheduler.Sequence{
-		Tokens:    append(make([]int32, 0, prompt+min(output, outputRoom)), r.Prompt...),
-		MaxLength: prompt + output,
-		EndTokens: r.EndTokens,
-		Sampling:  r.Sampling,
-		Remote:    r.FetchFrom != nil,
-		KeepKV:    r.HoldAs != nil,
-	}, nil
+	return output, nil
+}
+
+func (e *Engine) checkOptions(r *Request) error {
+	outside := func(field string, id int32) error {
+		return &RequestError{Field: field, Message: fmt.Sprintf("%d is not a token: ids must be from 0 to %d", id, e.model.Config.Vocabulary-1)}
+	}
+	for _, bias := range r.Sampling.Bias {
+		if !e.inVocabulary(bias.ID) {
+			return outside("logit_bias", bias.ID)
+		}
+	}
+	switch {
+	case r.Choices > MaxChoices:
+		return &RequestError{Field: "n", Message: fmt.Sprintf("%d choices were asked for, limit is %d", r.Choices, MaxChoices)}
+	case r.FakeFirst != nil && !e.inVocabulary(*r.FakeFirst):
+		return outside("disaggregated_params.first_gen_tokens", *r.FakeFirst)
+	case r.FakeFirst != nil && r.ScorePrompt:
+		return &RequestError{Field: "echo", Message: "the generation-only benchmark never reads the prompt, so it cannot score it: leave out echo or logprobs"}
+	}
+	return nil
 }
 
 func (e *Engine) checkPrompt(r *Request) error {
@@ -100,7 +164,7 @@ func (e *Engine) checkPrompt(r *Request) error {
 		return tooLong(e.limits.MaxSeqLen-1, fmt.Sprintf("raise --max_seq_len, which is %d for prompt and output", e.limits.MaxSeqLen))
 	case length > e.limits.CacheTokens:
 		return tooLong(e.limits.CacheTokens, "enlarge the KV cache in kv_cache_config (max_tokens, free_gpu_memory_fraction)")
-	case length > e.limits.MaxPromptTokens && r.FetchFrom == nil:
+	case length > e.limits.MaxPromptTokens && !r.remote():
 		return tooLong(e.limits.MaxPromptTokens, "raise --max_num_tokens, or set enable_chunked_prefill")
 	}
 	for i, id := range r.Prompt {

@@ -35,47 +35,69 @@ func (e *Engine) ServeTransfers(listener net.Listener) {
 	}
 }
 
-// send serves one receiver. The hold that it claims is its own until it returns,
-// so no expiry or release can give the blocks to another prompt meanwhile.
+// sending is the engine's side of one receiver's connection. The hold that it claims
+// is its own, so no expiry or release can give the blocks to another prompt meanwhile.
+type sending struct {
+	*Engine
+	interrupt context.CancelFunc
+	ticket    transfer.Ticket
+	claimed   *hold
+}
+
 func (e *Engine) send(conn net.Conn) {
 	ctx, interrupt := context.WithCancel(e.ctx)
 	defer interrupt()
-	var ticket transfer.Ticket
-	var claimed *hold
-
+	s := &sending{Engine: e, interrupt: interrupt}
 	sender := transfer.Sender{Identity: e.identity, Lease: e.options.TransferTimeout}
-	err := sender.Send(ctx, conn, func(presented transfer.Ticket) (*transfer.Hold, bool) {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		var ok bool
-		if claimed, ok = e.holds.unclaimed.Take(presented); !ok {
-			return nil, false
-		}
-		ticket = presented
-		e.holds.sending[ticket] = interrupt
-		return e.expose(claimed), true
-	})
+	err := sender.Send(ctx, conn, s)
 	if err != nil {
 		// The receiver warns of it, if it still wants the KV.
 		e.options.Log.Debug("KV was not handed over", "receiver", conn.RemoteAddr(), "error", err)
 	}
-	if claimed == nil {
-		return
-	}
 	e.change(func() {
+		e.holds.announce(s.ticket) // so that nothing stays awaited; another waiter asks again
+		if s.claimed == nil {
+			return
+		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			e.counters.HoldsExpired++
 		}
-		delete(e.holds.sending, ticket)
-		e.scheduler.Release(&claimed.sequence.Table)
+		delete(e.holds.sending, s.ticket)
+		e.scheduler.Release(s.claimed.sequence)
 	})
+}
+
+// Claim implements transfer.Holds.
+func (s *sending) Claim(ticket transfer.Ticket) (*transfer.Hold, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := &s.holds
+	s.ticket = ticket
+	if s.claimed, _ = h.unclaimed.Take(ticket); s.claimed != nil {
+		h.sending[ticket] = s.interrupt
+		return s.expose(s.claimed), nil
+	}
+	if h.isRevoked(ticket, time.Now()) || h.sending[ticket] != nil {
+		return nil, nil
+	}
+	if h.awaited[ticket] == nil {
+		h.awaited[ticket] = make(chan struct{})
+	}
+	return nil, h.awaited[ticket]
+}
+
+// Coming implements transfer.Holds.
+func (s *sending) Coming(ticket transfer.Ticket) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.holds.coming[ticket] != nil
 }
 
 func (e *Engine) expose(h *hold) *transfer.Hold {
 	blocks := h.sequence.Table.Blocks
 	return &transfer.Hold{
 		Prompt: h.sequence.Tokens[:h.sequence.Computed],
-		First:  h.first,
+		Result: h.result,
 		Read: func(dst []byte, layer, from, to int) uint32 {
 			return e.model.Device.ReadKV(dst, e.cache, device.CacheRange{Layer: layer, From: from, To: to, Blocks: blocks})
 		},

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"baton/internal/device"
@@ -20,16 +21,23 @@ const (
 	Length     = scheduler.Length
 )
 
-// Update is the tokens that a request has gained.
-type Update struct {
-	Tokens []device.Token // valid until the next call to Next
+// Token is the next token of one choice.
+type Token struct {
+	device.Token
+	Choice int
 	Finish Finish
+}
+
+// Update is the tokens that a request has gained. The first has the first token of every choice.
+type Update struct {
+	Tokens []Token // valid until the next call to Next
+	Done   bool    // every choice has finished or been stopped
 }
 
 // Stream is a submitted request. One goroutine reads it, and must close it.
 type Stream struct {
 	engine       *Engine
-	sequence     *scheduler.Sequence
+	choices      []*scheduler.Sequence
 	promptTokens int
 	holdAs       transfer.Ticket
 	updated      chan struct{}
@@ -37,36 +45,38 @@ type Stream struct {
 	stopFetch    context.CancelFunc // nil unless it is a generation request
 
 	// Guarded by engine.mu.
-	unread, lent []device.Token // swapped on each read, so that steps allocate nothing
-	finish       Finish
-	handedOver   bool
-	timeline     telemetry.Timeline
+	unread, lent     []Token // swapped on each read, so that steps allocate nothing
+	ended            []bool  // by choice
+	held, handedOver bool
+	cachedBySender   int
+	timeline         telemetry.Timeline
 }
 
 // Submit starts a request. A *RequestError is the client's fault.
 func (e *Engine) Submit(r Request) (*Stream, error) {
-	seq, err := e.newSequence(&r)
+	choices, err := e.newSequences(&r)
 	if err != nil {
 		return nil, err
 	}
 	s := &Stream{
-		engine: e, sequence: seq, promptTokens: len(r.Prompt), updated: make(chan struct{}, 1),
-		unread: make([]device.Token, 0, 4), lent: make([]device.Token, 0, 4),
+		engine: e, choices: choices, promptTokens: len(r.Prompt), updated: make(chan struct{}, 1),
+		unread: make([]Token, 0, 4*len(choices)), lent: make([]Token, 0, 4*len(choices)), ended: make([]bool, len(choices)),
 		timeline: telemetry.Timeline{Arrival: time.Now()},
-	}
-	if r.HoldAs != nil {
-		s.holdAs = *r.HoldAs
 	}
 	e.change(func() {
 		if e.ctx.Err() != nil {
 			err = ErrClosed
 			return
 		}
-		e.streams[seq] = s
-		if r.FetchFrom != nil {
-			e.startFetch(s, *r.FetchFrom)
-		} else {
-			e.scheduler.Add(seq)
+		for _, seq := range choices {
+			e.streams[seq] = s
+		}
+		e.scheduler.Add(choices[0])
+		if r.HoldAs != nil {
+			s.holdAs = *r.HoldAs
+			e.holds.coming[s.holdAs] = s
+		} else if r.remote() {
+			e.startFetch(s, &r)
 		}
 	})
 	if err != nil {
@@ -75,10 +85,10 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 	return s, nil
 }
 
-// Next waits for at least one token. Once the request has finished it returns at once.
+// Next waits for at least one token. Once the request is done it returns at once.
 func (s *Stream) Next(ctx context.Context) (Update, error) {
 	for {
-		if update := s.take(); len(update.Tokens) > 0 || update.Finish != Unfinished {
+		if update := s.take(); len(update.Tokens) > 0 || update.Done {
 			return update, nil
 		}
 		select {
@@ -95,39 +105,82 @@ func (s *Stream) take() Update {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	s.unread, s.lent = s.lent[:0], s.unread
-	return Update{Tokens: s.lent, Finish: s.finish}
+	return Update{Tokens: s.lent, Done: !slices.Contains(s.ended, false)}
 }
 
-func (s *Stream) deliver(token *device.Token, finish Finish, now time.Time) {
+func (s *Stream) deliver(event *scheduler.Event, now time.Time) {
 	if s.timeline.FirstToken.IsZero() {
 		s.timeline.FirstToken = now
 	}
-	s.timeline.LastToken = now
-	s.unread, s.finish = append(s.unread, *token), finish
+	choice := event.Sequence.Sampling.Choice
+	s.timeline.LastToken, s.ended[choice] = now, event.Finish != Unfinished
+	s.unread = append(s.unread, Token{Token: event.Token, Choice: choice, Finish: event.Finish})
 	signal(s.updated)
+}
+
+// result is what a context request hands over. Its first tokens are still unread.
+func (s *Stream) result() transfer.Result {
+	result := transfer.Result{Scores: s.choices[0].Scores, Seed: s.choices[0].Sampling.Seed, CachedTokens: s.choices[0].CachedTokens}
+	for i := range s.unread {
+		result.First = append(result.First, s.unread[i].Token)
+	}
+	return result
+}
+
+// Stop ends a choice that has had a token, as on a stop string. Tokens that it has
+// gained meanwhile may still be delivered.
+func (s *Stream) Stop(choice int) {
+	s.engine.change(func() {
+		s.ended[choice] = true
+		s.engine.cancel(s.choices[choice])
+	})
 }
 
 // Close cancels what is left of the request. A finished context request keeps its hold.
 func (s *Stream) Close() {
 	e := s.engine
 	e.change(func() {
-		delete(e.streams, s.sequence)
 		if s.stopFetch != nil {
 			s.stopFetch()
 		}
-		e.scheduler.Cancel(s.sequence)
-		if e.plan.Abandoned() {
-			e.abandon.Store(true)
+		for _, seq := range s.choices {
+			e.cancel(seq)
+			delete(e.streams, seq)
+		}
+		if e.holds.coming[s.holdAs] == s {
+			delete(e.holds.coming, s.holdAs)
+			if !s.held {
+				e.holds.revoke(s.holdAs, time.Now()) // a receiver may be waiting for it
+				e.tendHolds(time.Now())
+			}
 		}
 	})
 }
 
-// CachedTokens is the part of the prompt that this worker had cached. KV that
-// was handed over does not count.
+func (e *Engine) cancel(seq *scheduler.Sequence) {
+	e.scheduler.Cancel(seq)
+	if e.plan.Abandoned() {
+		e.abandon.Store(true)
+	}
+}
+
+// PromptScores is, from the first update on, the log-probability of each of the
+// prompt's tokens but the first, if the request asked.
+func (s *Stream) PromptScores() []device.Token {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	return s.choices[0].Scores
+}
+
+// CachedTokens is the part of the prompt that was in the cache of the worker that
+// read it: this one, or after a hand-over the context worker.
 func (s *Stream) CachedTokens() int {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	return s.sequence.CachedTokens
+	if s.handedOver {
+		return s.cachedBySender
+	}
+	return s.choices[0].CachedTokens
 }
 
 // HandedOver says, from the first update on, whether the KV came from the hold.

@@ -29,12 +29,15 @@ func (l *Leases[K, V]) Len() int { return len(l.byKey) }
 
 // Add starts a lease, unless key has one.
 func (l *Leases[K, V]) Add(key K, value V, now time.Time) bool {
-	if _, taken := l.byKey[key]; taken {
+	if l.Has(key) {
 		return false
 	}
 	l.byKey[key] = l.order.PushBack(lease[K, V]{key, value, now.Add(l.term)})
 	return true
 }
+
+// Has says whether key has a lease.
+func (l *Leases[K, V]) Has(key K) bool { return l.byKey[key] != nil }
 
 // Take ends a lease and returns its value.
 func (l *Leases[K, V]) Take(key K) (value V, ok bool) {

@@ -2,92 +2,123 @@
 // long. It is bookkeeping only: it has no KV bytes, clock, lock or I/O.
 package kvcache
 
-import (
-	"crypto/sha256"
-	"encoding/binary"
-	"slices"
-)
-
-// digest names a full block by its tokens and all those before it. It is a
-// cryptographic hash, so a hit needs no second look at the tokens.
-type digest [sha256.Size]byte
+import "slices"
 
 const noBlock = -1
 
 type block struct {
 	users        int32 // tables that list it
-	findable     bool  // the index leads to it
-	digest       digest
 	older, newer int32 // neighbours in the eviction order, while unused and findable
+	entry
+}
+
+// Options configure a pool.
+type Options struct {
+	Blocks, TokensPerBlock int
+	// Reuse keeps full blocks findable by their tokens until their room is needed.
+	Reuse bool
+	// PartialReuse also finds the start of a block, and CopyInUse does so even if
+	// a table lists that block.
+	PartialReuse, CopyInUse bool
+	// Events is how many changes to the findable blocks are kept for routers.
+	Events int
 }
 
 // Pool hands out blocks. A block is pinned by the tables that list it, or kept
 // for reuse, or empty.
 type Pool struct {
-	tokensPerBlock, capacity int
-	reuse                    bool
+	options Options
 
 	blocks         []block // those ever used, so that a large pool costs nothing at first
 	empty          []int32
-	index          map[digest]int32
 	oldest, newest int32
 	pinned         int
-	hashed         []byte
+	index
+	journal Journal
 }
 
 // Table lists the blocks of one sequence or hold, in order.
 type Table struct {
 	Blocks []int32
+	// Salt keeps tenants apart: tables find only blocks published under the same.
+	Salt string
+	// Private keeps the table out of the cache: it finds and publishes nothing.
+	Private bool
 
-	known int    // leading blocks whose digests are folded into chain
-	chain digest // of the last of them
+	known link // the leading blocks that were found or published
 }
 
-// NewPool makes a pool of capacity blocks. With reuse, full blocks stay
-// findable by their tokens until their room is needed.
-func NewPool(capacity, tokensPerBlock int, reuse bool) *Pool {
-	return &Pool{
-		tokensPerBlock: tokensPerBlock, capacity: capacity, reuse: reuse,
-		index: map[digest]int32{}, oldest: noBlock, newest: noBlock,
-	}
+// Copy is KV that the caller must copy between blocks before anything else writes to either.
+type Copy struct {
+	From, To int32
+	Tokens   int // 0 if there is nothing to copy
+}
+
+// NewPool makes an empty pool.
+func NewPool(options Options) *Pool {
+	return &Pool{options: options, oldest: noBlock, newest: noBlock, index: newIndex(), journal: newJournal(options)}
 }
 
 // Pinned is the number of blocks that some table lists.
 func (p *Pool) Pinned() int { return p.pinned }
 
 // TokensPerBlock is the size of a block.
-func (p *Pool) TokensPerBlock() int { return p.tokensPerBlock }
+func (p *Pool) TokensPerBlock() int { return p.options.TokensPerBlock }
 
 // BlocksFor is the number of blocks that the given number of tokens takes.
 func (p *Pool) BlocksFor(tokens int) int {
-	return (tokens + p.tokensPerBlock - 1) / p.tokensPerBlock
+	return (tokens + p.options.TokensPerBlock - 1) / p.options.TokensPerBlock
 }
 
 // Open gives an empty table room for that many tokens, starting with the cached
-// blocks of prefix, and returns how many tokens those hold. It changes nothing
-// unless it can do so and still leave spare blocks unpinned.
+// full blocks of prefix, and returns how many tokens those hold. It changes
+// nothing unless it can do so and still leave spare blocks unpinned.
 func (p *Pool) Open(t *Table, prefix []int32, room, spare int) (cached int, ok bool) {
-	needed := p.BlocksFor(room)
 	for id, found := p.findNext(t, prefix); found; id, found = p.findNext(t, prefix) {
 		t.Blocks = append(t.Blocks, id)
+	}
+	cached = len(t.Blocks) * p.options.TokensPerBlock
+	if !p.claim(t, room, spare) {
+		return 0, false
+	}
+	return cached, true
+}
+
+// Fork is Open for a table that begins with the first tokens of parent.
+func (p *Pool) Fork(t, parent *Table, tokens, room, spare int) (tail Copy, ok bool) {
+	full := tokens / p.options.TokensPerBlock
+	t.Blocks, t.known = append(t.Blocks, parent.Blocks[:full]...), parent.known
+	if !p.claim(t, room, spare) {
+		return Copy{}, false
+	}
+	if rest := tokens % p.options.TokensPerBlock; rest > 0 {
+		tail = Copy{From: parent.Blocks[full], To: t.Blocks[full], Tokens: rest}
+	}
+	return tail, true
+}
+
+// claim pins the blocks that t lists and grows it, or else empties it.
+func (p *Pool) claim(t *Table, room, spare int) bool {
+	needed := p.BlocksFor(room)
+	for _, id := range t.Blocks {
 		if p.blocks[id].users > 0 {
 			needed--
 		}
 	}
-	if p.pinned+needed+spare > p.capacity {
+	if p.pinned+needed+spare > p.options.Blocks {
 		t.reset()
-		return 0, false
+		return false
 	}
 	for _, id := range t.Blocks {
 		p.pin(id)
 	}
-	return t.known * p.tokensPerBlock, p.Grow(t, room)
+	return p.Grow(t, room)
 }
 
 // Grow gives t room for that many tokens, or changes nothing.
 func (p *Pool) Grow(t *Table, room int) bool {
 	needed := p.BlocksFor(room) - len(t.Blocks)
-	if p.pinned+needed > p.capacity {
+	if p.pinned+needed > p.options.Blocks {
 		return false
 	}
 	for range needed {
@@ -95,68 +126,41 @@ func (p *Pool) Grow(t *Table, room int) bool {
 		p.pin(id)
 		t.Blocks = append(t.Blocks, id)
 	}
+	p.journal.seal()
 	return true
 }
 
-// Skip swaps in the blocks of prefix that others have published since t was
-// opened. It takes the number of tokens that t holds, and returns the new one.
-func (p *Pool) Skip(t *Table, prefix []int32, computed int) int {
+// Skip takes what the cache has of prefix beyond the tokens that t holds: full
+// blocks that others have published since t was opened, and the start of one more.
+// It returns the number of tokens that t holds once tail is copied.
+func (p *Pool) Skip(t *Table, prefix []int32, computed int) (held int, tail Copy) {
 	for id, found := p.findNext(t, prefix); found; id, found = p.findNext(t, prefix) {
-		p.unpin(t.Blocks[t.known-1])
+		last := t.known.blocks - 1
+		p.unpin(t.Blocks[last])
 		p.pin(id)
-		t.Blocks[t.known-1] = id
-		computed = t.known * p.tokensPerBlock
+		t.Blocks[last] = id
+		computed = t.known.blocks * p.options.TokensPerBlock
 	}
-	return computed
+	start := t.known.blocks * p.options.TokensPerBlock
+	if id, tokens := p.findStart(t, prefix); start+tokens > computed {
+		return start + tokens, Copy{From: id, To: t.Blocks[t.known.blocks], Tokens: tokens}
+	}
+	return computed, Copy{}
 }
 
-// Publish makes the full blocks of tokens findable. Their KV must be complete.
-func (p *Pool) Publish(t *Table, tokens []int32) {
-	for next, ok := p.nextDigest(t, tokens); ok; next, ok = p.nextDigest(t, tokens) {
-		if _, taken := p.index[next]; !taken {
-			id := t.Blocks[t.known]
-			p.index[next] = id
-			p.blocks[id].findable, p.blocks[id].digest = true, next
-		}
-		t.known, t.chain = t.known+1, next
+// Release empties t, which holds the KV of these tokens. Its last block is evicted
+// first, because a block is of no use without those before it.
+func (p *Pool) Release(t *Table, tokens []int32) {
+	if len(t.Blocks) > 0 {
+		p.publishTail(t, tokens)
 	}
-}
-
-// Release empties t. Its last block is evicted first, because a block is of no
-// use without those before it.
-func (p *Pool) Release(t *Table) {
 	for _, id := range slices.Backward(t.Blocks) {
 		p.unpin(id)
 	}
 	t.reset()
 }
 
-func (t *Table) reset() { *t = Table{Blocks: t.Blocks[:0]} }
-
-// findNext looks up the first block of tokens that t does not know, and on a hit moves t past it.
-func (p *Pool) findNext(t *Table, tokens []int32) (int32, bool) {
-	next, ok := p.nextDigest(t, tokens)
-	if !ok {
-		return noBlock, false
-	}
-	id, found := p.index[next]
-	if found {
-		t.known, t.chain = t.known+1, next
-	}
-	return id, found
-}
-
-func (p *Pool) nextDigest(t *Table, tokens []int32) (digest, bool) {
-	from := t.known * p.tokensPerBlock
-	if !p.reuse || from+p.tokensPerBlock > len(tokens) {
-		return digest{}, false
-	}
-	p.hashed = append(p.hashed[:0], t.chain[:]...)
-	for _, token := range tokens[from : from+p.tokensPerBlock] {
-		p.hashed = binary.LittleEndian.AppendUint32(p.hashed, uint32(token))
-	}
-	return sha256.Sum256(p.hashed), true
-}
+func (t *Table) reset() { t.Blocks, t.known = t.Blocks[:0], link{} }
 
 // takeUnused prefers memory that has been touched to new memory, and new memory to eviction.
 func (p *Pool) takeUnused() int32 {
@@ -165,14 +169,13 @@ func (p *Pool) takeUnused() int32 {
 		p.empty = p.empty[:last]
 		return id
 	}
-	if len(p.blocks) < p.capacity {
+	if len(p.blocks) < p.options.Blocks {
 		p.blocks = append(p.blocks, block{})
 		return int32(len(p.blocks) - 1)
 	}
 	id := p.oldest
 	p.unlink(id)
-	delete(p.index, p.blocks[id].digest)
-	p.blocks[id].findable = false
+	p.forget(id)
 	return id
 }
 
@@ -182,7 +185,7 @@ func (p *Pool) pin(id int32) {
 		return
 	}
 	p.pinned++
-	if b.findable {
+	if b.findable() {
 		p.unlink(id)
 	}
 }
@@ -193,7 +196,7 @@ func (p *Pool) unpin(id int32) {
 		return
 	}
 	p.pinned--
-	if !b.findable {
+	if !b.findable() {
 		p.empty = append(p.empty, id)
 		return
 	}

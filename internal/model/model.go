@@ -21,8 +21,8 @@ type Batch struct {
 	Positions []int32
 	Segments  []device.Segment
 
-	SampleRows []int32           // the rows that yield a token
-	Sampling   []device.Sampling // one for each of SampleRows
+	SampleRows []int32           // the rows that yield tokens
+	Sampling   []device.Sampling // one for each of SampleRows, and after it any with SameRow
 }
 
 // Model is a network loaded on a device. One goroutine runs it.
@@ -62,7 +62,7 @@ func (m *Model) CacheLayout(tokensPerBlock int) device.CacheLayout {
 }
 
 // Run stores the batch's KV in cache and fills out with a token for each of its
-// SampleRows. It calls proceed after each layer, and gives up if that says no.
+// Sampling. It calls proceed after each layer, and gives up if that says no.
 func (m *Model) Run(b *Batch, cache device.Cache, out []device.Token, proceed func() bool) {
 	dev := m.Device
 	x := m.embed(b)
@@ -103,6 +103,20 @@ func (m *Model) sample(out []device.Token, x device.Tensor, how []device.Samplin
 		to := min(from+logitRows, x.Rows)
 		logits := m.logits.RowRange(0, to-from)
 		m.Device.MatMul(logits, normed.RowRange(from, to), m.head, device.Vector{})
-		m.Device.Sample(out[from:to], logits, how[from:to])
+		count := drawsOn(logits.Rows, how)
+		m.Device.Sample(out[:count], logits, how[:count])
+		out, how = out[count:], how[count:]
 	}
+}
+
+// drawsOn is how many of the leading samplings draw from the first rows.
+func drawsOn(rows int, how []device.Sampling) int {
+	for i := range how {
+		if !how[i].SameRow {
+			if rows--; rows < 0 {
+				return i
+			}
+		}
+	}
+	return len(how)
 }

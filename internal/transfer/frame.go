@@ -17,7 +17,7 @@ import (
 // CRC-32C of the header so far: a damaged length must not leave a reader waiting.
 const headerBytes = 13
 
-// maxMessageBytes bounds every message but open, which grows with the prompt.
+// maxMessageBytes bounds every message but open and trailer, which grow with the request.
 const maxMessageBytes = 16 << 10
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -103,6 +103,19 @@ func (l *link) expect(k kind, message any, maxBytes int) error {
 		return err
 	}
 	return f.decode(k, message)
+}
+
+// expectRenewed is expect, and waits for as long as the other side sends renew.
+func (l *link) expectRenewed(k kind, message any, maxBytes int) error {
+	for {
+		f, err := l.receive(maxBytes)
+		if err != nil {
+			return err
+		}
+		if f.kind != kindRenew {
+			return f.decode(k, message)
+		}
+	}
 }
 
 // read fills data, within the deadline of the frame that was last begun.

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -29,6 +30,8 @@ type hello struct {
 	Layers      int         `json:"layers"`
 	Heads       int         `json:"heads"`
 	HeadSize    int         `json:"head_size"`
+	// EarlyMillis asks the sender to wait for the hold, and to send renew at least this often meanwhile.
+	EarlyMillis int64 `json:"early_ms,omitzero"`
 }
 
 type refusal struct {
@@ -66,12 +69,26 @@ func tokensPerPiece(layout device.CacheLayout) int {
 	return max(1, maxPieceBytes/layout.WireBytesPerToken())
 }
 
-// trailer has the first token of each choice.
-type trailer struct {
-	Choices []firstToken `json:"choices"`
+// Result is what the context worker made of the prompt, besides its KV.
+type Result struct {
+	First  []device.Token // of each choice
+	Scores []device.Token // of the prompt's tokens after the first, if they were asked for
+	Seed   uint64
+	// CachedTokens is the part of the prompt that it did not have to compute.
+	CachedTokens int
 }
 
-type firstToken struct {
+type trailer struct {
+	Choices []scoredToken `json:"choices"`
+	Scores  []scoredToken `json:"scores,omitempty"`
+	Seed    uint64        `json:"seed"`
+	Cached  int           `json:"cached_tokens"`
+}
+
+// maxScoredTokenBytes is more than the JSON of any scoredToken.
+const maxScoredTokenBytes = 64 * (device.MaxAlternatives + 2)
+
+type scoredToken struct {
 	Token        candidate   `json:"token"`
 	Rank         int32       `json:"rank"`
 	Alternatives []candidate `json:"alternatives"`
@@ -91,25 +108,37 @@ func (c candidate) decode() device.Candidate {
 	return device.Candidate{ID: c.ID, LogProb: math.Float32frombits(c.LogProbBits)}
 }
 
-func newTrailer(first device.Token) trailer {
-	choice := firstToken{Token: toCandidate(first.Candidate), Rank: first.Rank}
-	for _, alternative := range first.Top() {
-		choice.Alternatives = append(choice.Alternatives, toCandidate(alternative))
-	}
-	return trailer{Choices: []firstToken{choice}}
+func newTrailer(result Result) trailer {
+	return trailer{Choices: encodeTokens(result.First), Scores: encodeTokens(result.Scores), Seed: result.Seed, Cached: result.CachedTokens}
 }
 
-func (t trailer) first() (device.Token, error) {
-	if len(t.Choices) != 1 {
-		return device.Token{}, fmt.Errorf("the trailer has %d choices, want 1", len(t.Choices))
+func (t trailer) result() (Result, error) {
+	first, firstErr := decodeTokens(t.Choices)
+	scores, scoresErr := decodeTokens(t.Scores)
+	return Result{First: first, Scores: scores, Seed: t.Seed, CachedTokens: t.Cached}, cmp.Or(firstErr, scoresErr)
+}
+
+func encodeTokens(tokens []device.Token) []scoredToken {
+	encoded := make([]scoredToken, len(tokens))
+	for i := range tokens {
+		encoded[i] = scoredToken{Token: toCandidate(tokens[i].Candidate), Rank: tokens[i].Rank}
+		for _, alternative := range tokens[i].Top() {
+			encoded[i].Alternatives = append(encoded[i].Alternatives, toCandidate(alternative))
+		}
 	}
-	choice := t.Choices[0]
-	if len(choice.Alternatives) > device.MaxAlternatives {
-		return device.Token{}, fmt.Errorf("the trailer has %d alternatives, limit is %d", len(choice.Alternatives), device.MaxAlternatives)
+	return encoded
+}
+
+func decodeTokens(encoded []scoredToken) (tokens []device.Token, err error) {
+	for _, e := range encoded {
+		if len(e.Alternatives) > device.MaxAlternatives {
+			return nil, fmt.Errorf("a token of the trailer has %d alternatives, limit is %d", len(e.Alternatives), device.MaxAlternatives)
+		}
+		token := device.Token{Candidate: e.Token.decode(), Rank: e.Rank, Count: int32(len(e.Alternatives))}
+		for i, alternative := range e.Alternatives {
+			token.Alternatives[i] = alternative.decode()
+		}
+		tokens = append(tokens, token)
 	}
-	first := device.Token{Candidate: choice.Token.decode(), Rank: choice.Rank, Count: int32(len(choice.Alternatives))}
-	for i, alternative := range choice.Alternatives {
-		first.Alternatives[i] = alternative.decode()
-	}
-	return first, nil
+	return tokens, nil
 }

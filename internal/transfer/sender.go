@@ -6,16 +6,23 @@ import (
 	"fmt"
 	"net"
 	"time"
-
-	"baton/internal/device"
 )
 
 // Hold is a prompt's KV, which stays unchanged until Sender.Send returns.
 type Hold struct {
 	Prompt []int32
-	First  device.Token
+	Result Result
 	// Read writes the wire form of positions [from, to) of a layer to dst, and returns its CRC-32C.
 	Read func(dst []byte, layer, from, to int) uint32
+}
+
+// Holds is where a sender finds the hold that one receiver asks for.
+type Holds interface {
+	// Claim takes the hold, if it exists. If not, changed fires when it is worth
+	// asking again, and is nil if the hold will never exist.
+	Claim(Ticket) (hold *Hold, changed <-chan struct{})
+	// Coming says that a request which will make the hold is under way.
+	Coming(Ticket) bool
 }
 
 // Sender is the context worker's side of the protocol.
@@ -25,9 +32,9 @@ type Sender struct {
 	Lease time.Duration
 }
 
-// Send serves one receiver and closes conn. It calls claim at most once, with
-// the receiver's ticket, and returns nil if that hold was acknowledged.
-func (s *Sender) Send(ctx context.Context, conn net.Conn, claim func(Ticket) (*Hold, bool)) error {
+// Send serves one receiver and closes conn. It claims at most one hold, and
+// returns nil if that was acknowledged.
+func (s *Sender) Send(ctx context.Context, conn net.Conn, holds Holds) error {
 	hangUp := func() { _ = conn.Close() }
 	defer hangUp()
 	defer context.AfterFunc(ctx, hangUp)()
@@ -37,9 +44,9 @@ func (s *Sender) Send(ctx context.Context, conn net.Conn, claim func(Ticket) (*H
 	if err := l.expect(kindHello, &greeting, maxMessageBytes); err != nil {
 		return err
 	}
-	hold, ok := claim(greeting.Ticket)
-	if !ok {
-		return refuse(l, errors.New("no hold has this ticket: it expired (see kv_transfer_timeout_ms), was released or was fetched already"))
+	hold, err := s.awaitHold(ctx, l, greeting, holds)
+	if err != nil {
+		return err
 	}
 	if err := s.Identity.accept(greeting); err != nil {
 		return refuse(l, err)
@@ -57,7 +64,7 @@ func (s *Sender) Send(ctx context.Context, conn net.Conn, claim func(Ticket) (*H
 	if err := s.sendPieces(l, hold, wanted); err != nil {
 		return err
 	}
-	if err := l.send(kindTrailer, newTrailer(hold.First), nil); err != nil {
+	if err := l.send(kindTrailer, newTrailer(hold.Result), nil); err != nil {
 		return err
 	}
 	return l.expect(kindAcknowledge, &struct{}{}, maxMessageBytes)
@@ -68,25 +75,50 @@ func refuse(l *link, reason error) error {
 	return reason
 }
 
+// awaitHold keeps an early receiver waiting while its hold is being made, or
+// for one lease if the request that makes it has not come.
+func (s *Sender) awaitHold(ctx context.Context, l *link, greeting hello, holds Holds) (*Hold, error) {
+	interval := min(s.Lease/3, milliseconds(greeting.EarlyMillis))
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for deadline := time.Now().Add(s.Lease); ; {
+		hold, changed := holds.Claim(greeting.Ticket)
+		if hold != nil {
+			return hold, nil
+		}
+		if holds.Coming(greeting.Ticket) {
+			deadline = time.Now().Add(s.Lease)
+		}
+		if changed == nil || greeting.EarlyMillis == 0 || time.Now().After(deadline) {
+			return nil, refuse(l, errors.New("no hold has this ticket: it expired (see kv_transfer_timeout_ms), was released or was fetched already"))
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-ticker.C:
+			if err := l.send(kindRenew, struct{}{}, nil); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+// milliseconds reads a peer's duration, within bounds that a timer can take.
+func milliseconds(count int64) time.Duration {
+	return time.Duration(min(max(count, 1), time.Hour.Milliseconds())) * time.Millisecond
+}
+
 // awaitWant waits for as long as the receiver renews the lease.
 func awaitWant(l *link) (positions, error) {
-	for {
-		f, err := l.receive(maxMessageBytes)
-		if err != nil {
-			return positions{}, err
-		}
-		if f.kind == kindRenew {
-			continue
-		}
-		var wanted want
-		if err := f.decode(kindWant, &wanted); err != nil {
-			return positions{}, err
-		}
-		if len(wanted.Groups) != 1 {
-			return positions{}, refuse(l, fmt.Errorf("%d cache groups were asked for, and the model has 1", len(wanted.Groups)))
-		}
-		return wanted.Groups[0], nil
+	var wanted want
+	if err := l.expectRenewed(kindWant, &wanted, maxMessageBytes); err != nil {
+		return positions{}, err
 	}
+	if len(wanted.Groups) != 1 {
+		return positions{}, refuse(l, fmt.Errorf("%d cache groups were asked for, and the model has 1", len(wanted.Groups)))
+	}
+	return wanted.Groups[0], nil
 }
 
 func (s *Sender) sendPieces(l *link, hold *Hold, wanted positions) error {

@@ -3,11 +3,12 @@
 //
 //	receiver                              sender
 //	hello: ticket, fingerprint, layout →
+//	                                    ← renew, while an early receiver's hold is being made
 //	                                    ← open: prompt ids, lease (or refusal)
 //	renew, while it waits for room     →
 //	want: the positions that it lacks  →
 //	                                    ← pieces, each with its KV and checksum
-//	                                    ← trailer: the first token
+//	                                    ← trailer: first tokens, seed, scores
 //	acknowledgement                    →
 //
 // A ticket is good for one connection, and the hold ends when that does.

@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -33,6 +34,33 @@ var (
 	}
 )
 
+var testResult = Result{First: []device.Token{testFirst, {}}, Scores: []device.Token{testFirst}, Seed: math.MaxUint64, CachedTokens: 4}
+
+func testAsk(id Identity) Ask {
+	return Ask{Identity: id, Ticket: testTicket, MaxPrompt: len(testPrompt), Timeout: testLease}
+}
+
+// lateHold is a hold under testTicket, which exists once made is closed.
+type lateHold struct {
+	hold   *Hold
+	made   chan struct{}
+	coming bool
+}
+
+func (h lateHold) Coming(Ticket) bool { return h.coming }
+
+func (h lateHold) Claim(ticket Ticket) (*Hold, <-chan struct{}) {
+	select {
+	case <-h.made:
+		if ticket == testTicket {
+			return h.hold, nil
+		}
+		return nil, nil
+	default:
+		return nil, h.made
+	}
+}
+
 // patternKV is KV in which every layer and position differs.
 func patternKV(layout device.CacheLayout, layer, from, to int) (kv []byte) {
 	for position := from; position < to; position++ {
@@ -43,27 +71,33 @@ func patternKV(layout device.CacheLayout, layer, from, to int) (kv []byte) {
 
 // send serves the test hold on conn, and reports how that ended.
 func send(ctx context.Context, conn net.Conn, id Identity) <-chan error {
-	hold := &Hold{Prompt: testPrompt, First: testFirst, Read: func(dst []byte, layer, from, to int) uint32 {
+	made := make(chan struct{})
+	close(made)
+	return sendLate(ctx, conn, id, lateHold{made: made})
+}
+
+func sendLate(ctx context.Context, conn net.Conn, id Identity, late lateHold) <-chan error {
+	late.hold = &Hold{Prompt: testPrompt, Result: testResult, Read: func(dst []byte, layer, from, to int) uint32 {
 		copy(dst, patternKV(id.Layout, layer, from, to))
 		return checksum(dst)
 	}}
 	ended := make(chan error, 1)
 	go func() {
 		sender := Sender{Identity: id, Lease: testLease}
-		ended <- sender.Send(ctx, conn, func(ticket Ticket) (*Hold, bool) { return hold, ticket == testTicket })
+		ended <- sender.Send(ctx, conn, late)
 	}()
 	return ended
 }
 
 // receive fetches the test hold from a position on, and returns each layer's KV.
-func receive(ctx context.Context, conn net.Conn, id Identity, from int) ([][]byte, device.Token, error) {
-	r, err := Open(ctx, conn, id, testTicket, testPrompt, testLease)
+func receive(ctx context.Context, conn net.Conn, id Identity, from int) ([][]byte, Result, error) {
+	r, err := Open(ctx, conn, testAsk(id))
 	if err != nil {
-		return nil, device.Token{}, err
+		return nil, Result{}, err
 	}
 	defer r.Close()
 	layers := make([][]byte, id.Layout.Layers)
-	first, err := r.Receive(from, func(src []byte, layer, _, _ int) uint32 {
+	first, err := r.Receive(from, 3, func(src []byte, layer, _, _ int) uint32 {
 		layers[layer] = append(layers[layer], src...)
 		return checksum(src)
 	})
@@ -146,7 +180,7 @@ func TestOnlyWhatIsLackingMovesWhateverTheBlockSizes(t *testing.T) {
 			a, b := net.Pipe()
 			ended := send(t.Context(), a, sender)
 			layers, first, err := receive(t.Context(), b, receiver, from)
-			if err := errors.Join(err, <-ended); err != nil || first != testFirst {
+			if err := errors.Join(err, <-ended); err != nil || !reflect.DeepEqual(first, testResult) {
 				t.Fatalf("from %d: first token %+v, error %v", from, first, err)
 			}
 			for layer, kv := range layers {
@@ -176,18 +210,17 @@ func TestD2_EveryCutAndEveryFlippedByteIsNoticed(t *testing.T) {
 }
 
 func TestPiecesMustFillThePromptExactly(t *testing.T) {
-	opened, last := open{Prompt: testPrompt}, newTrailer(testFirst)
+	opened, last := open{Prompt: testPrompt}, newTrailer(testResult)
 	at := func(layer, from, to int) piece { return piece{Layer: layer, Positions: positions{from, to}} }
 	for want, messages := range map[string][]any{
 		"":                                     {opened, at(1, 0, 2), "news from a later release", at(0, 0, 5), at(1, 2, 5), last},
-		"another prompt":                       {open{Prompt: testPrompt[1:]}},
 		"layer 1 ended at position 2":          {opened, at(0, 0, 5), at(1, 0, 2), last},
 		"1 to 5 of layer 0 were not asked for": {opened, at(0, 1, 5)},
 		"0 to 6 of layer 0 were not asked for": {opened, at(0, 0, 6)},
 		"0 to 5 of layer 2 were not asked for": {opened, at(2, 0, 5)},
 		"0 to 2 of layer 0 were not asked for": {opened, at(0, 0, 2), at(0, 0, 2)},
-		"0 choices":                            {opened, at(0, 0, 5), at(1, 0, 5), trailer{}},
-		"limit is":                             {opened, strings.Repeat("x", maxMessageBytes)},
+		"21 alternatives":                      {opened, at(0, 0, 5), at(1, 0, 5), trailer{Choices: []scoredToken{{Alternatives: make([]candidate, 21)}}}},
+		"limit is":                             {opened, strings.Repeat("x", 2*maxMessageBytes)},
 	} {
 		_, _, err := receive(t.Context(), replay(frames(t, messages...)), testIdentity, 0)
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
@@ -216,7 +249,7 @@ func TestAMismatchIsRefusedWithBothValues(t *testing.T) {
 func TestAWrongTicketLearnsNothing(t *testing.T) {
 	a, b := net.Pipe()
 	ended := send(t.Context(), a, testIdentity)
-	_, err := Open(t.Context(), b, Identity{}, NewTicket(), testPrompt, testLease)
+	_, err := Open(t.Context(), b, Ask{Ticket: NewTicket(), Timeout: testLease})
 	if err == nil || !strings.Contains(err.Error(), "no hold has this ticket") || <-ended == nil {
 		t.Errorf("got error %v", err)
 	}
@@ -226,7 +259,7 @@ func TestALeaseLastsAsLongAsItIsRenewed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := net.Pipe()
 		ended := send(t.Context(), a, testIdentity)
-		r, err := Open(t.Context(), b, testIdentity, testTicket, testPrompt, time.Minute)
+		r, err := Open(t.Context(), b, testAsk(testIdentity))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -242,6 +275,32 @@ func TestALeaseLastsAsLongAsItIsRenewed(t *testing.T) {
 			t.Errorf("ended after %s with %v", time.Since(renewed), err)
 		}
 	})
+}
+
+func TestAnEarlyReceiverWaitsOnlyForAHoldThatIsComing(t *testing.T) {
+	for _, c := range []struct {
+		early, coming bool
+		madeAfter     time.Duration
+		served        bool
+	}{
+		{true, true, 20 * testLease, true},
+		{true, false, testLease / 2, true},
+		{true, false, 2 * testLease, false},
+		{false, true, time.Second, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			a, b := net.Pipe()
+			late := lateHold{made: make(chan struct{}), coming: c.coming}
+			defer time.AfterFunc(c.madeAfter, func() { close(late.made) }).Stop()
+			sendLate(t.Context(), a, testIdentity, late)
+			ask := testAsk(testIdentity)
+			ask.Early, ask.Timeout = c.early, testLease/10
+			r, err := Open(t.Context(), b, ask)
+			if c.served && (err != nil || !slices.Equal(r.Prompt(), testPrompt)) || !c.served && (err == nil || !strings.Contains(err.Error(), "no hold")) {
+				t.Errorf("%+v: got error %v", c, err)
+			}
+		})
+	}
 }
 
 func TestASilentSenderIsGivenUpOn(t *testing.T) {
@@ -280,10 +339,8 @@ func FuzzWire(f *testing.F) {
 		for _, input := range [][]byte{data, slices.Concat(greeting, framed), slices.Concat(opened, framed, fromSender[len(opened):])} {
 			<-send(t.Context(), replay(input), testIdentity)
 			layers, _, err := receive(t.Context(), replay(input), testIdentity, 0)
-			for _, kv := range layers {
-				if whole := len(testPrompt) * testIdentity.Layout.WireBytesPerToken(); len(kv) > whole || err == nil && len(kv) < whole {
-					t.Fatalf("a layer got %d of %d bytes, with error %v", len(kv), whole, err)
-				}
+			if err == nil && (len(layers[0]) != len(layers[1]) || len(layers[0])%testIdentity.Layout.WireBytesPerToken() != 0) {
+				t.Fatalf("layers of %d and %d bytes passed", len(layers[0]), len(layers[1]))
 			}
 		}
 	})

@@ -53,12 +53,8 @@ func newChoice(r *api.Request, tok *tokenizer.Tokenizer, prompt []int32) *choice
 // advance appends a step for each token of update, up to one that ends the choice.
 func (c *choice) advance(steps []step, update engine.Update) []step {
 	for i := 0; i < len(update.Tokens) && !c.finished; i++ {
-		finish := engine.Unfinished
-		if i == len(update.Tokens)-1 {
-			finish = update.Finish
-		}
-		next := c.decode(update.Tokens[i].ID, finish)
-		next.token = c.score(&update.Tokens[i])
+		next := c.decode(update.Tokens[i].ID, update.Tokens[i].Finish)
+		next.token = c.score(&update.Tokens[i].Token)
 		steps = append(steps, next)
 		c.tokens++
 		c.finished = next.finish != ""

@@ -23,14 +23,14 @@ func (j *job) answerAsContext(ctx context.Context) (err error) {
 		return err
 	}
 	out := j.choice.output(j.choice.advance(nil, update))
-	handOver := j.handOver(&update.Tokens[0])
+	handOver := j.handOver(&update.Tokens[0].Token)
 	switch {
 	case out.FinishReason == api.FinishLength:
 		state := opaqueState{Address: j.transferAddress(ctx), Ticket: *j.work.HoldAs, Seed: j.work.Sampling.Seed}
 		if handOver.OpaqueState, err = state.encode(); err != nil {
 			return err
 		}
-	case update.Finish != engine.EndToken: // a stop string, which the engine cannot see
+	case update.Tokens[0].Finish != engine.EndToken: // a stop string, which the engine cannot see
 		j.service.engine.Release(*j.work.HoldAs)
 	}
 	// A write to a closed connection may well succeed.

@@ -15,11 +15,12 @@ const chunkLength = 128
 
 var infinity = float32(math.Inf(1))
 
-// sampleJob has a task for each row.
+// sampleJob has a task for each token.
 type sampleJob struct {
 	kernels *kernel.Set
 	logits  view
 	how     []device.Sampling
+	rows    []int // of logits, for each of how
 	out     []device.Token
 	threads []sampler
 }
@@ -36,34 +37,62 @@ type sampler struct {
 	// The tokens still in the running, in order of id.
 	ids  []int32
 	kept []float32 // their logits
+
+	adjuster adjuster
 	_    [cacheLine]byte
 }
 
 // Sample implements device.Device.
 func (d *Device) Sample(out []device.Token, logits device.Tensor, how []device.Sampling) {
-	require(len(out) == logits.Rows && len(how) == logits.Rows, "Sample: lengths differ")
 	j := &d.sampling
-	j.logits, j.how, j.out = d.view(logits), how, out
+	j.logits, j.how, j.out, j.rows = d.view(logits), how, out, j.rows[:0]
+	row, adjusted := -1, false
+	for i := range how {
+		if !how[i].SameRow {
+			row++
+		}
+		j.rows, adjusted = append(j.rows, row), adjusted || adjusts(&how[i])
+	}
+	require(len(out) == len(how) && row+1 == logits.Rows, "Sample: lengths differ")
 	for i := range j.threads {
 		s := &j.threads[i]
 		s.kernels, s.maxima = j.kernels, resize(s.maxima, ceilDiv(logits.Cols, chunkLength))
 		s.weights, s.ids, s.kept = resize(s.weights, logits.Cols), resize(s.ids, logits.Cols), resize(s.kept, logits.Cols)
+		if adjusted {
+			s.adjuster.reserve(logits.Cols)
+		}
 	}
-	d.pool.Run(j, logits.Rows)
+	d.pool.Run(j, len(how))
 }
 
-func (j *sampleJob) Do(thread, row int) {
-	s, how, token := &j.threads[thread], &j.how[row], &j.out[row]
-	s.logits = j.logits.row(row)
+func (j *sampleJob) Do(thread, task int) {
+	s, how, token, row := &j.threads[thread], &j.how[task], &j.out[task], j.logits.row(j.rows[task])
+	*token = device.Token{}
+	switch {
+	case how.ScoreLast:
+		s.load(row)
+		token.ID = how.Past[len(how.Past)-1]
+	case adjusts(how):
+		s.load(s.adjuster.apply(row, how))
+		token.ID = s.pick(how)
+		if how.LogProbs {
+			s.load(row)
+		}
+	default:
+		s.load(row)
+		token.ID = s.pick(how)
+	}
+	if how.LogProbs {
+		s.describe(token, min(how.Alternatives, device.MaxAlternatives))
+	}
+}
+
+func (s *sampler) load(logits []float32) {
+	s.logits = logits
 	for i := range s.maxima {
 		s.maxima[i] = s.kernels.Max(chunk(s.logits, i))
 	}
 	s.best = s.kernels.Max(s.maxima)
-	*token = device.Token{}
-	token.ID = s.pick(how)
-	if how.LogProbs {
-		s.describe(token, min(how.Alternatives, device.MaxAlternatives))
-	}
 }
 
 func chunk(values []float32, i int) []float32 {
@@ -84,7 +113,7 @@ func (s *sampler) pick(how *device.Sampling) int32 {
 	} else {
 		total = s.weigh(s.logits, scale)
 		if !hasTopP {
-			return int32(s.draw(s.weights[:len(s.logits)], noise(how)))
+			return int32(s.draw(dropLight(s.weights[:len(s.logits)], how.MinP), noise(how)))
 		}
 		s.keepAtLeast(s.floorUnder(how.TopP*total, scale))
 		s.weigh(s.kept, scale)
@@ -92,7 +121,19 @@ func (s *sampler) pick(how *device.Sampling) int32 {
 	if hasTopP {
 		s.keepMass(how.TopP * total)
 	}
-	return s.ids[s.draw(s.weights[:len(s.kept)], noise(how))]
+	return s.ids[s.draw(dropLight(s.weights[:len(s.kept)], how.MinP), noise(how))]
+}
+
+// dropLight zeroes the weights below least. The best token weighs 1.
+func dropLight(weights []float32, least float32) []float32 {
+	if least > 0 {
+		for i, weight := range weights {
+			if weight < least {
+				weights[i] = 0
+			}
+		}
+	}
+	return weights
 }
 
 // weigh sets the weights to unnormalized probabilities, and returns their sum.
@@ -217,7 +258,7 @@ func walk(items int, length func(int) float32, distance float64) (item int, rest
 // noise is uniform in [0, 1).
 func noise(how *device.Sampling) float64 {
 	var state uint64
-	for _, word := range [...]uint64{how.Seed, uint64(how.Choice), uint64(how.Position)} {
+	for _, word := range [...]uint64{how.Seed, uint64(how.Choice), uint64(len(how.Past))} {
 		// One round of SplitMix64 for each word.
 		state = (state ^ word) + 0x9e3779b97f4a7c15
 		state = (state ^ state>>30) * 0xbf58476d1ce4e5b9

@@ -19,7 +19,7 @@ func ranking(logits []float32) []int {
 	return ids
 }
 
-// exactDistribution applies temperature, top-k and top-p by sorting.
+// exactDistribution applies temperature, top-k, top-p and min-p by sorting.
 func exactDistribution(logits []float32, how device.Sampling) []float64 {
 	ids := ranking(logits)
 	if how.TopK > 0 {
@@ -32,7 +32,7 @@ func exactDistribution(logits []float32, how device.Sampling) []float64 {
 	}
 	p := make([]float64, len(logits))
 	for _, id := range ids {
-		if kept < float64(how.TopP)*total {
+		if kept < float64(how.TopP)*total && weight(id) >= float64(how.MinP) {
 			p[id] = weight(id)
 			kept += p[id]
 		}
@@ -55,8 +55,9 @@ func (r *rig) tiedLogits(count int, deviation float64) []float32 {
 // draws samples the same logits at positions from 0, as one batch.
 func (r *rig) draws(logits []float32, how device.Sampling, count int) []device.Token {
 	out, hows := make([]device.Token, count), slices.Repeat([]device.Sampling{how}, count)
+	past := make([]int32, count)
 	for i := range hows {
-		hows[i].Position = i
+		hows[i].Past = past[:i]
 	}
 	r.Sample(out, r.tensor(len(logits), slices.Repeat(logits, count)), hows)
 	return out
@@ -71,6 +72,9 @@ var samplings = []device.Sampling{
 	{Temperature: 1, TopP: 1e-9},
 	{Temperature: 3, TopK: 1 << 40, TopP: 0.999},
 	{Temperature: 1e-44, TopP: 0.9},
+	{Temperature: 1.3, TopP: 1, MinP: 0.2},
+	{Temperature: 2, TopK: 30, TopP: 0.9, MinP: 0.3},
+	{Temperature: 1, TopP: 1, MinP: 1},
 }
 
 // A draw inverts the cumulative distribution at its noise, so each one can be checked.
@@ -81,7 +85,7 @@ func TestSampleInvertsTheExactDistribution(t *testing.T) {
 				logits := r.tiedLogits(count, []float64{2, 0.3, 5}[i%3])
 				p := exactDistribution(logits, how)
 				for position, token := range r.draws(logits, how, effort(4, 12)) {
-					how.Position = position
+					how.Past = make([]int32, position)
 					below := 0.0
 					for _, v := range p[:token.ID] {
 						below += v
@@ -116,7 +120,7 @@ func TestSampleFrequencies(t *testing.T) {
 func TestNoiseDiffersForEverySeedChoiceAndPosition(t *testing.T) {
 	seen := map[float64]bool{}
 	for i := range 16 * 16 * 16 {
-		seen[noise(&device.Sampling{Seed: uint64(i % 16), Choice: i / 16 % 16, Position: i / 256})] = true
+		seen[noise(&device.Sampling{Seed: uint64(i % 16), Choice: i / 16 % 16, Past: make([]int32, i/256)})] = true
 	}
 	if len(seen) != 16*16*16 {
 		t.Errorf("only %d distinct values", len(seen))

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"slices"
+	"sort"
 
 	"baton/internal/device"
 	"baton/internal/model"
@@ -11,6 +12,7 @@ import (
 type Plan struct {
 	model.Batch
 	Sequences []*Sequence // one for each of Batch.Segments
+	scores    []int       // how many of its prompt's tokens each of them scores
 }
 
 // Abandoned says whether every sequence of the plan has been cancelled.
@@ -20,36 +22,50 @@ func (p *Plan) Abandoned() bool {
 
 func (p *Plan) reset() {
 	clear(p.Sequences)
-	p.Sequences, p.Segments = p.Sequences[:0], p.Segments[:0]
+	clear(p.Sampling)
+	p.Sequences, p.Segments, p.scores = p.Sequences[:0], p.Segments[:0], p.scores[:0]
 	p.Tokens, p.Positions = p.Tokens[:0], p.Positions[:0]
 	p.SampleRows, p.Sampling = p.SampleRows[:0], p.Sampling[:0]
 }
 
 func (p *Plan) add(seq *Sequence, rows int) {
 	seq.inUse, seq.midPrompt = true, rows < seq.pending()
-	p.Sequences = append(p.Sequences, seq)
-	p.Segments = append(p.Segments, device.Segment{Rows: rows, Position: seq.Computed, Blocks: seq.Table.Blocks})
+	scores := 0
 	for position := seq.Computed; position < seq.Computed+rows; position++ {
 		p.Tokens = append(p.Tokens, seq.Tokens[position])
 		p.Positions = append(p.Positions, int32(position))
+		if position >= len(seq.Scores) && position < cap(seq.Scores) {
+			p.sample(device.Sampling{Past: seq.Tokens[:position+2], ScoreLast: true, LogProbs: true, Alternatives: seq.Sampling.Alternatives})
+			scores++
+		}
 	}
 	if !seq.midPrompt {
-		how := seq.Sampling
-		how.Position = len(seq.Tokens)
-		p.SampleRows = append(p.SampleRows, int32(len(p.Tokens)-1))
-		p.Sampling = append(p.Sampling, how)
+		p.sample(seq.sampling(seq.Tokens))
+		for _, fork := range seq.Forks {
+			how := fork.sampling(seq.Tokens)
+			how.SameRow = true
+			p.Sampling = append(p.Sampling, how)
+		}
 	}
+	p.Sequences, p.scores = append(p.Sequences, seq), append(p.scores, scores)
+	p.Segments = append(p.Segments, device.Segment{Rows: rows, Position: seq.Computed, Blocks: seq.Table.Blocks})
+}
+
+// sample draws from the newest row.
+func (p *Plan) sample(how device.Sampling) {
+	p.SampleRows = append(p.SampleRows, int32(len(p.Tokens)-1))
+	p.Sampling = append(p.Sampling, how)
 }
 
 // Plan fills p with the next step, and says whether there is one: a row for
-// every stream that is decoding, and then prompts in order of arrival.
+// every stream that is decoding, and then prompts in order of admission.
 func (s *Scheduler) Plan(p *Plan) bool {
 	p.reset()
 	s.makeRoom()
-	if !s.limits.ChunkedPrefill {
+	if !s.policy.ChunkedPrefill {
 		for _, seq := range s.admitted {
 			if seq.midPrompt && !seq.inUse {
-				p.add(seq, min(seq.pending(), s.limits.Rows))
+				p.add(seq, min(seq.pending(), s.policy.Rows))
 				return true
 			}
 		}
@@ -59,18 +75,50 @@ func (s *Scheduler) Plan(p *Plan) bool {
 			p.add(seq, 1)
 		}
 	}
-	for _, seq := range s.admitted {
-		free := s.limits.Rows - len(p.Tokens)
-		if free == 0 {
-			break
+	s.planPrompts(p)
+	s.begun = s.begun || len(p.Sequences) > 0
+	return len(p.Sequences) > 0
+}
+
+func (s *Scheduler) planPrompts(p *Plan) {
+	share := s.policy.Rows
+	if s.policy.EqualProgress {
+		for _, seq := range s.admitted {
+			s.skipCached(seq)
 		}
-		if !seq.inUse {
-			// Requests that arrive together often begin alike.
-			seq.skipTo(s.pool.Skip(&seq.Table, seq.reusable(), seq.Computed))
-			p.add(seq, min(seq.pending(), free))
+		share = s.equalShare(s.policy.Rows - len(p.Tokens))
+	}
+	for _, seq := range s.admitted {
+		free := s.policy.Rows - len(p.Tokens)
+		if free == 0 {
+			return
+		}
+		if s.skipCached(seq); !seq.inUse {
+			p.add(seq, min(seq.pending(), share, free))
 		}
 	}
-	return len(p.Sequences) > 0
+}
+
+// skipCached looks in the cache once more, since requests that arrive together often begin alike.
+func (s *Scheduler) skipCached(seq *Sequence) {
+	if !seq.inUse {
+		held, tail := s.pool.Skip(&seq.Table, seq.reusable(), seq.Computed)
+		seq.skipTo(held)
+		s.copy(seq, tail)
+	}
+}
+
+// equalShare is the most rows that every prompt can have, short ones leaving theirs to the rest.
+func (s *Scheduler) equalShare(free int) int {
+	return sort.Search(free, func(share int) bool {
+		rows := 0
+		for _, seq := range s.admitted {
+			if !seq.inUse {
+				rows += min(seq.pending(), share+1)
+			}
+		}
+		return rows > free
+	})
 }
 
 // makeRoom gives every running sequence a slot for its newest token.
@@ -80,7 +128,7 @@ func (s *Scheduler) makeRoom() {
 		seq := s.admitted[i]
 		for !seq.inUse && seq.stage == running && !s.pool.Grow(&seq.Table, len(seq.Tokens)) {
 			victim := s.youngest()
-			victim.preempted = true
+			victim.replaying = true
 			s.preemptions++
 			s.requeue(victim)
 		}
@@ -100,21 +148,24 @@ func (s *Scheduler) youngest() *Sequence {
 	panic("scheduler: no sequence to preempt, not even the one that needs room")
 }
 
-// Commit records that p has run, and that it sampled these tokens. The tokens of
-// an abandoned plan are not read.
+// Commit records that p has run, and gave a token for each of its Sampling. The
+// tokens of an abandoned plan are not read.
 func (s *Scheduler) Commit(p *Plan, tokens []device.Token) {
 	next := 0
 	for i, seq := range p.Sequences {
-		sampled := !seq.midPrompt
+		scored := next + p.scores[i]
+		sampled := scored
+		if !seq.midPrompt {
+			sampled += 1 + len(seq.Forks)
+		}
 		if s.resume(seq) {
+			seq.Scores = append(seq.Scores, tokens[next:scored]...)
 			s.advance(seq, seq.Computed+p.Segments[i].Rows)
-			if sampled {
-				s.accept(seq, &tokens[next])
+			if sampled > scored {
+				s.accept(seq, tokens[scored:sampled])
 			}
 		}
-		if sampled {
-			next++
-		}
+		next = sampled
 	}
 	p.reset()
 	s.admit()

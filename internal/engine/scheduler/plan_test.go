@@ -15,6 +15,10 @@ func named(letter rune, prompt, output int) *Sequence {
 	return &Sequence{Tokens: slices.Repeat([]int32{letter}, prompt), MaxLength: prompt + output}
 }
 
+func pool(blocks, tokensPerBlock int, reuse bool) *kvcache.Pool {
+	return kvcache.NewPool(kvcache.Options{Blocks: blocks, TokensPerBlock: tokensPerBlock, Reuse: reuse})
+}
+
 // trace runs up to that many steps, and describes each as "name:position+rows".
 func trace(s *Scheduler, steps int) string {
 	var plan Plan
@@ -25,7 +29,7 @@ func trace(s *Scheduler, steps int) string {
 			parts = append(parts, fmt.Sprintf("%c:%d+%d", plan.Sequences[i].Tokens[0], segment.Position, segment.Rows))
 		}
 		lines = append(lines, strings.Join(parts, " "))
-		s.Commit(&plan, make([]device.Token, len(plan.SampleRows)))
+		s.Commit(&plan, make([]device.Token, len(plan.Sampling)))
 	}
 	return strings.Join(lines, " | ")
 }
@@ -42,7 +46,7 @@ func TestOnlyChunkedPrefillLetsStreamsDecodeDuringALongPrompt(t *testing.T) {
 		true:  "a:2+1 b:0+7 | a:3+1 b:7+7 | a:4+1 b:14+6",
 		false: "a:2+1 b:0+7 | b:7+8 | b:15+5 | a:3+1 | a:4+1",
 	} {
-		s := New(Limits{Sequences: 4, Rows: 8, ChunkedPrefill: chunked}, kvcache.NewPool(100, 4, true))
+		s := New(Policy{Sequences: 4, Rows: 8, ChunkedPrefill: chunked}, pool(100, 4, true))
 		s.Add(named('a', 2, 4))
 		trace(s, 1)
 		s.Add(named('b', 20, 1))
@@ -51,7 +55,7 @@ func TestOnlyChunkedPrefillLetsStreamsDecodeDuringALongPrompt(t *testing.T) {
 }
 
 func TestPromptsThatArriveTogetherShareTheirPrefix(t *testing.T) {
-	s := New(Limits{Sequences: 4, Rows: 8, ChunkedPrefill: true}, kvcache.NewPool(100, 4, true))
+	s := New(Policy{Sequences: 4, Rows: 8, ChunkedPrefill: true}, pool(100, 4, true))
 	second := named('a', 17, 1)
 	s.Add(named('a', 20, 1))
 	s.Add(second)
@@ -62,7 +66,7 @@ func TestPromptsThatArriveTogetherShareTheirPrefix(t *testing.T) {
 }
 
 func TestTheYoungestIsPreemptedAndReplayed(t *testing.T) {
-	s := New(Limits{Sequences: 4, Rows: 16, ChunkedPrefill: true}, kvcache.NewPool(5, 2, false))
+	s := New(Policy{Sequences: 4, Rows: 16, ChunkedPrefill: true}, pool(5, 2, false))
 	s.Add(named('a', 2, 5))
 	s.Add(named('b', 2, 5))
 	expectTrace(t, s, "a:0+2 b:0+2 | a:2+1 b:2+1 | a:3+1 b:3+1 | a:4+1 | a:5+1 | b:0+5 | b:5+1")
@@ -72,12 +76,63 @@ func TestTheYoungestIsPreemptedAndReplayed(t *testing.T) {
 }
 
 func TestWaitingForKVStopsNobodyElse(t *testing.T) {
-	s := New(Limits{Sequences: 4, Rows: 8, ChunkedPrefill: true}, kvcache.NewPool(100, 4, true))
+	s := New(Policy{Sequences: 4, Rows: 8, ChunkedPrefill: true}, pool(100, 4, true))
 	remote := named('a', 10, 2)
 	remote.Remote = true
 	s.Add(remote)
 	s.Add(named('b', 3, 2))
 	expectTrace(t, s, "b:0+3 | b:3+1")
-	s.Received(remote, &device.Token{})
+	s.Received(remote, 0, []device.Token{{}}, nil)
 	expectTrace(t, s, "a:10+1")
+}
+
+func TestCapacityPoliciesDecideWhenALatecomerStarts(t *testing.T) {
+	for _, c := range []struct {
+		capacity Capacity
+		blocks   int
+		want     string
+	}{
+		{MaxUtilization, 5, "a:2+1 b:0+2 | a:3+1 b:2+1 | a:4+1 b:3+1 | a:5+1 | b:0+5 | b:5+1"},
+		{NoEvict, 5, "a:2+1 | a:3+1 | a:4+1 | a:5+1 | b:0+2 | b:2+1 | b:3+1 | b:4+1 | b:5+1"},
+		{NoEvict, 6, "a:2+1 b:0+2 | a:3+1 b:2+1 | a:4+1 b:3+1 | a:5+1 b:4+1 | b:5+1"},
+		{StaticBatch, 6, "a:2+1 | a:3+1 | a:4+1 | a:5+1 | b:0+2 | b:2+1 | b:3+1 | b:4+1 | b:5+1"},
+	} {
+		s := New(Policy{Sequences: 4, Rows: 16, ChunkedPrefill: true, Capacity: c.capacity}, pool(c.blocks, 2, false))
+		s.Add(named('a', 2, 5))
+		trace(s, 1)
+		s.Add(named('b', 2, 5))
+		expectTrace(t, s, c.want)
+	}
+}
+
+func TestEqualProgressSharesEachStep(t *testing.T) {
+	s := New(Policy{Sequences: 4, Rows: 10, ChunkedPrefill: true, EqualProgress: true}, pool(100, 4, false))
+	s.Add(named('a', 14, 1))
+	s.Add(named('b', 2, 1))
+	s.Add(named('c', 9, 1))
+	expectTrace(t, s, "a:0+4 b:0+2 c:0+4 | a:4+5 c:4+5 | a:9+5")
+}
+
+func TestPrioritiesOrderTheQueueOnlyIfAskedFor(t *testing.T) {
+	for priorities, want := range map[bool]string{true: "a:0+2 | c:0+2 | d:0+2 | b:0+2", false: "a:0+2 | b:0+2 | c:0+2 | d:0+2"} {
+		s := New(Policy{Sequences: 1, Rows: 10, Priorities: priorities}, pool(100, 4, false))
+		for i, priority := range []float64{0, 0, 1, 1} {
+			seq := named('a'+rune(i), 2, 1)
+			seq.Priority = priority
+			s.Add(seq)
+		}
+		expectTrace(t, s, want)
+	}
+}
+
+func TestChoicesReadTheirPromptOnceAndShareItsBlocks(t *testing.T) {
+	blocks := pool(100, 4, false)
+	s := New(Policy{Sequences: 4, Rows: 16}, blocks)
+	lead := named('a', 9, 3)
+	lead.Forks = []*Sequence{{MaxLength: lead.MaxLength}, {MaxLength: lead.MaxLength}}
+	s.Add(lead)
+	if first := trace(s, 1); first != "a:0+9" || blocks.Pinned() != 2+3 {
+		t.Errorf("after %s, %d blocks are pinned", first, blocks.Pinned())
+	}
+	expectTrace(t, s, "a:9+1 a:9+1 a:9+1 | a:10+1 a:10+1 a:10+1")
 }

@@ -10,43 +10,75 @@ import (
 	"baton/internal/kvcache"
 )
 
-// Limits bound one step.
-type Limits struct {
+// Capacity is when a sequence is admitted.
+type Capacity int
+
+const (
+	// MaxUtilization admits what fits now. If the pool then runs out, the youngest
+	// sequence gives up its blocks and waits again.
+	MaxUtilization Capacity = iota
+	// NoEvict admits only what fits when every sequence has reached its MaxLength.
+	NoEvict
+	// StaticBatch is NoEvict, and admits nothing once a batch has begun, until all of it has ended.
+	StaticBatch
+)
+
+// Policy bounds and orders the work. None of it changes any token.
+type Policy struct {
 	Sequences int
-	Rows      int
+	Rows      int // in a step
+	Capacity  Capacity
 	// ChunkedPrefill lets running streams decode between the slices of a long
 	// prompt. Without it a prompt, once begun, is finished first.
 	ChunkedPrefill bool
+	// EqualProgress shares a step among all prompts, where otherwise the oldest takes what it can.
+	EqualProgress bool
+	// Priorities orders the queue by Sequence.Priority before arrival.
+	Priorities bool
 }
+
+// EventKind is what an Event tells.
+type EventKind int
+
+const (
+	// Gained says that the sequence has a new token.
+	Gained EventKind = iota
+	// Reserved says that a remote sequence has its blocks. The caller now fills
+	// them from Sequence.Computed on, and must call Received or Recompute.
+	Reserved
+	// Held says that a sequence with KeepKV is over. The caller must Release it.
+	Held
+	// Copied asks the caller to copy KV, before it acts on any later event or plan.
+	Copied
+)
 
 // Event is news of one sequence.
 type Event struct {
+	Kind     EventKind
 	Sequence *Sequence
-	// Reserved says that a remote sequence has its blocks. The caller now fills
-	// them from Sequence.Computed on, and must call Received or Recompute.
-	Reserved bool
-	// Otherwise the sequence has gained this token.
-	Token  device.Token
-	Finish Finish
+	Token    device.Token
+	Finish   Finish
+	Copy     kvcache.Copy
 }
 
-// Scheduler admits sequences in order of arrival. When the running ones outgrow
-// the pool, the youngest gives up its blocks and waits again.
+// Scheduler has a queue of sequences that wait for blocks, and a batch of those that have them.
 type Scheduler struct {
-	limits Limits
+	policy Policy
 	pool   *kvcache.Pool
 
 	waiting     []*Sequence
 	admitted    []*Sequence // receiving or running, oldest first
+	begun       bool        // some of admitted have been in a plan
 	events      []Event
 	preemptions int64
 }
 
 // New makes a scheduler that takes its blocks from pool.
-func New(limits Limits, pool *kvcache.Pool) *Scheduler {
+func New(policy Policy, pool *kvcache.Pool) *Scheduler {
 	// Every admitted sequence must get a row in every step.
-	limits.Sequences = min(limits.Sequences, limits.Rows)
-	return &Scheduler{limits: limits, pool: pool}
+	policy.Sequences = min(policy.Sequences, policy.Rows)
+	policy.EqualProgress = policy.EqualProgress && policy.ChunkedPrefill
+	return &Scheduler{policy: policy, pool: pool}
 }
 
 // Waiting is the number of sequences that have no blocks yet.
@@ -68,26 +100,32 @@ func (s *Scheduler) Events() []Event {
 
 // Add queues a sequence, which must fit the pool when it has that to itself.
 func (s *Scheduler) Add(seq *Sequence) {
-	seq.Table.Blocks = make([]int32, 0, s.pool.BlocksFor(seq.mostKV()))
-	s.waiting = append(s.waiting, seq)
+	for _, choice := range append([]*Sequence{seq}, seq.Forks...) {
+		choice.Table.Blocks = make([]int32, 0, s.pool.BlocksFor(choice.mostKV()))
+	}
+	at := len(s.waiting)
+	for s.policy.Priorities && at > 0 && s.waiting[at-1].Priority < seq.Priority {
+		at--
+	}
+	seq.stage, s.waiting = waiting, slices.Insert(s.waiting, at, seq)
 	s.admit()
 }
 
-// Cancel ends a sequence. Its blocks are freed as soon as nothing writes to them.
+// Cancel ends a sequence, and its forks if they have no token yet. Its blocks are
+// freed as soon as nothing writes to them.
 func (s *Scheduler) Cancel(seq *Sequence) {
-	if seq.stage == done {
-		return
-	}
 	seq.cancelled = true
-	if !seq.inUse {
-		s.retire(seq, false)
+	if seq.stage != unborn && seq.stage != done && !seq.inUse {
+		s.free(seq, done)
 		s.admit()
 	}
 }
 
-// Received says that the KV of a reserved sequence has arrived whole, with the first token.
-func (s *Scheduler) Received(seq *Sequence, first *device.Token) {
+// Received says that the KV of a reserved sequence has arrived whole, with the
+// first token of each choice and the prompt's scores. The choices go on with seed.
+func (s *Scheduler) Received(seq *Sequence, seed uint64, first, scores []device.Token) {
 	if s.resume(seq) {
+		seq.Sampling.Seed, seq.Scores = seed, scores[:len(scores):len(scores)]
 		s.advance(seq, len(seq.Tokens))
 		s.accept(seq, first)
 	}
@@ -98,16 +136,17 @@ func (s *Scheduler) Received(seq *Sequence, first *device.Token) {
 // written of it is overwritten, and never published.
 func (s *Scheduler) Recompute(seq *Sequence) {
 	seq.Remote = false
-	if seq.stage == receiving && s.resume(seq) && seq.pending() == 0 {
-		// All of the prompt was cached, but sampling needs a row in a block of its own.
+	if seq.stage == receiving && s.resume(seq) && seq.Computed > len(seq.reusable()) {
+		// Rows that must be computed now lie in cached blocks, which others may be reading.
+		seq.CachedTokens = 0
 		s.requeue(seq)
 	}
 	s.admit()
 }
 
-// Release frees the blocks that a sequence with KeepKV left to the caller.
-func (s *Scheduler) Release(table *kvcache.Table) {
-	s.pool.Release(table)
+// Release frees the blocks of a sequence that was Held.
+func (s *Scheduler) Release(seq *Sequence) {
+	s.pool.Release(&seq.Table, seq.Tokens[:seq.Computed])
 	s.admit()
 }
 
@@ -115,7 +154,7 @@ func (s *Scheduler) Release(table *kvcache.Table) {
 func (s *Scheduler) resume(seq *Sequence) bool {
 	seq.inUse, seq.Remote, seq.stage = false, false, running
 	if seq.cancelled {
-		s.retire(seq, false)
+		s.free(seq, done)
 	}
 	return !seq.cancelled
 }
@@ -125,78 +164,65 @@ func (s *Scheduler) advance(seq *Sequence, computed int) {
 	s.pool.Publish(&seq.Table, seq.Tokens[:computed])
 }
 
-func (s *Scheduler) accept(seq *Sequence, token *device.Token) {
-	finish := seq.append(token.ID)
-	s.events = append(s.events, Event{Sequence: seq, Token: *token, Finish: finish})
-	if finish != Unfinished {
-		s.retire(seq, seq.KeepKV && finish == Length)
+// accept gives a sequence the first of tokens, and its forks the rest.
+func (s *Scheduler) accept(seq *Sequence, tokens []device.Token) {
+	forks := seq.Forks
+	seq.Forks = nil
+	finish := s.gain(seq, &tokens[0])
+	goesOn := finish != EndToken
+	for i, fork := range forks {
+		fork.Tokens = append(fork.Tokens[:0], seq.Tokens[:seq.Computed]...)
+		fork.Sampling.Seed, fork.stage, fork.replaying = seq.Sampling.Seed, done, true
+		if fork.cancelled {
+			continue
+		}
+		ended := s.gain(fork, &tokens[1+i])
+		if ended == Unfinished {
+			s.admitFork(fork, seq)
+		}
+		goesOn = goesOn || ended != EndToken
+	}
+	switch {
+	case seq.KeepKV && goesOn:
+		s.leave(seq, done)
+		s.events = append(s.events, Event{Kind: Held, Sequence: seq})
+	case finish != Unfinished:
+		s.free(seq, done)
 	}
 }
 
-func (s *Scheduler) retire(seq *Sequence, keepKV bool) {
+func (s *Scheduler) gain(seq *Sequence, token *device.Token) Finish {
+	finish := seq.append(token.ID)
+	s.events = append(s.events, Event{Kind: Gained, Sequence: seq, Token: *token, Finish: finish})
+	return finish
+}
+
+func (s *Scheduler) copy(seq *Sequence, tail kvcache.Copy) {
+	if tail.Tokens > 0 {
+		s.events = append(s.events, Event{Kind: Copied, Sequence: seq, Copy: tail})
+	}
+}
+
+// leave takes a sequence out of its list.
+func (s *Scheduler) leave(seq *Sequence, next stage) {
 	if seq.stage == waiting {
 		s.waiting = remove(s.waiting, seq)
 	} else {
 		s.admitted = remove(s.admitted, seq)
 	}
-	seq.stage = done
-	if !keepKV {
-		s.pool.Release(&seq.Table)
-	}
+	seq.stage, s.begun = next, s.begun && len(s.admitted) > 0
+}
+
+func (s *Scheduler) free(seq *Sequence, next stage) {
+	s.leave(seq, next)
+	s.pool.Release(&seq.Table, seq.Tokens[:seq.Computed])
+	seq.Computed, seq.midPrompt = 0, false
 }
 
 // requeue frees an admitted sequence's blocks and puts it first in line.
 func (s *Scheduler) requeue(seq *Sequence) {
-	s.admitted = remove(s.admitted, seq)
-	s.pool.Release(&seq.Table)
-	if !seq.preempted {
-		seq.CachedTokens = 0 // it is counted again on admission
-	}
-	seq.stage, seq.Computed, seq.midPrompt = waiting, 0, false
+	s.free(seq, waiting)
 	s.waiting = slices.Insert(s.waiting, 0, seq)
-}
-
-// admit gives blocks to the sequences at the head of the queue. Each gets room
-// for its tokens and for a block's worth more, and must leave a block for every
-// admitted sequence that may still grow, so that it is not preempted at once.
-func (s *Scheduler) admit() {
-	if len(s.waiting) == 0 {
-		return
-	}
-	var backlog, growing int
-	tally := func(seq *Sequence) {
-		if seq.stage == running {
-			backlog += seq.pending()
-		}
-		if len(seq.Table.Blocks) < s.pool.BlocksFor(seq.mostKV()) {
-			growing++
-		}
-	}
-	for _, seq := range s.admitted {
-		tally(seq)
-	}
-	taken := 0
-	for _, seq := range s.waiting {
-		// A prompt that no step can start yet would only pin blocks.
-		if len(s.admitted) == s.limits.Sequences || !seq.Remote && backlog >= s.limits.Rows {
-			break
-		}
-		room := min(len(seq.Tokens)+s.pool.TokensPerBlock(), seq.mostKV())
-		cached, ok := s.pool.Open(&seq.Table, seq.reusable(), room, growing)
-		if !ok {
-			break
-		}
-		seq.skipTo(cached)
-		seq.stage = running
-		if seq.Remote {
-			seq.stage, seq.inUse = receiving, true
-			s.events = append(s.events, Event{Sequence: seq, Reserved: true})
-		}
-		s.admitted = append(s.admitted, seq)
-		tally(seq)
-		taken++
-	}
-	s.waiting = slices.Delete(s.waiting, 0, taken)
 }
 
 func remove(list []*Sequence, seq *Sequence) []*Sequence {

@@ -20,23 +20,33 @@ const (
 type stage int
 
 const (
-	waiting   stage = iota // for blocks, or for a place in the batch
+	unborn    stage = iota // a fork whose prompt is not read yet
+	waiting                // for blocks, or for a place in the batch
 	receiving              // its blocks are reserved, and another worker's KV is filling them
 	running
 	done
 )
 
-// Sequence is one request's tokens. Its KV is only a cache: whatever is missing
-// after a hand-over or a preemption is computed again from the tokens.
+// Sequence is the tokens of one choice of a request. Its KV is only a cache:
+// whatever is missing after a hand-over or a preemption is computed again.
 //
 // The caller sets the exported fields before Add, and only reads them afterwards.
 type Sequence struct {
 	Tokens    []int32 // the prompt, and then what has been generated
-	MaxLength int     // of Tokens
+	MinLength int     // of Tokens, before which no end token is sampled
+	MaxLength int
 	EndTokens []int32
 	Sampling  device.Sampling
-	Remote    bool // the prompt's KV and first token will come from another worker
-	KeepKV    bool // on reaching MaxLength, the blocks pass to the caller
+	Priority  float64 // higher goes first, if the queue has priorities
+
+	// Forks are the request's other choices. They draw their first tokens from this
+	// sequence's prompt, and then share its blocks.
+	Forks []*Sequence
+	// Scores has room for the log-probabilities of the prompt's tokens after the
+	// first, if they are wanted. It is full by the time of the first token.
+	Scores []device.Token
+	Remote bool // the prompt's KV and the first tokens will come from another worker
+	KeepKV bool // it ends at its first token, and its blocks pass to the caller
 
 	Table        kvcache.Table
 	Computed     int // leading tokens whose KV is in Table
@@ -45,18 +55,21 @@ type Sequence struct {
 	stage     stage
 	inUse     bool // a plan or a transfer is writing its blocks, so they cannot be freed yet
 	cancelled bool
-	preempted bool
+	replaying bool // it has had blocks before, so what it finds in the cache may be its own
 	midPrompt bool // the last plan stopped inside its prompt
 }
 
 // pending is the number of rows to compute before the next token.
 func (s *Sequence) pending() int { return len(s.Tokens) - s.Computed }
 
-// reusable is the tokens that may come from the cache. Sampling needs a
-// computed row, so the last is left out unless another worker has sampled it.
+// reusable is the tokens that may come from the cache. Sampling and scoring need
+// computed rows, so theirs are left out, unless another worker does both.
 func (s *Sequence) reusable() []int32 {
-	if s.Remote {
+	switch {
+	case s.Remote:
 		return s.Tokens
+	case len(s.Scores) < cap(s.Scores):
+		return s.Tokens[:len(s.Scores)]
 	}
 	return s.Tokens[:len(s.Tokens)-1]
 }
@@ -66,10 +79,21 @@ func (s *Sequence) mostKV() int { return s.MaxLength - 1 }
 
 // skipTo records that the cache has supplied the KV up to position.
 func (s *Sequence) skipTo(position int) {
-	if !s.preempted {
+	if !s.replaying {
 		s.CachedTokens += position - s.Computed
 	}
 	s.Computed = position
+}
+
+// sampling says how to pick the token that follows past, which is its own
+// tokens or, for a fork, the prompt.
+func (s *Sequence) sampling(past []int32) device.Sampling {
+	how := s.Sampling
+	how.Past = past
+	if len(past) < s.MinLength {
+		how.Banned = s.EndTokens
+	}
+	return how
 }
 
 func (s *Sequence) append(token int32) Finish {

@@ -22,8 +22,13 @@ func simulatedKV(tokens []int32) (kv uint64) {
 	return kv
 }
 
-func simulatedToken(tokens []int32) int32 {
-	return int32(simulatedKV(tokens) >> 40 % simulatedVocabulary)
+func simulatedToken(past []int32, choice int) device.Token {
+	return device.Token{Candidate: device.Candidate{ID: int32((simulatedKV(past)>>40 + uint64(choice)) % simulatedVocabulary)}}
+}
+
+// simulatedScore is the score of the last of tokens.
+func simulatedScore(tokens []int32) device.Token {
+	return device.Token{Rank: int32(simulatedKV(tokens) >> 33)}
 }
 
 type simulation struct {
@@ -38,13 +43,23 @@ type simulation struct {
 
 	live, remote, reserved, held []*Sequence
 	finished                     int
+	// routerView is what a follower of the events believes the cache to hold.
+	routerView map[uint64]bool
+	nextEvent  int64
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	r := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{t: t, random: r, blockSize: 1 << r.IntN(3), blocks: 4 + r.IntN(20)}
-	s.pool = kvcache.NewPool(s.blocks, s.blockSize, r.IntN(4) > 0)
-	s.scheduler = New(Limits{Sequences: 1 + r.IntN(8), Rows: 1 + r.IntN(16), ChunkedPrefill: r.IntN(2) > 0}, s.pool)
+	likely := func() bool { return r.IntN(4) > 0 }
+	s.pool = kvcache.NewPool(kvcache.Options{
+		Blocks: s.blocks, TokensPerBlock: s.blockSize, Reuse: likely(), PartialReuse: likely(), CopyInUse: likely(), Events: 100,
+	})
+	s.scheduler = New(Policy{
+		Sequences: 1 + r.IntN(8), Rows: 1 + r.IntN(16), Capacity: Capacity(max(0, r.IntN(5)-2)),
+		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(),
+	}, s.pool)
+	s.routerView = map[uint64]bool{}
 	s.slots = make([]uint64, s.blocks*s.blockSize)
 	return s
 }
@@ -88,13 +103,23 @@ func (s *simulation) arrive() {
 	if s.random.IntN(4) == 0 {
 		seq.EndTokens = []int32{4}
 	}
-	s.live = append(s.live, seq)
+	if s.random.IntN(4) == 0 {
+		seq.Scores = make([]device.Token, 0, len(seq.Tokens)-1)
+	}
+	seq.Priority, seq.Table.Salt = float64(s.random.IntN(3)), []string{"", "", "salt"}[s.random.IntN(3)]
+	for choice := range max(0, s.random.IntN(8)-4) {
+		seq.Forks = append(seq.Forks, &Sequence{
+			MaxLength: seq.MaxLength, EndTokens: seq.EndTokens, Sampling: device.Sampling{Choice: choice + 1}, Table: seq.Table,
+		})
+	}
+	s.live = append(append(s.live, seq), seq.Forks...)
 	s.scheduler.Add(seq)
 }
 
 func (s *simulation) cancel() {
 	if seq := s.take(&s.live); seq != nil {
 		s.scheduler.Cancel(seq)
+		s.live = slices.DeleteFunc(s.live, func(other *Sequence) bool { return slices.Contains(seq.Forks, other) })
 	}
 }
 
@@ -118,15 +143,22 @@ func (s *simulation) endTransfer() {
 	}
 	if failed {
 		s.scheduler.Recompute(seq)
-	} else {
-		s.scheduler.Received(seq, &device.Token{Candidate: device.Candidate{ID: simulatedToken(seq.Tokens)}})
+		return
 	}
+	var first, scores []device.Token
+	for choice := range 1 + len(seq.Forks) {
+		first = append(first, simulatedToken(seq.Tokens, choice))
+	}
+	for position := range cap(seq.Scores) {
+		scores = append(scores, simulatedScore(seq.Tokens[:position+2]))
+	}
+	s.scheduler.Received(seq, 0, first, scores)
 }
 
 func (s *simulation) releaseHold() {
 	if seq := s.take(&s.held); seq != nil {
 		s.checkKV(seq, len(seq.Tokens)-1)
-		s.scheduler.Release(&seq.Table)
+		s.scheduler.Release(seq)
 	}
 }
 
@@ -134,12 +166,12 @@ func (s *simulation) releaseHold() {
 func (s *simulation) step() {
 	if len(s.plan.Sequences) == 0 {
 		s.scheduler.Plan(&s.plan)
-		if len(s.plan.Tokens) > s.scheduler.limits.Rows || s.scheduler.Admitted() > s.scheduler.limits.Sequences {
-			s.t.Fatalf("%d rows of %d sequences exceed %+v", len(s.plan.Tokens), s.scheduler.Admitted(), s.scheduler.limits)
+		if len(s.plan.Tokens) > s.scheduler.policy.Rows || s.scheduler.Admitted() > s.scheduler.policy.Sequences {
+			s.t.Fatalf("%d rows of %d sequences exceed %+v", len(s.plan.Tokens), s.scheduler.Admitted(), s.scheduler.policy)
 		}
 		return
 	}
-	var tokens []device.Token
+	var seenBy [][]int32 // by row
 	row := 0
 	for i, segment := range s.plan.Segments {
 		seq := s.plan.Sequences[i]
@@ -147,33 +179,76 @@ func (s *simulation) step() {
 			position := int(s.plan.Positions[row])
 			seen := append(slices.Clone(seq.Tokens[:position]), s.plan.Tokens[row])
 			*s.slot(segment.Blocks, position) = simulatedKV(seen)
-			if slices.Contains(s.plan.SampleRows, int32(row)) {
-				tokens = append(tokens, device.Token{Candidate: device.Candidate{ID: simulatedToken(seen)}})
-			}
+			seenBy = append(seenBy, seen)
 			row++
 		}
 		s.checkKV(seq, segment.Position+segment.Rows)
 	}
-	s.scheduler.Commit(&s.plan, tokens)
+	s.scheduler.Commit(&s.plan, s.sample(seenBy))
+}
+
+func (s *simulation) sample(seenBy [][]int32) (tokens []device.Token) {
+	next := -1
+	for _, how := range s.plan.Sampling {
+		if !how.SameRow {
+			next++
+		}
+		seen := seenBy[s.plan.SampleRows[next]]
+		if how.ScoreLast {
+			tokens = append(tokens, simulatedScore(append(seen, how.Past[len(how.Past)-1])))
+		} else {
+			tokens = append(tokens, simulatedToken(seen, how.Choice))
+		}
+	}
+	return tokens
 }
 
 func (s *simulation) readEvents() {
 	for _, event := range s.scheduler.Events() {
-		seq := event.Sequence
-		if event.Reserved {
+		switch seq := event.Sequence; event.Kind {
+		case Reserved:
 			s.remote, s.reserved = remove(s.remote, seq), append(s.reserved, seq)
-			continue
-		}
-		if want := simulatedToken(seq.Tokens[:len(seq.Tokens)-1]); event.Token.ID != want || len(seq.Tokens) > seq.MaxLength {
-			s.t.Fatalf("%v of at most %d tokens gained %d, want %d", seq.Tokens, seq.MaxLength, event.Token.ID, want)
-		}
-		if event.Finish != Unfinished {
-			s.live = remove(s.live, seq)
-			s.finished++
-		}
-		if event.Finish == Length && seq.KeepKV {
+		case Held:
 			s.held = append(s.held, seq)
+		case Copied:
+			for position := range event.Copy.Tokens {
+				*s.slot([]int32{event.Copy.To}, position) = *s.slot([]int32{event.Copy.From}, position)
+			}
+		case Gained:
+			s.checkToken(seq, event.Token)
+			if event.Finish != Unfinished {
+				s.live = remove(s.live, seq)
+				s.finished++
+			}
 		}
+	}
+}
+
+func (s *simulation) checkToken(seq *Sequence, token device.Token) {
+	if want := simulatedToken(seq.Tokens[:len(seq.Tokens)-1], seq.Sampling.Choice); token != want || len(seq.Tokens) > seq.MaxLength {
+		s.t.Fatalf("%v of at most %d tokens gained %d, want %d", seq.Tokens, seq.MaxLength, token.ID, want.ID)
+	}
+	for position := range cap(seq.Scores) {
+		if position >= len(seq.Scores) || seq.Scores[position] != simulatedScore(seq.Tokens[:position+2]) {
+			s.t.Fatalf("%v has a wrong score, or none, after position %d", seq.Tokens, position)
+		}
+	}
+}
+
+func (s *simulation) followEvents() {
+	events, complete := s.pool.Journal().Since(s.nextEvent)
+	s.nextEvent = s.pool.Journal().Next()
+	for _, event := range events {
+		for _, hash := range event.Hashes {
+			s.routerView[hash] = true
+			if event.Kind == kvcache.Removed {
+				delete(s.routerView, hash)
+			}
+		}
+	}
+	cached := s.pool.Snapshot()
+	if !complete || len(cached) != len(s.routerView) || slices.ContainsFunc(cached, func(hash uint64) bool { return !s.routerView[hash] }) {
+		s.t.Fatalf("the events tell of %v, but the cache has %v", s.routerView, cached)
 	}
 }
 
@@ -193,6 +268,7 @@ func (s *simulation) do(action func()) {
 	action()
 	s.readEvents()
 	s.audit()
+	s.followEvents()
 }
 
 func (s *simulation) run() {
@@ -211,6 +287,9 @@ func (s *simulation) run() {
 	}
 	if s.pool.Pinned() != 0 || s.scheduler.Waiting() != 0 {
 		s.t.Fatalf("%d blocks pinned and %d sequences waiting at the end", s.pool.Pinned(), s.scheduler.Waiting())
+	}
+	if s.scheduler.policy.Capacity != MaxUtilization && s.scheduler.Preemptions() > 0 {
+		s.t.Fatalf("%d preemptions under %+v", s.scheduler.Preemptions(), s.scheduler.policy)
 	}
 }
 
