@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -38,32 +39,59 @@ const (
 
 // server is a running worker or router.
 type server struct {
-	t   *testing.T
-	url string
+	t       *testing.T
+	url     string
+	process *testproc.Process
+	args    []string // all but the port
+}
+
+func startServer(t *testing.T, port string, args []string) server {
+	t.Helper()
+	process := testproc.Start(t, append(slices.Clip(args), "--port", port)...)
+	return server{t: t, url: process.URL(), process: process, args: args}
 }
 
 func (s server) address() string { return strings.TrimPrefix(s.url, "http://") }
+
+// restart kills s, unless it is dead already, and starts it again on the same port.
+func (s *server) restart() {
+	s.t.Helper()
+	s.process.Kill()
+	http.DefaultClient.CloseIdleConnections()
+	*s = startServer(s.t, s.url[strings.LastIndex(s.url, ":")+1:], s.args)
+}
 
 func startWorker(t *testing.T, model, yaml string, flags ...string) server {
 	t.Helper()
 	if !strings.Contains(yaml, "cache_transceiver_config") {
 		yaml = longLease + yaml
 	}
-	args := []string{"serve", model, "--host", "127.0.0.1", "--port", "0", "--config", testproc.WriteFile(t, "worker.yaml", yaml)}
-	return server{t, testproc.Start(t, append(args, flags...)...).URL()}
+	args := []string{"serve", model, "--host", "127.0.0.1", "--config", testproc.WriteFile(t, "worker.yaml", yaml)}
+	return startServer(t, "0", append(args, flags...))
 }
 
-func startRouter(t *testing.T, context, generation []string) server {
+// routerYAML is more for the router's file: unindented lines for the top level and for each section.
+type routerYAML struct{ top, context, generation string }
+
+func startRouter(t *testing.T, context, generation []string, more ...routerYAML) server {
 	t.Helper()
 	section := func(name string, addresses []string) string {
-		return fmt.Sprintf("%s: {num_instances: %d, urls: [\"%s\"]}\n", name, len(addresses), strings.Join(addresses, `", "`))
+		return fmt.Sprintf("\n%s:\n  num_instances: %d\n  urls: %s", name, len(addresses), mustMarshal(addresses))
 	}
-	yaml := "hostname: 127.0.0.1\nport: 0\n" + section("context_servers", context) + section("generation_servers", generation)
-	return server{t, testproc.Start(t, "disaggregated", "-c", testproc.WriteFile(t, "disagg.yaml", yaml), "-r", "600").URL()}
+	indented := func(lines string) string { return strings.ReplaceAll("\n"+lines, "\n", "\n  ") }
+	file := routerYAML{"hostname: 127.0.0.1", section("context_servers", context), section("generation_servers", generation)}
+	for _, m := range more {
+		file = routerYAML{file.top + "\n" + m.top, file.context + indented(m.context), file.generation + indented(m.generation)}
+	}
+	path := testproc.WriteFile(t, "disagg.yaml", file.top+file.context+file.generation+"\n")
+	return startServer(t, "0", []string{"disaggregated", "-c", path, "-r", "600"})
 }
 
-// layout is a model and the YAML of each worker. The model is the tiny Llama unless set.
-type layout struct{ model, context, generation string }
+// layout is a model, the YAML of each worker, and more for the router's. The model is the tiny Llama unless set.
+type layout struct {
+	model, context, generation string
+	router                     routerYAML
+}
 
 // cluster is a pair behind a router, and an aggregated worker to compare it with.
 type cluster struct {
@@ -80,7 +108,7 @@ func (l layout) start(t *testing.T) cluster {
 		generation: startWorker(t, model, l.generation),
 		reference:  startWorker(t, model, "kv_cache_config: {enable_block_reuse: false}"),
 	}
-	c.router = startRouter(t, []string{c.context.address()}, []string{c.generation.address()})
+	c.router = startRouter(t, []string{c.context.address()}, []string{c.generation.address()}, l.router)
 	return c
 }
 

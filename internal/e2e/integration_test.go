@@ -46,11 +46,11 @@ func readFile(t *testing.T, path string) string {
 // expectParis asks a running "up" through its router, and checks that the work was split and tuned.
 func expectParis(t *testing.T, up *testproc.Process) {
 	t.Helper()
-	got := server{t, up.URL()}.mustAsk(chat(question).with(request{"temperature": 0}))
+	got := server{t: t, url: up.URL()}.mustAsk(chat(question).with(request{"temperature": 0}))
 	if !strings.Contains(got.Text, "Paris") || got.Finish != "stop" {
 		t.Errorf("got %+v", got.outcome)
 	}
-	expectHandedOver(server{t, up.ChildURL("generation-0")})
+	expectHandedOver(server{t: t, url: up.ChildURL("generation-0")})
 	if best := cpu.KernelSets()[0]; !strings.Contains(up.Log(), "kernels="+best+" ") {
 		t.Errorf("the start-up line does not name the %s kernels", best)
 	}
