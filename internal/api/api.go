@@ -20,6 +20,10 @@ const (
 	MetricsPath = "/prometheus/metrics"
 )
 
+// BenchmarkVariable, set to 1 for a router and its generation workers, makes them
+// decode without any prefill. The text is then meaningless.
+const BenchmarkVariable = "TRTLLM_DISAGG_BENCHMARK_GEN_ONLY"
+
 // Limits on a request.
 const (
 	MaxBodyBytes    = 32 << 20
@@ -28,4 +32,6 @@ const (
 	MaxStopStrings  = 256
 	MaxStopBytes    = 4096 // of one stop string
 	MaxStopTokens   = 1024
+	MaxChoices      = 128  // n, and best_of
+	MaxSequences    = 1024 // prompts times choices
 )

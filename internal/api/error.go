@@ -55,23 +55,42 @@ func AsError(ctx context.Context, err error) *Error {
 
 var errClientGone = Errorf(StatusClientGone, "the client closed the connection or stopped reading")
 
-// WriteError sends e as a whole response, in OpenAI's shape.
+// WriteError sends e as a whole response.
 func WriteError(w http.ResponseWriter, e *Error) {
 	_ = WriteJSON(w, e.Status, e.wire()) // if the client has gone, nobody is left to tell
 }
 
-func (e *Error) wire() any {
-	type detail struct {
-		Message string  `json:"message"`
-		Type    string  `json:"type"`
-		Param   *string `json:"param"`
-		Code    *string `json:"code"`
+// errorBody is OpenAI's shape, and beside it what clients of TensorRT-LLM read:
+// its workers' flat keys, and its router's detail.
+type errorBody struct {
+	Error   errorDetail `json:"error"`
+	Object  string      `json:"object"`
+	Message string      `json:"message"`
+	Type    string      `json:"type"`
+	Param   *string     `json:"param"`
+	Code    any         `json:"code"` // the status, unless the error has a code
+	Detail  string      `json:"detail"`
+}
+
+type errorDetail struct {
+	Message string  `json:"message"`
+	Type    string  `json:"type"`
+	Param   *string `json:"param"`
+	Code    *string `json:"code"`
+}
+
+func (e *Error) wire() errorBody {
+	body := errorBody{
+		Error:  errorDetail{e.Message, "invalid_request_error", nullIfEmpty(e.Param), nullIfEmpty(e.Code)},
+		Object: "error", Message: e.Message, Type: "BadRequestError", Param: nullIfEmpty(e.Param), Code: e.Status, Detail: e.Message,
 	}
-	kind := "invalid_request_error"
 	if e.Status >= http.StatusInternalServerError {
-		kind = "server_error"
+		body.Error.Type, body.Type = "server_error", "InternalServerError"
 	}
-	return map[string]detail{"error": {e.Message, kind, nullIfEmpty(e.Param), nullIfEmpty(e.Code)}}
+	if e.Code != "" {
+		body.Code = e.Code
+	}
+	return body
 }
 
 func nullIfEmpty(s string) *string {

@@ -16,11 +16,14 @@ type Reply struct {
 
 // Output is a whole choice, or the part of it that one chunk carries.
 type Output struct {
-	Text         string
-	TokenIDs     []int32 // completions only, in place of Text
-	LogProbs     any     // from Endpoint.LogProbs, or raw JSON, or nil
-	FinishReason string  // empty until the end
-	StopReason   any     // the stop string or token id that matched, or nil
+	Index         int // prompt*n + choice
+	Text          string
+	TokenIDs      []int32   // completions only, in place of Text
+	LogProbs      any       // from Endpoint.LogProbs, or raw JSON, or nil
+	FinishReason  string    // empty until the end
+	StopReason    any       // the stop string or token id that matched, or nil
+	TokensPerStep float64   // avg_decoded_tokens_per_iter; zero leaves it out
+	HandOver      *HandOver // only in the answer to a context_only request
 }
 
 // Usage counts a request's tokens.
@@ -40,6 +43,11 @@ func NewUsage(promptTokens, cachedTokens, completionTokens int) Usage {
 	return u
 }
 
+// Plus is the usage of two prompts together.
+func (u Usage) Plus(other Usage) Usage {
+	return NewUsage(u.PromptTokens+other.PromptTokens, u.Details.CachedTokens+other.Details.CachedTokens, u.CompletionTokens+other.CompletionTokens)
+}
+
 // response is an unstreamed answer or a chunk, of either endpoint.
 type response struct {
 	ID        string   `json:"id"`
@@ -49,18 +57,20 @@ type response struct {
 	Choices   []choice `json:"choices"`
 	Usage     *Usage   `json:"usage,omitzero"`
 	PromptIDs []int32  `json:"prompt_token_ids,omitzero"`
+	PackedIDs string   `json:"prompt_token_ids_b64,omitzero"`
 }
 
 type choice struct {
-	Index        int       `json:"index"`
-	Text         *string   `json:"text,omitzero"`
-	TokenIDs     []int32   `json:"token_ids,omitzero"`
-	Message      *message  `json:"message,omitzero"`
-	Delta        *message  `json:"delta,omitzero"`
-	LogProbs     any       `json:"logprobs"`
-	FinishReason *string   `json:"finish_reason"`
-	StopReason   any       `json:"stop_reason"`
-	HandOver     *HandOver `json:"disaggregated_params,omitzero"`
+	Index         int       `json:"index"`
+	Text          *string   `json:"text,omitzero"`
+	TokenIDs      []int32   `json:"token_ids,omitzero"`
+	Message       *message  `json:"message,omitzero"`
+	Delta         *message  `json:"delta,omitzero"`
+	LogProbs      any       `json:"logprobs"`
+	FinishReason  *string   `json:"finish_reason"`
+	StopReason    any       `json:"stop_reason"`
+	TokensPerStep float64   `json:"avg_decoded_tokens_per_iter,omitzero"`
+	HandOver      *HandOver `json:"disaggregated_params,omitzero"`
 }
 
 type message struct {
@@ -71,29 +81,32 @@ type message struct {
 const assistant = "assistant"
 
 // Answer is the body of an unstreamed response.
-func (r Reply) Answer(out Output, usage Usage) any { return r.answer(out, usage) }
+func (r Reply) Answer(outs []Output, usage Usage) any { return r.answer(outs, usage) }
 
-// ContextAnswer is the body of the response to a context_only request.
-func (r Reply) ContextAnswer(out Output, usage Usage, promptIDs []int32, handOver HandOver) any {
-	answer := r.answer(out, usage)
-	answer.PromptIDs = promptIDs
-	answer.Choices[0].HandOver = &handOver
+// ContextAnswer is the body of the response to a context_only request. With
+// packed, the prompt's ids go in prompt_token_ids_b64.
+func (r Reply) ContextAnswer(outs []Output, usage Usage, promptIDs []int32, packed bool) any {
+	answer := r.answer(outs, usage)
+	if packed {
+		answer.PackedIDs = PackIDs(promptIDs)
+	} else {
+		answer.PromptIDs = promptIDs
+	}
 	return answer
 }
 
-func (r Reply) answer(out Output, usage Usage) response {
-	c := r.choice(out)
-	if r.Endpoint == Chat {
-		c.Message = &message{Role: assistant, Content: &out.Text}
+func (r Reply) answer(outs []Output, usage Usage) response {
+	choices := make([]choice, len(outs))
+	for i, out := range outs {
+		choices[i] = r.choice(out)
+		if r.Endpoint == Chat {
+			choices[i].Message = &message{Role: assistant, Content: &out.Text}
+		}
 	}
-	return r.response("chat.completion", &usage, c)
+	return r.response("chat.completion", &usage, choices)
 }
 
-func (r Reply) chunk(usage *Usage, choices ...choice) response {
-	return r.response("chat.completion.chunk", usage, choices...)
-}
-
-func (r Reply) response(chatObject string, usage *Usage, choices ...choice) response {
+func (r Reply) response(chatObject string, usage *Usage, choices []choice) response {
 	object := "text_completion"
 	if r.Endpoint == Chat {
 		object = chatObject
@@ -103,7 +116,10 @@ func (r Reply) response(chatObject string, usage *Usage, choices ...choice) resp
 
 // choice leaves chat's text to the caller, which knows if it is a message or a delta.
 func (r Reply) choice(out Output) choice {
-	c := choice{LogProbs: out.LogProbs, FinishReason: nullIfEmpty(out.FinishReason), StopReason: out.StopReason}
+	c := choice{
+		Index: out.Index, LogProbs: out.LogProbs, FinishReason: nullIfEmpty(out.FinishReason), StopReason: out.StopReason,
+		TokensPerStep: out.TokensPerStep, HandOver: out.HandOver,
+	}
 	if r.Endpoint == Completions {
 		c.Text, c.TokenIDs = &out.Text, out.TokenIDs
 	}

@@ -59,7 +59,8 @@ func (f *flow) answerFromContext(answer *dialect.ContextAnswer) error {
 		return f.answer(body)
 	}
 	reply, out, usage := answer.Parts(f.request.Endpoint)
-	if err := api.NewChunks(f.to, reply, f.request.Streaming).Add(out, usage); err != nil {
+	chunks := api.NewChunks(f.to, reply, f.request.Streaming)
+	if err := errors.Join(chunks.Add(out, usage), chunks.End(usage)); err != nil {
 		return err
 	}
 	return f.flush()

@@ -16,7 +16,7 @@ func (j *job) answerWhole(ctx context.Context) error {
 		}
 		steps = j.choice.advance(steps, update)
 	}
-	return j.to.Answer(j.reply().Answer(j.choice.output(steps), j.usage(len(steps))))
+	return j.to.Answer(j.reply().Answer([]api.Output{j.choice.output(steps)}, j.usage(len(steps))))
 }
 
 // answerInChunks sends a chunk for each token, even one that adds no text, so
@@ -33,6 +33,11 @@ func (j *job) answerInChunks(ctx context.Context) error {
 		steps = j.choice.advance(steps[:0], update)
 		for i := range steps {
 			if err := chunks.Add(j.choice.output(steps[i:i+1]), j.usage(sent+i+1)); err != nil {
+				return err
+			}
+		}
+		if j.choice.finished {
+			if err := chunks.End(j.usage(j.choice.tokens)); err != nil {
 				return err
 			}
 		}

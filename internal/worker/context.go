@@ -37,7 +37,8 @@ func (j *job) answerAsContext(ctx context.Context) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return j.to.Answer(j.reply().ContextAnswer(out, j.usage(1), j.work.Prompt, handOver))
+	out.HandOver = &handOver
+	return j.to.Answer(j.reply().ContextAnswer([]api.Output{out}, j.usage(1), j.work.Prompt, false))
 }
 
 func (j *job) handOver(first *device.Token) api.HandOver {
