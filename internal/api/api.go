@@ -20,10 +20,6 @@ const (
 	MetricsPath = "/prometheus/metrics"
 )
 
-// BenchmarkVariable, set to 1 for a router and its generation workers, makes them
-// decode without any prefill. The text is then meaningless.
-const BenchmarkVariable = "TRTLLM_DISAGG_BENCHMARK_GEN_ONLY"
-
 // Limits on a request.
 const (
 	MaxBodyBytes    = 32 << 20

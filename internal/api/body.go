@@ -10,8 +10,15 @@ import (
 	"strings"
 )
 
+// messagePackHeader marks the bodies of newer TensorRT-LLM routers, whose Content-Type still says JSON.
+const messagePackHeader = "X-TRTLLM-Msgpack"
+
 // ReadBody reads a request's body, up to MaxBodyBytes.
 func ReadBody(r *http.Request) ([]byte, error) {
+	if r.Header.Get(messagePackHeader) != "" {
+		return nil, Errorf(http.StatusUnsupportedMediaType,
+			"the body is MessagePack (%s), but Baton reads only JSON: use Baton's router, or a TensorRT-LLM router that sends JSON", messagePackHeader)
+	}
 	if r.ContentLength > MaxBodyBytes {
 		return nil, errTooLarge
 	}

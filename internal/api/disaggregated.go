@@ -18,24 +18,36 @@ const (
 	ContextAndGeneration RequestType = "context_and_generation"
 )
 
-// OpaqueStateField is the name that errors about the opaque state go by.
-const OpaqueStateField = "disaggregated_params.encoded_opaque_state"
+const paramsField = "disaggregated_params"
+
+// The names that errors about a hand-over go by.
+const (
+	OpaqueStateField = paramsField + ".encoded_opaque_state"
+	EndpointField    = paramsField + ".ctx_info_endpoint"
+	RequestIDField   = paramsField + ".disagg_request_id"
+)
 
 // Disaggregated is what a worker needs of a request's disaggregated_params.
 type Disaggregated struct {
-	Type         RequestType
-	RequestID    *int64 // disagg_request_id
-	OpaqueState  []byte
-	ContextUsage *Usage
+	Type            RequestType
+	GenerationFirst bool  // schedule_style
+	RequestID       int64 // disagg_request_id; 0 if absent
+	ContextID       int64 // ctx_request_id
+	OpaqueState     []byte
+	Endpoint        string // ctx_info_endpoint, or the first of a list
+	FirstTokens     []int32
+	ContextUsage    *Usage
+	PackIDs         bool // return_prompt_token_ids_b64
+	Raw             string
 }
 
-// HandOver is the disaggregated_params of a context worker's answer.
+// HandOver is the disaggregated_params of each choice of a context worker's answer.
 type HandOver struct {
 	Type          RequestType     `json:"request_type"`
 	FirstTokens   []int32         `json:"first_gen_tokens"`
 	FirstLogProbs [][]RankedToken `json:"first_gen_log_probs,omitzero"`
 	ContextID     int64           `json:"ctx_request_id"`
-	RequestID     *int64          `json:"disagg_request_id,omitzero"`
+	RequestID     int64           `json:"disagg_request_id,omitzero"`
 	OpaqueState   []byte          `json:"encoded_opaque_state,omitzero"` // nil if the request has ended
 }
 
@@ -46,40 +58,47 @@ type RankedToken struct {
 	Rank    int32   `json:"rank"`
 }
 
-func (d *Disaggregated) read(f field) error {
-	d.Type = ""
-	err := schema{
-		"request_type": d.readType,
-		"disagg_request_id": func(f field) error {
-			d.RequestID = new(int64)
-			return integer(d.RequestID, 0, math.MaxInt64)(f)
-		},
-		"encoded_opaque_state": d.readOpaqueState,
-		"ctx_usage":            d.readUsage,
+// SalvageDisaggregated reads what it can of the disaggregated_params of a body that was refused.
+func SalvageDisaggregated(body []byte) Disaggregated {
+	var d Disaggregated
+	readers := d.schema()
+	for key, value := range gjson.GetBytes(body, paramsField).ForEach {
+		if read := readers[key.Str]; read != nil {
+			_ = read(field{Result: value}) // the refusal has named a fault already
+		}
+	}
+	return d
+}
 
-		// A router sends these back, but they add nothing: the ticket names the
-		// hold, and the first token travels with the KV.
-		"ctx_request_id":      integer(new(int64), 0, math.MaxInt64),
-		"first_gen_tokens":    tokenIDs(new([]int32)),
+func (d *Disaggregated) read(f field) error {
+	d.Type, d.Raw = "", f.Raw
+	if err := d.schema().read(f); err != nil || d.Type != "" {
+		return err
+	}
+	return Invalid(f.name+".request_type", "is required")
+}
+
+func (d *Disaggregated) schema() schema {
+	return schema{
+		"request_type":                d.readType,
+		"schedule_style":              d.readStyle,
+		"disagg_request_id":           d.readID,
+		"disagg_id":                   d.readID,
+		"ctx_request_id":              integer(&d.ContextID, 0, math.MaxInt64),
+		"encoded_opaque_state":        d.readOpaqueState,
+		"ctx_info_endpoint":           d.readEndpoint,
+		"first_gen_tokens":            tokenIDs(&d.FirstTokens),
+		"ctx_usage":                   d.readUsage,
+		"return_prompt_token_ids_b64": boolean(&d.PackIDs),
+
+		// A router sends these, but they add nothing: the first token travels with the KV.
 		"first_gen_log_probs": anyList,
 		"conversation_id":     text(new(string)),
 
-		"schedule_style":              unsupported("0"),
-		"ctx_dp_rank":                 unsupported("0"),
-		"draft_tokens":                unsupported("[]"),
-		"return_prompt_token_ids_b64": unsupported("false"),
-		"ctx_info_endpoint":           unsupported(),
-		"first_gen_logits":            unsupported(),
-	}.read(f)
-	switch {
-	case err != nil:
-		return err
-	case d.Type == "":
-		return Invalid(f.name+".request_type", "is required")
-	case d.Type == GenerationOnly && len(d.OpaqueState) == 0:
-		return Invalid(OpaqueStateField, "is required in a %s request: copy it from the context worker's answer", GenerationOnly)
+		"ctx_dp_rank":      unsupported("0"), // a worker has one rank
+		"draft_tokens":     unsupported("[]"),
+		"first_gen_logits": unsupported(),
 	}
-	return nil
 }
 
 func (d *Disaggregated) readType(f field) error {
@@ -90,12 +109,36 @@ func (d *Disaggregated) readType(f field) error {
 	return f.want("context_only, generation_only or context_and_generation")
 }
 
+func (d *Disaggregated) readStyle(f field) error {
+	var style int
+	err := integer(&style, 0, 1)(f)
+	d.GenerationFirst = style == 1
+	return err
+}
+
+func (d *Disaggregated) readID(f field) error {
+	earlier := d.RequestID
+	if err := integer(&d.RequestID, 1, math.MaxInt64)(f); err != nil || earlier == 0 || earlier == d.RequestID {
+		return err
+	}
+	return Invalid(f.name, "disagg_request_id and disagg_id differ: send only one of them")
+}
+
 func (d *Disaggregated) readOpaqueState(f field) (err error) {
-	d.OpaqueState, err = base64.StdEncoding.DecodeString(f.Str)
+	d.OpaqueState, err = base64.StdEncoding.Strict().DecodeString(f.Str)
 	if err != nil || f.Type != gjson.String {
 		return Invalid(f.name, "must be a string in standard base64")
 	}
 	return nil
+}
+
+func (d *Disaggregated) readEndpoint(f field) error {
+	if f.IsArray() {
+		if f = f.element(0, f.Get("0")); !f.Exists() {
+			return nil
+		}
+	}
+	return text(&d.Endpoint)(f)
 }
 
 func (d *Disaggregated) readUsage(f field) error {

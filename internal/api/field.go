@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json/jsontext"
 	"fmt"
 	"math"
@@ -54,12 +55,14 @@ func (f field) member(key string, value gjson.Result) field {
 	return field{f.name + "." + key, value}
 }
 
+func (f field) get(key string) field { return f.member(key, f.Get(key)) }
+
 func (f field) element(index int, value gjson.Result) field {
 	return field{fmt.Sprintf("%s[%d]", f.name, index), value}
 }
 
 func (f field) want(what string) error {
-	return Invalid(f.name, "is %s, but must be %s", Excerpt(f.Raw, quoteBytes), what)
+	return Invalid(f.name, "is %s, but must be %s", Excerpt(cmp.Or(f.Raw, "missing"), quoteBytes), what)
 }
 
 // wholeNumber reads the digits themselves, since ids do not fit a float64.
@@ -94,6 +97,17 @@ func text(dst *string) reader {
 	}
 }
 
+// someText reads a string that has more than white space.
+func someText(dst *string) reader {
+	return func(f field) error {
+		if strings.TrimSpace(f.Str) == "" {
+			return f.want("a string that is not empty")
+		}
+		*dst = f.Str
+		return nil
+	}
+}
+
 func integer[T int | int64](dst *T, lowest, highest T) reader {
 	return func(f field) error {
 		n, ok := wholeNumber(f.Result)
@@ -114,6 +128,15 @@ func number(dst *float32, lowest, highest float64, want string) reader {
 			return f.want(want)
 		}
 		*dst = float32(f.Num)
+		return nil
+	}
+}
+
+func between(dst *float32, lowest, highest float64) reader {
+	return func(f field) error {
+		if number(dst, lowest, highest, "")(f) != nil {
+			return f.want(fmt.Sprintf("a number from %g to %g", lowest, highest))
+		}
 		return nil
 	}
 }
@@ -148,6 +171,30 @@ func rawObject(dst *jsontext.Value) reader {
 	}
 }
 
+// objects checks each object of a list, and keeps the list's bytes unless it is empty.
+func objects(dst *jsontext.Value, check reader) reader {
+	return func(f field) error {
+		if !f.IsArray() {
+			return f.want("a list of objects")
+		}
+		seen := 0
+		for _, value := range f.ForEach {
+			object := f.element(seen, value)
+			if !object.IsObject() {
+				return object.want("an object")
+			}
+			if err := check(object); err != nil {
+				return err
+			}
+			seen++
+		}
+		if seen > 0 {
+			*dst = jsontext.Value(f.Raw)
+		}
+		return nil
+	}
+}
+
 // unsupported reads a known field of a feature that Baton lacks. Clients often
 // spell out defaults, so the neutral values, given as canonical JSON, pass.
 func unsupported(neutral ...string) reader {
@@ -160,9 +207,9 @@ func unsupported(neutral ...string) reader {
 			}
 		}
 		if len(neutral) == 0 {
-			return Invalid(f.name, "is not supported yet: leave it out")
+			return Invalid(f.name, "is not supported: leave it out")
 		}
-		return Invalid(f.name, "%s is not supported yet: leave it out or set it to %s",
+		return Invalid(f.name, "%s is not supported: leave it out or set it to %s",
 			Excerpt(f.Raw, quoteBytes), strings.Join(neutral, " or "))
 	}
 }

@@ -24,11 +24,12 @@ type Candidate struct {
 	LogProb LogProb
 }
 
-// ScoredToken is a generated token and the likeliest tokens in its place, best first.
+// ScoredToken is a token and the likeliest tokens in its place, best first.
 type ScoredToken struct {
 	Candidate
-	TextOffset   int // in characters, from the start of the completion
+	TextOffset   int // in characters, from the start of the choice's text
 	Alternatives []Candidate
+	Unscored     bool // it is the first of a prompt, which nothing predicts
 }
 
 // name spells a token that is not text by itself in a way that tells it from others.
@@ -91,7 +92,7 @@ func newChatCandidate(c Candidate) chatCandidate {
 
 type completionLogProbs struct {
 	Tokens       []string       `json:"tokens"`
-	LogProbs     []LogProb      `json:"token_logprobs"`
+	LogProbs     []*LogProb     `json:"token_logprobs"`
 	Alternatives []candidateMap `json:"top_logprobs"`
 	TextOffsets  []int          `json:"text_offset"`
 }
@@ -100,10 +101,14 @@ func newCompletionLogProbs(tokens []ScoredToken) completionLogProbs {
 	var all completionLogProbs
 	for _, token := range tokens {
 		all.Tokens = append(all.Tokens, token.name())
-		all.LogProbs = append(all.LogProbs, token.LogProb)
+		all.TextOffsets = append(all.TextOffsets, token.TextOffset)
+		if token.Unscored {
+			all.LogProbs, all.Alternatives = append(all.LogProbs, nil), append(all.Alternatives, nil)
+			continue
+		}
+		all.LogProbs = append(all.LogProbs, new(token.LogProb))
 		// On this endpoint the sampled token is always among the alternatives.
 		all.Alternatives = append(all.Alternatives, append(slices.Clip(token.Alternatives), token.Candidate))
-		all.TextOffsets = append(all.TextOffsets, token.TextOffset)
 	}
 	return all
 }
@@ -113,6 +118,9 @@ func newCompletionLogProbs(tokens []ScoredToken) completionLogProbs {
 type candidateMap []Candidate
 
 func (m candidateMap) MarshalJSONTo(e *jsontext.Encoder) error {
+	if m == nil {
+		return e.WriteToken(jsontext.Null)
+	}
 	if err := e.WriteToken(jsontext.BeginObject); err != nil {
 		return err
 	}

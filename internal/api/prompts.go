@@ -6,21 +6,56 @@ import "github.com/tidwall/gjson"
 // the n that the body asks for. It refuses a list that makes more than MaxSequences.
 // What is in each prompt is left to ParseRequest.
 func SplitPrompts(body []byte) (prompts []gjson.Result, n int, err error) {
-	root := field{Result: gjson.ParseBytes(body)}
-	n, bestOf := 1, 1
-	for name, dst := range map[string]*int{"n": &n, "best_of": &bestOf} {
-		if value, ok := wholeNumber(root.Get(name)); ok && value >= 1 && value <= MaxChoices {
-			*dst = int(value)
-		}
-	}
-	fields, err := promptFields(root.member("prompt", root.Get("prompt")))
+	n, drawn := choicesOf(body)
+	fields, err := promptFields(field{"prompt", gjson.GetBytes(body, "prompt")})
 	if err != nil {
 		return nil, 0, err
 	}
 	for _, f := range fields {
 		prompts = append(prompts, f.Result)
 	}
-	return prompts, n, checkSequences(len(prompts), max(n, bestOf))
+	return prompts, n, checkSequences(len(prompts), drawn)
+}
+
+// choicesOf reads n and best_of. It passes over a bad value, which ParseRequest refuses.
+func choicesOf(body []byte) (n, drawn int) {
+	valueOf := func(name string, otherwise int) int {
+		if value, ok := wholeNumber(gjson.GetBytes(body, name)); ok && value >= 1 && value <= MaxChoices {
+			return int(value)
+		}
+		return otherwise
+	}
+	n = valueOf("n", 1)
+	return n, max(n, valueOf("best_of", n))
+}
+
+func (r *Request) readPrompts(f field) error {
+	fields, err := promptFields(f)
+	if err != nil {
+		return err
+	}
+	r.Prompts = make([]Prompt, len(fields))
+	for i, each := range fields {
+		switch {
+		case each.Type == gjson.String:
+			r.Prompts[i] = Prompt{Field: each.name, Text: each.Str}
+		case !each.IsArray():
+			return each.want("a string, a list of token ids, or a list of those")
+		default:
+			if r.Prompts[i], err = readPromptIDs(each); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func readPromptIDs(f field) (Prompt, error) {
+	prompt := Prompt{Field: f.name}
+	if err := tokenIDs(&prompt.IDs)(f); err != nil || len(prompt.IDs) > 0 {
+		return prompt, err
+	}
+	return prompt, Invalid(f.name, "is empty, but needs at least one token")
 }
 
 // promptFields tells a list of prompts from one prompt of token ids by its first element.
@@ -47,4 +82,16 @@ func checkSequences(prompts, choices int) error {
 		return Invalid("prompt", "%d prompts with %d choices each are over the limit of %d in all: split the request", prompts, choices, MaxSequences)
 	}
 	return nil
+}
+
+// SinglePrompt unwraps a list that holds one prompt, and refuses one that holds several.
+func SinglePrompt(prompt gjson.Result) (gjson.Result, error) {
+	prompts, err := promptFields(field{"prompt", prompt})
+	if err != nil {
+		return prompt, err
+	}
+	if len(prompts) > 1 {
+		return prompt, Invalid("prompt", "a list of several prompts is not supported yet: send one request for each")
+	}
+	return prompts[0].Result, nil
 }

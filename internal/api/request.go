@@ -3,31 +3,31 @@ package api
 import (
 	"encoding/json/jsontext"
 	"maps"
-	"math"
 	"strconv"
 
 	"github.com/tidwall/gjson"
 )
 
+// DefaultPriority is that of a request which names none.
+const DefaultPriority = 0.5
+
 // Request is a checked request to either endpoint, with defaults filled in.
 type Request struct {
 	Endpoint Endpoint
 
-	// The prompt is PromptIDs unless that is nil, else Messages for chat, else PromptText.
-	PromptIDs           []int32
-	PromptText          string
-	Messages            jsontext.Value
-	TemplateArguments   jsontext.Value // chat_template_kwargs: an object, or nil
-	AddGenerationPrompt bool
-	AddSpecialTokens    bool
+	Prompts          []Prompt // at least one; a chat has exactly one
+	AddSpecialTokens bool
+	KeepLastTokens   int // truncate_prompt_tokens; 0 keeps all
+	CacheSalt        string
+	Conversation
 
-	MaxTokens    int // 0 is up to the worker's limit
-	Temperature  float32
-	TopK         int
-	TopP         float32
-	Seed         *uint64
-	LogProbs     bool
-	Alternatives int
+	Choices    int  // n: those that are returned for each prompt
+	Drawn      int  // best_of: those that are generated, at least Choices
+	MaxTokens  int  // 0 is up to the worker's limit
+	PromptOnly bool // max_tokens is 0: the answer is the echo alone
+	MinTokens  int
+	Priority   float32
+	Sampling
 
 	Stop              []string
 	StopTokenIDs      []int32
@@ -35,9 +35,29 @@ type Request struct {
 	IncludeStop       bool
 	SkipSpecialTokens bool
 	Detokenize        bool
+	Echo              bool
+	LogProbs          bool
+	Alternatives      int
 
 	Streaming     Streaming
 	Disaggregated Disaggregated
+}
+
+// Prompt is IDs unless that is nil, else the Conversation for chat, else Text.
+type Prompt struct {
+	Field string // what errors call it
+	IDs   []int32
+	Text  string
+}
+
+// Conversation is what a chat template is given. It keeps the client's bytes, and so the order of keys.
+type Conversation struct {
+	Messages            jsontext.Value
+	Tools               jsontext.Value // a list of at least one, or nil
+	Documents           jsontext.Value // likewise
+	TemplateArguments   jsontext.Value // chat_template_kwargs: an object, or nil
+	AddGenerationPrompt bool
+	Template            string // the request's own, if not empty
 }
 
 // ParseRequest checks all that can be checked without knowing the model.
@@ -47,18 +67,22 @@ func ParseRequest(endpoint Endpoint, body []byte) (*Request, error) {
 		return nil, err
 	}
 	r := &Request{
-		Endpoint:            endpoint,
-		AddGenerationPrompt: true,
-		AddSpecialTokens:    endpoint == Completions, // a chat template writes its own
-		Temperature:         1,
-		TopP:                1,
-		SkipSpecialTokens:   true,
-		Detokenize:          true,
-		Disaggregated:       Disaggregated{Type: ContextAndGeneration},
+		Endpoint:          endpoint,
+		AddSpecialTokens:  endpoint == Completions, // a chat template writes its own
+		Conversation:      Conversation{AddGenerationPrompt: true},
+		Choices:           1,
+		Priority:          DefaultPriority,
+		Sampling:          Sampling{Temperature: 1, TopP: 1, RepetitionPenalty: 1},
+		SkipSpecialTokens: true,
+		Detokenize:        true,
+		Disaggregated:     Disaggregated{Type: ContextAndGeneration},
 	}
 	root := field{Result: gjson.ParseBytes(body)}
 	if err := r.schema().read(root); err != nil {
 		return nil, err
+	}
+	if r.Drawn == 0 {
+		r.Drawn = r.Choices
 	}
 	if err := r.checkTogether(root); err != nil {
 		return nil, err
@@ -66,39 +90,39 @@ func ParseRequest(endpoint Endpoint, body []byte) (*Request, error) {
 	return r, nil
 }
 
-// PromptField names the field that the prompt came from.
-func (r *Request) PromptField() string {
-	switch {
-	case r.Endpoint == Completions:
-		return "prompt"
-	case r.PromptIDs != nil:
-		return "prompt_token_ids"
-	}
-	return "messages"
-}
+// ScoresPrompt says whether the answer has the log-probabilities of the prompt's tokens.
+func (r *Request) ScoresPrompt() bool { return r.Endpoint == Completions && r.Echo && r.LogProbs }
 
 func (r *Request) schema() schema {
 	s := schema{
-		"model": text(new(string)), // a worker has one model, and answers to any name
-		"user":  text(new(string)),
+		"model":               text(new(string)), // a worker has one model, and answers to any name
+		"user":                text(new(string)),
+		"conversation_params": readConversationID,
 
-		"max_tokens":  r.readMaxTokens,
-		"temperature": number(&r.Temperature, 0, math.MaxFloat32, "a number from 0 up"),
-		"top_k":       count(&r.TopK, 0),
-		"top_p":       number(&r.TopP, math.SmallestNonzeroFloat32, 1, "a number above 0 and at most 1"),
-		"seed":        r.readSeed,
+		"add_special_tokens":     boolean(&r.AddSpecialTokens),
+		"truncate_prompt_tokens": count(&r.KeepLastTokens, 1),
+		"cache_salt":             someText(&r.CacheSalt),
+
+		"n":          integer(&r.Choices, 1, MaxChoices),
+		"best_of":    integer(&r.Drawn, 1, MaxChoices),
+		"max_tokens": r.readMaxTokens,
+		"min_tokens": count(&r.MinTokens, 0),
+		"priority":   between(&r.Priority, 0, 1),
 
 		"stop":                       r.readStop,
 		"stop_token_ids":             tokenIDs(&r.StopTokenIDs),
 		"ignore_eos":                 boolean(&r.IgnoreEOS),
 		"include_stop_str_in_output": boolean(&r.IncludeStop),
 		"skip_special_tokens":        boolean(&r.SkipSpecialTokens),
-		"add_special_tokens":         boolean(&r.AddSpecialTokens),
+		"echo":                       boolean(&r.Echo),
+		// In TensorRT-LLM too, this acts only on tokenizers that have no tokenizer.json.
+		"spaces_between_special_tokens": boolean(new(bool)),
 
 		"stream":               boolean(&r.Streaming.Enabled),
 		"stream_options":       r.Streaming.readOptions,
 		"disaggregated_params": r.Disaggregated.read,
 	}
+	maps.Copy(s, r.samplingSchema())
 	maps.Copy(s, unsupportedOnBoth)
 	if r.Endpoint == Chat {
 		maps.Copy(s, r.chatSchema())
@@ -112,7 +136,7 @@ func (r *Request) schema() schema {
 
 func (r *Request) completionsSchema() schema {
 	return schema{
-		"prompt":     r.readPrompt,
+		"prompt":     r.readPrompts,
 		"detokenize": boolean(&r.Detokenize),
 		"logprobs": func(f field) error {
 			r.LogProbs = true
@@ -121,27 +145,23 @@ func (r *Request) completionsSchema() schema {
 	}
 }
 
-func (r *Request) chatSchema() schema {
-	return schema{
-		"messages":              r.readMessages,
-		"prompt_token_ids":      tokenIDs(&r.PromptIDs),
-		"chat_template_kwargs":  rawObject(&r.TemplateArguments),
-		"add_generation_prompt": boolean(&r.AddGenerationPrompt),
-		"max_completion_tokens": r.readMaxTokens,
-		"logprobs":              boolean(&r.LogProbs),
-		"top_logprobs":          integer(&r.Alternatives, 0, MaxAlternatives),
-	}
-}
-
 // checkTogether holds the rules that span fields.
 func (r *Request) checkTogether(root field) error {
 	switch {
 	case root.Get("model").Type == gjson.Null:
 		return Invalid("model", "is required; any name will do, and GET %s gives the real one", ModelsPath)
-	case root.Get(r.PromptField()).Type == gjson.Null:
-		return Invalid(r.PromptField(), "is required")
-	case r.PromptIDs != nil && len(r.PromptIDs) == 0:
-		return Invalid(r.PromptField(), "is empty, but needs at least one token")
+	case r.Prompts == nil && r.Endpoint == Chat:
+		return Invalid("messages", "is required")
+	case r.Prompts == nil:
+		return Invalid("prompt", "is required")
+	case len(r.Prompts) > 1 && r.Disaggregated.Type != ContextAndGeneration:
+		return Invalid("prompt", "must be one prompt in a %s request: send one request for each", r.Disaggregated.Type)
+	case r.Drawn < r.Choices:
+		return Invalid("best_of", "is %d, but must be at least n, which is %d", r.Drawn, r.Choices)
+	case r.PromptOnly && !r.Echo:
+		return Invalid("max_tokens", "is 0, but must be from 1 up unless echo is true")
+	case r.MinTokens > r.MaxTokens && (r.MaxTokens > 0 || r.PromptOnly):
+		return Invalid("min_tokens", "is %d, but must be at most max_tokens, which is %d", r.MinTokens, r.MaxTokens)
 	case r.Alternatives > 0 && !r.LogProbs:
 		return Invalid("top_logprobs", "needs logprobs to be true")
 	case len(r.StopTokenIDs) > MaxStopTokens:
@@ -149,72 +169,35 @@ func (r *Request) checkTogether(root field) error {
 	case r.Streaming.Enabled && r.Disaggregated.Type == ContextOnly:
 		return Invalid("stream", "must be false in a %s request, since chunks cannot carry the hand-over", ContextOnly)
 	}
-	return r.Streaming.check()
-}
-
-func (r *Request) readPrompt(f field) error {
-	prompt, err := SinglePrompt(f.Result)
-	if err != nil {
+	if err := checkSequences(len(r.Prompts), r.Drawn); err != nil {
 		return err
 	}
-	f.Result = prompt
-	switch {
-	case f.Type == gjson.String:
-		return text(&r.PromptText)(f)
-	case f.IsArray():
-		return tokenIDs(&r.PromptIDs)(f)
-	}
-	return f.want("a string or a list of token ids")
-}
-
-// SinglePrompt unwraps a list that holds one prompt, and refuses one that holds several.
-func SinglePrompt(prompt gjson.Result) (gjson.Result, error) {
-	if !prompt.IsArray() {
-		return prompt, nil
-	}
-	first := prompt.Get("0")
-	if first.Type != gjson.String && !first.IsArray() {
-		return prompt, nil
-	}
-	if prompt.Get("1").Exists() {
-		return prompt, Invalid("prompt", "a list of several prompts is not supported yet: send one request for each")
-	}
-	return first, nil
-}
-
-// readMessages leaves what is in each message to the chat template's checks.
-func (r *Request) readMessages(f field) error {
-	if !f.IsArray() {
-		return f.want("a list of messages")
-	}
-	r.Messages = jsontext.Value(f.Raw)
-	return nil
+	return r.Streaming.check(r.Choices, r.Drawn)
 }
 
 // readMaxTokens serves both of chat's names for the limit.
 func (r *Request) readMaxTokens(f field) error {
-	earlier := r.MaxTokens
-	if err := count(&r.MaxTokens, 1)(f); err != nil {
+	earlier, lowest := r.MaxTokens, 1
+	if r.Endpoint == Completions {
+		lowest = 0
+	}
+	if err := count(&r.MaxTokens, lowest)(f); err != nil {
 		return err
 	}
 	if earlier != 0 && earlier != r.MaxTokens {
 		return Invalid(f.name, "max_tokens and max_completion_tokens differ: send only one of them")
 	}
+	r.PromptOnly = r.MaxTokens == 0
 	return nil
 }
 
-// readSeed takes any 64 bits, signed or not.
-func (r *Request) readSeed(f field) error {
-	seed, err := strconv.ParseUint(f.Raw, 10, 64)
-	if err != nil {
-		signed, ok := wholeNumber(f.Result)
-		if !ok {
-			return f.want("a 64-bit integer")
-		}
-		seed = uint64(signed)
+// readConversationID only checks: the id is for routers.
+func readConversationID(f field) error {
+	var id string
+	if err := (schema{"conversation_id": someText(&id)}).read(f); err != nil || id != "" {
+		return err
 	}
-	r.Seed = &seed
-	return nil
+	return Invalid(f.name+".conversation_id", "is required")
 }
 
 func (r *Request) readStop(f field) error {

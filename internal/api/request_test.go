@@ -27,8 +27,9 @@ func mustParse(t *testing.T, endpoint Endpoint, body string) *Request {
 
 func TestDefaults(t *testing.T) {
 	want := &Request{
-		Endpoint: Completions, PromptText: "hi", AddGenerationPrompt: true, AddSpecialTokens: true,
-		Temperature: 1, TopP: 1, SkipSpecialTokens: true, Detokenize: true,
+		Endpoint: Completions, Prompts: []Prompt{{Field: "prompt", Text: "hi"}}, AddSpecialTokens: true,
+		Conversation: Conversation{AddGenerationPrompt: true}, Choices: 1, Drawn: 1, Priority: 0.5,
+		Sampling: Sampling{Temperature: 1, TopP: 1, RepetitionPenalty: 1}, SkipSpecialTokens: true, Detokenize: true,
 		Disaggregated: Disaggregated{Type: ContextAndGeneration},
 	}
 	if got := mustParse(t, Completions, completion("")); !reflect.DeepEqual(got, want) {
@@ -39,33 +40,52 @@ func TestDefaults(t *testing.T) {
 	}
 }
 
+const everyParam = `{"request_type":"GENERATION_ONLY","disagg_id":9223372036854775807,"ctx_request_id":1,"ctx_dp_rank":0,
+	"first_gen_tokens":[3],"first_gen_log_probs":[-0.5],"encoded_opaque_state":"AAEC","draft_tokens":null,"schedule_style":1,
+	"ctx_info_endpoint":["a","b"],"return_prompt_token_ids_b64":true,
+	"ctx_usage":{"prompt_tokens":2,"total_tokens":3,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":1}}}`
+
+var everyChatField = chat(`,"prompt_token_ids_b64":"AQAAAMM6AAByDAAA","prompt_token_ids":[1,2],"chat_template_kwargs":{"z":1.0,"a":1},
+	"add_generation_prompt":false,"tools":[{"function":{"name":"f"}}],"documents":[{"z":"1"}],"chat_template":"t","cache_salt":"s",
+	"add_special_tokens":true,"truncate_prompt_tokens":11,"n":2,"best_of":2,"max_completion_tokens":5,"max_tokens":5.0,"min_tokens":4,
+	"priority":1,"temperature":0.5,"top_k":7,"top_p":0.25,"top_p_min":0.125,"min_p":0.75,"seed":9,"logit_bias":{"8":-100,"0":1.5},
+	"repetition_penalty":1.25,"presence_penalty":-2,"frequency_penalty":2,"prompt_ignore_length":6,"echo":true,
+	"logprobs":true,"top_logprobs":3,"stop":["a","b"],"stop_token_ids":[4],"ignore_eos":true,"include_stop_str_in_output":true,
+	"skip_special_tokens":false,"spaces_between_special_tokens":false,"user":"u","conversation_params":{"conversation_id":"c"},
+	"stream":true,"stream_options":{"continuous_usage_stats":true},"disaggregated_params":` + everyParam)
+
 func TestEveryChatFieldIsRead(t *testing.T) {
-	got := mustParse(t, Chat, chat(`,"prompt_token_ids":[1,2],"chat_template_kwargs":{"z":1.0,"a":1},"add_generation_prompt":false,
-		"add_special_tokens":true,"max_completion_tokens":5,"max_tokens":5.0,"temperature":0.5,"top_k":7,"top_p":0.25,"seed":9,
-		"logprobs":true,"top_logprobs":3,"stop":["a","b"],"stop_token_ids":[4],"ignore_eos":true,"include_stop_str_in_output":true,
-		"skip_special_tokens":false,"user":"u","stream":true,"stream_options":{"continuous_usage_stats":true},
-		"disaggregated_params":{"request_type":"GENERATION_ONLY","disagg_request_id":9223372036854775807,"ctx_request_id":1,
-			"first_gen_tokens":[3],"first_gen_log_probs":[-0.5],"encoded_opaque_state":"AAEC","draft_tokens":null,"schedule_style":0,
-			"ctx_usage":{"prompt_tokens":2,"total_tokens":3,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":1}}}`))
 	want := &Request{
-		Endpoint: Chat, PromptIDs: []int32{1, 2}, Messages: []byte(`[{"role":"user","content":"hi"}]`),
-		TemplateArguments: []byte(`{"z":1.0,"a":1}`), AddSpecialTokens: true,
-		MaxTokens: 5, Temperature: 0.5, TopK: 7, TopP: 0.25, Seed: new(uint64(9)), LogProbs: true, Alternatives: 3,
+		Endpoint: Chat, Prompts: []Prompt{{Field: "prompt_token_ids_b64", IDs: []int32{1, 15043, 3186}}},
+		AddSpecialTokens: true, KeepLastTokens: 11, CacheSalt: "s",
+		Conversation: Conversation{
+			Messages: []byte(`[{"role":"user","content":"hi"}]`), Tools: []byte(`[{"function":{"name":"f"}}]`),
+			Documents: []byte(`[{"z":"1"}]`), TemplateArguments: []byte(`{"z":1.0,"a":1}`), Template: "t",
+		},
+		Choices: 2, Drawn: 2, MaxTokens: 5, MinTokens: 4, Priority: 1,
+		Sampling: Sampling{
+			Temperature: 0.5, TopK: 7, TopP: 0.25, TopPMin: 0.125, MinP: 0.75, Seed: new(uint64(9)), Bias: []Bias{{8, -100}, {0, 1.5}},
+			RepetitionPenalty: 1.25, PresencePenalty: -2, FrequencyPenalty: 2, PromptIgnoreLength: 6,
+		},
 		Stop: []string{"a", "b"}, StopTokenIDs: []int32{4}, IgnoreEOS: true, IncludeStop: true, Detokenize: true,
+		Echo: true, LogProbs: true, Alternatives: 3,
 		Streaming: Streaming{Enabled: true, IncludeUsage: true, ContinuousUsage: true, hasOptions: true},
 		Disaggregated: Disaggregated{
-			Type: GenerationOnly, RequestID: new(int64(math.MaxInt64)), OpaqueState: []byte{0, 1, 2}, ContextUsage: new(NewUsage(2, 1, 1)),
+			Type: GenerationOnly, GenerationFirst: true, RequestID: math.MaxInt64, ContextID: 1, OpaqueState: []byte{0, 1, 2}, Endpoint: "a",
+			FirstTokens: []int32{3}, ContextUsage: new(NewUsage(2, 1, 1)), PackIDs: true, Raw: everyParam,
 		},
 	}
-	if !reflect.DeepEqual(got, want) {
+	if got := mustParse(t, Chat, everyChatField); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }
 
 func TestPromptForms(t *testing.T) {
-	for prompt, want := range map[string]string{`"a"`: "a []", `["a"]`: "a []", `[1,2]`: " [1 2]", `[[1,2]]`: " [1 2]", `[7]`: " [7]"} {
-		r := mustParse(t, Completions, `{"model":"m","prompt":`+prompt+`}`)
-		if got := fmt.Sprint(r.PromptText, " ", r.PromptIDs); got != want {
+	for prompt, want := range map[string]string{
+		`"a"`: "[{prompt [] a}]", `["a"]`: "[{prompt[0] [] a}]", `[7]`: "[{prompt [7] }]",
+		`[[1,2],[3]]`: "[{prompt[0] [1 2] } {prompt[1] [3] }]", `["a",[3]]`: "[{prompt[0] [] a} {prompt[1] [3] }]",
+	} {
+		if got := fmt.Sprint(mustParse(t, Completions, `{"model":"m","prompt":`+prompt+`}`).Prompts); got != want {
 			t.Errorf("prompt %s reads as %q, want %q", prompt, got, want)
 		}
 	}
@@ -106,8 +126,13 @@ var refusals = []struct {
 	{Chat, `{"model":"m"}`, "messages", "required"},
 	{Chat, `{"model":"m","messages":"hi"}`, "messages", "a list"},
 	{Completions, `{"model":"m","prompt":[]}`, "prompt", "empty"},
-	{Completions, `{"model":"m","prompt":5}`, "prompt", "a string or"},
-	{Completions, `{"model":"m","prompt":["a","b"]}`, "prompt", "several prompts"},
+	{Completions, `{"model":"m","prompt":5}`, "prompt", "a string, a list"},
+	{Completions, `{"model":"m","prompt":["a",1]}`, "prompt[1]", "a string or"},
+	{Completions, `{"model":"m","prompt":[[1],[]]}`, "prompt[1]", "empty"},
+	{Completions, `{"model":"m","prompt":[[1],[2,"a"]]}`, "prompt[1][1]", "token id"},
+	{Completions, `{"model":"m","prompt":["a"` + strings.Repeat(`,"a"`, MaxSequences) + `]}`, "prompt", "limit of 1024"},
+	{Completions, `{"model":"m","best_of":128,"prompt":["a"` + strings.Repeat(`,"a"`, 8) + `]}`, "prompt", "limit of 1024"},
+	{Completions, `{"model":"m","prompt":["a","b"],"disaggregated_params":{"request_type":"context_only"}}`, "prompt", "one prompt"},
 	{Completions, `{"model":"m","prompt":[1,-2]}`, "prompt[1]", "token id"},
 	{Completions, `{"model":"m","prompt":[4294967297]}`, "prompt[0]", "token id"},
 	{Completions, completion(`,"max_token":null`), "max_token", "not a known field"},
@@ -129,17 +154,36 @@ var refusals = []struct {
 	{Completions, completion(`,"stream":1`), "stream", "true or false"},
 	{Completions, completion(`,"stream_options":{}`), "stream_options", "needs stream"},
 	{Completions, completion(`,"stream":true,"stream_options":{"usage":true}`), "stream_options.usage", "not a known field"},
-	{Completions, completion(`,"n":2`), "n", "not supported yet"},
-	{Completions, completion(`,"suffix":"a"`), "suffix", "not supported yet"},
-	{Chat, chat(`,"tools":[{"type":"function"}]`), "tools", "not supported yet"},
-	{Chat, chat(`,"chat_template":"a"`), "chat_template", "not supported yet"},
+	{Completions, completion(`,"n":129`), "n", "1 to 128"},
+	{Completions, completion(`,"n":3,"best_of":2`), "best_of", "at least n"},
+	{Completions, completion(`,"best_of":2,"stream":true`), "best_of", "in a stream"},
+	{Completions, completion(`,"min_tokens":3,"max_tokens":2`), "min_tokens", "at most max_tokens"},
+	{Completions, completion(`,"min_tokens":1,"max_tokens":0,"echo":true`), "min_tokens", "at most max_tokens"},
+	{Completions, completion(`,"logit_bias":{"01":1}`), "logit_bias.01", "plain digits"},
+	{Completions, completion(`,"logit_bias":{"-1":1}`), "logit_bias.-1", "plain digits"},
+	{Completions, completion(`,"logit_bias":{"1":101}`), "logit_bias.1", "-100 to 100"},
+	{Completions, completion(`,"logit_bias":[]`), "logit_bias", "an object"},
+	{Completions, completion(`,"cache_salt":" "`), "cache_salt", "not empty"},
+	{Completions, completion(`,"conversation_params":{}`), "conversation_params.conversation_id", "required"},
+	{Completions, completion(`,"suffix":"a"`), "suffix", "not supported"},
+	{Completions, completion(`,"use_beam_search":true`), "use_beam_search", "not supported"},
+	{Completions, completion(`,"lora_request":{}`), "lora_request", "not supported"},
+	{Chat, chat(`,"max_tokens":0,"echo":true`), "max_tokens", "from 1"},
+	{Chat, chat(`,"tools":[{"type":"function"}]`), "tools[0].function", "missing"},
+	{Chat, chat(`,"tools":[{"function":{}}]`), "tools[0].function.name", "missing"},
+	{Chat, chat(`,"tool_choice":"required"`), "tool_choice", "not supported"},
+	{Chat, chat(`,"documents":["a"]`), "documents[0]", "an object"},
+	{Chat, chat(`,"prompt_token_ids_b64":"AAEC"`), "prompt_token_ids_b64", "int32"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"context_only","disagg_id":0}`), "disaggregated_params.disagg_id", "from 1"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"context_only","disagg_request_id":1,"disagg_id":2}`), "disaggregated_params.disagg_id", "differ"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"generation_only","ctx_dp_rank":1}`), "disaggregated_params.ctx_dp_rank", "set it to 0"},
+	{Chat, `{"model":"m","prompt_token_ids":[1],"messages":[{"role":"user","content":[{"type":"image_url"}]}]}`, "messages[0].content[0].type", "images"},
 	{Chat, chat(`,"top_logprobs":2`), "top_logprobs", "needs logprobs"},
 	{Chat, chat(`,"max_tokens":2,"max_completion_tokens":3`), "max_completion_tokens", "differ"},
 	{Chat, chat(`,"disaggregated_params":{}`), "disaggregated_params.request_type", "required"},
 	{Chat, chat(`,"disaggregated_params":{"request_type":"both"}`), "disaggregated_params.request_type", "context_only"},
-	{Chat, chat(`,"disaggregated_params":{"request_type":"generation_only"}`), OpaqueStateField, "required"},
 	{Chat, chat(`,"disaggregated_params":{"request_type":"generation_only","encoded_opaque_state":"*"}`), OpaqueStateField, "base64"},
-	{Chat, chat(`,"disaggregated_params":{"request_type":"context_only","schedule_style":1}`), "disaggregated_params.schedule_style", "not supported yet"},
+	{Chat, chat(`,"disaggregated_params":{"request_type":"context_only","schedule_style":2}`), "disaggregated_params.schedule_style", "0 to 1"},
 	{Chat, chat(`,"disaggregated_params":{"request_type":"context_only"},"stream":true`), "stream", "must be false"},
 }
 
@@ -170,12 +214,14 @@ func FuzzParseRequest(f *testing.F) {
 		f.Add(c.endpoint == Chat, []byte(c.body))
 	}
 	f.Add(false, []byte(`{"model":"m","prompt":[[1,2]],"stop":"a","logprobs":2,"top_p":0.5,"stream":true,"stream_options":{}}`))
-	f.Add(true, []byte(chat(`,"max_tokens":3,"seed":-4,"n":1`)))
+	f.Add(false, []byte(`{"model":"m","prompt":["a",[1]],"n":2,"best_of":3,"echo":true,"max_tokens":0}`))
+	f.Add(true, []byte(everyChatField))
 	f.Fuzz(func(t *testing.T, isChat bool, body []byte) {
 		endpoint := Completions
 		if isChat {
 			endpoint = Chat
 		}
+		SalvageDisaggregated(body) // it is given any body, and must not panic
 		r, err := ParseRequest(endpoint, body)
 		if err != nil {
 			if e, ok := errors.AsType[*Error](err); !ok || e.Status != http.StatusBadRequest || len(e.Message) > 500 {
@@ -186,11 +232,6 @@ func FuzzParseRequest(f *testing.F) {
 		if !json.Valid(body) {
 			t.Fatal("accepted what encoding/json refuses")
 		}
-		if !(r.Temperature >= 0 && r.TopP > 0 && r.TopP <= 1) || min(r.TopK, r.MaxTokens, r.Alternatives) < 0 || r.Alternatives > MaxAlternatives {
-			t.Fatalf("out of range: %+v", r)
-		}
-		if streaming, err := ParseStreaming(body); err != nil || streaming != r.Streaming {
-			t.Fatalf("the router reads streaming as %+v, %v; a worker as %+v", streaming, err, r.Streaming)
-		}
+		checkAccepted(t, r, body)
 	})
 }

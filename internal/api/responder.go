@@ -41,6 +41,13 @@ func (r *Responder) AnswerRaw(body []byte) error {
 	return writeBody(r.w, http.StatusOK, body)
 }
 
+// AnswerText sends a line of plain text as the whole response.
+func (r *Responder) AnswerText(line string) error {
+	r.committed = true
+	r.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	return send(r.w, []byte(line+"\n"))
+}
+
 // AnswerEmpty sends a status with no body.
 func (r *Responder) AnswerEmpty(status int) {
 	r.committed = true

@@ -11,7 +11,8 @@ type Streaming struct {
 	hasOptions bool
 }
 
-// ParseStreaming reads only the streaming fields of a body that passed CheckJSON.
+// ParseStreaming reads only the streaming fields of a body that passed CheckJSON,
+// and refuses what cannot be streamed.
 func ParseStreaming(body []byte) (Streaming, error) {
 	var s Streaming
 	if stream := gjson.GetBytes(body, "stream"); stream.Type != gjson.Null {
@@ -24,7 +25,8 @@ func ParseStreaming(body []byte) (Streaming, error) {
 			return s, err
 		}
 	}
-	return s, s.check()
+	n, drawn := choicesOf(body)
+	return s, s.check(n, drawn)
 }
 
 func (s *Streaming) readOptions(f field) error {
@@ -37,9 +39,12 @@ func (s *Streaming) readOptions(f field) error {
 	}.read(f)
 }
 
-func (s *Streaming) check() error {
+func (s *Streaming) check(n, drawn int) error {
 	if s.hasOptions && !s.Enabled {
 		return Invalid("stream_options", "needs stream to be true")
+	}
+	if s.Enabled && drawn > n {
+		return Invalid("best_of", "cannot be above n in a stream, since the best are known only at the end")
 	}
 	return nil
 }

@@ -104,3 +104,25 @@ func FuzzEventReader(f *testing.F) {
 		}
 	})
 }
+
+// The digests are those of Python's hmac over json.dumps, which is how TensorRT-LLM signs.
+func TestSign(t *testing.T) {
+	const key = "0123456789abcdef"
+	for params, want := range map[string]string{
+		`{"request_type":"generation_only", "encoded_opaque_state":"AAEC"}`: "sha256=95aff470699d402955685fcc3e6f5680e4fa1d10879365afac0f22445ff38daa",
+		`{"ctx_info_endpoint":["tcp:\/\/é😀\n<","b"]}`:                       "sha256=e4f4f5810cc30e2e4471e8a5c033f474f74b796f299e190072a1ae7d964432fd",
+		`{"ctx_info_endpoint":null,"ctx_request_id":1}`:                     "",
+	} {
+		if got := Sign(key, []byte(params)); got != want || Sign("", []byte(params)) != "" {
+			t.Errorf("%s is signed %q, want %q, and nothing without a key", params, got, want)
+		}
+	}
+}
+
+func TestErrorHasBothShapes(t *testing.T) {
+	want := `{"error":{"message":"n: bad","type":"invalid_request_error","param":"n","code":null},` +
+		`"object":"error","message":"n: bad","type":"BadRequestError","param":"n","code":400,"detail":"n: bad"}`
+	if got := mustMarshal(t, Invalid("n", "bad").wire()); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}

@@ -1,72 +1,164 @@
 package worker
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"sync"
 
 	"baton/internal/api"
 	"baton/internal/engine"
 )
 
 func (j *job) answerWhole(ctx context.Context) error {
-	var steps []step
-	for !j.choice.finished {
-		update, err := j.next(ctx)
-		if err != nil {
-			return err
-		}
-		steps = j.choice.advance(steps, update)
+	if err := j.follow(ctx, func(*run, *choice) error { return nil }); err != nil {
+		return err
 	}
-	return j.to.Answer(j.reply().Answer([]api.Output{j.choice.output(steps)}, j.usage(len(steps))))
+	outs, usage := j.outputs()
+	return j.to.Answer(j.reply().Answer(outs, usage))
 }
 
-// answerInChunks sends a chunk for each token, even one that adds no text, so
-// that a stream's chunks do not depend on how the tokens were batched.
+// outputs is the choices that are returned, and their usage.
+func (j *job) outputs() ([]api.Output, api.Usage) {
+	var outs []api.Output
+	tokens := 0
+	for _, r := range j.runs {
+		for place, c := range r.best(j.request.Choices) {
+			outs = append(outs, j.output(r, c, place))
+			tokens += c.tokens
+		}
+	}
+	return outs, j.usage(tokens)
+}
+
+// best is n of the choices: all in their order, or else the likeliest, likeliest first.
+func (r *run) best(n int) []*choice {
+	if n == len(r.choices) {
+		return r.choices
+	}
+	return slices.SortedStableFunc(slices.Values(r.choices), func(a, b *choice) int { return cmp.Compare(b.logProb, a.logProb) })[:n]
+}
+
+// output takes what a choice has not yet sent.
+func (j *job) output(r *run, c *choice, place int) api.Output {
+	out := c.take(r.echo)
+	out.Index = r.index*j.request.Choices + place
+	return out
+}
+
+// answerInChunks cuts a choice by its count of tokens, even where they add no text,
+// so that its chunks do not depend on how the tokens were batched.
 func (j *job) answerInChunks(ctx context.Context) error {
 	chunks := api.NewChunks(j.to, j.reply(), j.request.Streaming)
-	var steps []step
-	for !j.choice.finished {
-		update, err := j.next(ctx)
-		if err != nil {
-			return err
+	tokens := 0
+	err := j.follow(ctx, func(r *run, c *choice) error {
+		if c.tokens > 1 && c.tokens%j.service.cfg.StreamInterval != 0 && !c.finished() {
+			return nil
 		}
-		sent := j.choice.tokens
-		steps = j.choice.advance(steps[:0], update)
-		for i := range steps {
-			if err := chunks.Add(j.choice.output(steps[i:i+1]), j.usage(sent+i+1)); err != nil {
-				return err
-			}
-		}
-		if j.choice.finished {
-			if err := chunks.End(j.usage(j.choice.tokens)); err != nil {
-				return err
-			}
-		}
+		tokens += c.tokens - c.taken
+		return chunks.Add(j.output(r, c, c.index), j.usage(tokens))
+	})
+	if err != nil {
+		return err
+	}
+	if err := chunks.End(j.usage(tokens)); err != nil {
+		return err
+	}
+	return j.to.Flush()
+}
+
+// news is tokens of one run, or why there will be no more.
+type news struct {
+	run    *run
+	tokens []engine.Token
+	err    error
+}
+
+// follow gives the choices their tokens until all have finished, and calls gained after each token.
+func (j *job) follow(ctx context.Context, gained func(*run, *choice) error) error {
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	inbox := make(chan news)
+	for _, r := range j.runs {
+		readers.Go(func() { r.forward(ctx, inbox) })
+	}
+	for unfinished := len(j.runs) * j.request.Drawn; unfinished > 0; {
 		if err := j.to.Flush(); err != nil {
 			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case next := <-inbox:
+			finished, err := j.advance(next, gained)
+			if err != nil {
+				return err
+			}
+			unfinished -= finished
 		}
 	}
 	return nil
 }
 
-// next waits for tokens. With the first, it learns where the prompt's KV came from.
-func (j *job) next(ctx context.Context) (engine.Update, error) {
-	// Tokens may be waiting every time, and then Next would not look at ctx.
-	if err := ctx.Err(); err != nil {
-		return engine.Update{}, err
+func (r *run) forward(ctx context.Context, inbox chan<- news) {
+	for {
+		update, err := r.stream.Next(ctx)
+		select {
+		case inbox <- news{r, slices.Clone(update.Tokens), err}:
+		case <-ctx.Done():
+			return
+		}
+		if err != nil || update.Done {
+			return
+		}
 	}
-	update, err := j.stream.Next(ctx)
-	if err != nil || j.choice.tokens > 0 {
-		return update, err
+}
+
+// advance returns how many choices the news finishes.
+func (j *job) advance(next news, gained func(*run, *choice) error) (finished int, _ error) {
+	r := next.run
+	if next.err != nil {
+		return 0, next.err
 	}
-	j.cachedTokens = j.stream.CachedTokens()
-	if j.work.FetchFrom != nil {
+	if r.choices == nil {
+		j.begin(r)
+	}
+	for i := range next.tokens {
+		token := &next.tokens[i]
+		c := r.choices[token.Choice]
+		if c.finished() {
+			continue // the engine had run ahead of a stop string
+		}
+		if c.push(token); c.finished() {
+			finished++
+			if token.Finish == engine.Unfinished {
+				r.stream.Stop(token.Choice)
+			}
+		}
+		if err := gained(r, c); err != nil {
+			return 0, err
+		}
+	}
+	return finished, nil
+}
+
+// begin runs when a prompt has been read, and it is known where its KV came from.
+func (j *job) begin(r *run) {
+	speech := speech{j.request, j.service.language.tokenizer}
+	echo, characters := speech.echo(r.work.Prompt, r.stream.PromptScores())
+	r.echo, r.cachedTokens = echo, r.stream.CachedTokens()
+	for i := range j.request.Drawn {
+		r.choices = append(r.choices, speech.newChoice(i, r.work.Prompt, characters))
+	}
+	if r.work.FetchFrom != nil || r.work.Claimed != nil {
 		outcome := api.HandOverRecomputed
-		if j.stream.HandedOver() {
+		if r.stream.HandedOver() {
 			outcome = api.HandOverReceived
 		}
 		j.to.Header().Set(api.HandOverHeader, outcome)
 	}
-	return update, nil
 }
 
 func (j *job) reply() api.Reply {
@@ -75,8 +167,12 @@ func (j *job) reply() api.Reply {
 
 // usage bills the prompt as the context worker saw it, if a router says how that was.
 func (j *job) usage(completionTokens int) api.Usage {
-	if relayed := j.request.Disaggregated.ContextUsage; relayed != nil && j.work.FetchFrom != nil {
-		return api.NewUsage(relayed.PromptTokens, relayed.Details.CachedTokens, completionTokens)
+	if params := &j.request.Disaggregated; params.ContextUsage != nil && params.Type == api.GenerationOnly {
+		return api.NewUsage(params.ContextUsage.PromptTokens, params.ContextUsage.Details.CachedTokens, completionTokens)
 	}
-	return api.NewUsage(len(j.work.Prompt), j.cachedTokens, completionTokens)
+	var prompt, cached int
+	for _, r := range j.runs {
+		prompt, cached = prompt+len(r.work.Prompt), cached+r.cachedTokens
+	}
+	return api.NewUsage(prompt, cached, completionTokens)
 }

@@ -2,134 +2,105 @@ package worker
 
 import (
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"baton/internal/api"
-	"baton/internal/device"
 	"baton/internal/engine"
 	"baton/internal/text/output"
-	"baton/internal/text/tokenizer"
 )
+
+// tokensPerStep is avg_decoded_tokens_per_iter: the engine gives a choice one token in each step.
+const tokensPerStep = 1
 
 // choice turns generated tokens into what a client sees. It is the same for
 // every role, streamed or not, and all of its state follows from the tokens.
 type choice struct {
-	request   *api.Request
-	tokenizer *tokenizer.Tokenizer // nil if there is none, and then so is text
-	text      *output.Text
+	speech
+	index int
+	text  *output.Text
 	// unstopped withholds nothing for stop strings, so it tells where each token
 	// begins. It is nil unless the reply has text offsets.
 	unstopped  *output.Text
 	characters int
 
-	tokens   int
-	finished bool
+	untaken       []step
+	tokens, taken int
+	logProb       float64 // of all its tokens, if the engine reports it
+	last          engine.Token
+	finish        string
+	stopReason    any
 }
 
-// step is what one token adds to a choice.
-type step struct {
-	text       string
-	token      api.ScoredToken // only its id, unless log-probabilities were asked for
-	finish     string
-	stopReason any
-}
-
-func newChoice(r *api.Request, tok *tokenizer.Tokenizer, prompt []int32) *choice {
-	c := &choice{request: r, tokenizer: tok}
-	if tok == nil {
-		return c
-	}
+// newChoice is given the characters that an echo puts before it.
+func (s speech) newChoice(index int, prompt []int32, characters int) *choice {
+	r := s.request
 	if r.Endpoint == api.Chat {
 		prompt = nil // an answer starts afresh, where a completion continues its prompt
 	}
-	c.text = output.New(tok, prompt, output.Options{Stop: r.Stop, IncludeStop: r.IncludeStop, SkipSpecialTokens: r.SkipSpecialTokens})
+	c := &choice{speech: s, index: index, characters: characters}
+	c.text = s.newText(prompt, output.Options{Stop: r.Stop, IncludeStop: r.IncludeStop, MinTokens: r.MinTokens})
 	if r.LogProbs && r.Endpoint == api.Completions {
-		c.unstopped = output.New(tok, prompt, output.Options{SkipSpecialTokens: r.SkipSpecialTokens})
+		c.unstopped = s.newText(prompt, output.Options{})
 	}
 	return c
 }
 
-// advance appends a step for each token of update, up to one that ends the choice.
-func (c *choice) advance(steps []step, update engine.Update) []step {
-	for i := 0; i < len(update.Tokens) && !c.finished; i++ {
-		next := c.decode(update.Tokens[i].ID, update.Tokens[i].Finish)
-		next.token = c.score(&update.Tokens[i].Token)
-		steps = append(steps, next)
-		c.tokens++
-		c.finished = next.finish != ""
-	}
-	return steps
-}
+func (c *choice) finished() bool { return c.finish != "" }
 
-func (c *choice) decode(id int32, finish engine.Finish) step {
-	var s step
-	// An end token is left out of the text as a stop string is.
-	if c.text != nil && (finish != engine.EndToken || c.request.IncludeStop) {
-		piece := c.text.Push(id)
-		if piece.Stopped {
-			return step{text: piece.Text, finish: api.FinishStop, stopReason: piece.Stop}
-		}
-		s.text = piece.Text
+func (c *choice) push(token *engine.Token) {
+	c.last = *token
+	if c.request.PromptOnly {
+		c.untaken = append(c.untaken, step{text: c.end(engine.Length)})
+		return
 	}
-	switch finish {
-	case engine.Unfinished:
-		return s
-	case engine.Length:
-		s.finish = api.FinishLength
-	case engine.EndToken:
-		s.finish = api.FinishStop
-		if slices.Contains(c.request.StopTokenIDs, id) {
-			s.stopReason = id
-		}
-	}
-	if c.text != nil {
-		s.text += c.text.Flush()
-	}
-	return s
-}
-
-func (c *choice) score(token *device.Token) api.ScoredToken {
-	if !c.request.LogProbs {
-		return api.ScoredToken{Candidate: api.Candidate{ID: token.ID}}
-	}
-	scored := api.ScoredToken{Candidate: c.candidate(token.Candidate), TextOffset: c.characters}
-	for _, alternative := range token.Top() {
-		scored.Alternatives = append(scored.Alternatives, c.candidate(alternative))
-	}
+	c.tokens++
+	c.logProb += float64(token.LogProb)
+	c.untaken = append(c.untaken, step{text: c.decode(token), token: c.score(&token.Token, c.characters)})
 	if c.unstopped != nil {
 		c.characters += utf8.RuneCountInString(c.unstopped.Push(token.ID).Text)
 	}
-	return scored
 }
 
-func (c *choice) candidate(from device.Candidate) api.Candidate {
-	candidate := api.Candidate{ID: from.ID, LogProb: api.LogProb(from.LogProb)}
-	if c.tokenizer != nil {
-		candidate.Bytes = c.tokenizer.TokenBytes(from.ID)
+func (c *choice) decode(token *engine.Token) string {
+	var piece output.Piece
+	// An end token is left out of the text as a stop string is.
+	if c.text != nil && (token.Finish != engine.EndToken || c.request.IncludeStop) {
+		piece = c.text.Push(token.ID)
 	}
-	return candidate
+	switch {
+	case piece.Stopped:
+		c.finish, c.stopReason = api.FinishStop, piece.Stop
+	case token.Finish != engine.Unfinished:
+		piece.Text += c.end(token.Finish)
+	}
+	return piece.Text
 }
 
-// output joins one or more steps: one for a chunk, all for a whole answer.
-func (c *choice) output(steps []step) api.Output {
-	last := steps[len(steps)-1]
-	out := api.Output{FinishReason: last.finish, StopReason: last.stopReason}
-	var text strings.Builder
-	var scored []api.ScoredToken
-	for _, s := range steps {
-		if c.request.Detokenize && c.text != nil {
-			text.WriteString(s.text)
-		} else {
-			out.TokenIDs = append(out.TokenIDs, s.token.ID)
-		}
-		if c.request.LogProbs {
-			scored = append(scored, s.token)
+// end returns the text that was withheld.
+func (c *choice) end(why engine.Finish) string {
+	c.finish = api.FinishLength
+	if why == engine.EndToken {
+		c.finish = api.FinishStop
+		if slices.Contains(c.request.StopTokenIDs, c.last.ID) {
+			c.stopReason = c.last.ID
 		}
 	}
-	out.Text = text.String()
-	if c.request.LogProbs {
-		out.LogProbs = c.request.Endpoint.LogProbs(scored)
+	if c.text == nil {
+		return ""
+	}
+	return c.text.Flush()
+}
+
+// take returns what has been pushed since it was last called, the first time after echo.
+func (c *choice) take(echo []step) api.Output {
+	steps := c.untaken
+	if c.taken == 0 {
+		steps = slices.Concat(echo, steps)
+	}
+	out := c.join(steps)
+	c.untaken, c.taken = c.untaken[:0], c.tokens
+	if c.finished() {
+		out.FinishReason, out.StopReason, out.TokensPerStep = c.finish, c.stopReason, tokensPerStep
 	}
 	return out
 }

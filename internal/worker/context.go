@@ -1,57 +1,57 @@
 package worker
 
 import (
+	"cmp"
 	"context"
-	"net"
-	"net/http"
+	"slices"
 
 	"baton/internal/api"
 	"baton/internal/device"
 	"baton/internal/engine"
 )
 
-// answerAsContext sends the first token and says where its KV is held. The hold
-// outlives the call only if that answer went out and generation is to follow.
-func (j *job) answerAsContext(ctx context.Context) (err error) {
-	defer func() {
-		if err != nil {
-			j.service.engine.Release(*j.work.HoldAs)
-		}
-	}()
-	update, err := j.next(ctx)
+// answerAsContext sends each choice's first token and says where the KV is held.
+// If no choice goes on, nothing is held, and this is the request's whole answer.
+func (j *job) answerAsContext(ctx context.Context) error {
+	if err := j.follow(ctx, func(*run, *choice) error { return nil }); err != nil {
+		return err
+	}
+	r, params := j.runs[0], &j.request.Disaggregated
+	state, err := j.settleHold(ctx, r)
 	if err != nil {
 		return err
 	}
-	out := j.choice.output(j.choice.advance(nil, update))
-	handOver := j.handOver(&update.Tokens[0].Token)
-	switch {
-	case out.FinishReason == api.FinishLength:
-		state := opaqueState{Address: j.transferAddress(ctx), Ticket: *j.work.HoldAs, Seed: j.work.Sampling.Seed}
-		if handOver.OpaqueState, err = state.encode(); err != nil {
-			return err
+	outs, usage := j.outputs()
+	id := cmp.Or(params.RequestID, api.NewRequestID())
+	for i, c := range r.best(len(outs)) {
+		handOver := &api.HandOver{Type: api.ContextOnly, FirstTokens: []int32{c.last.ID}, ContextID: id, RequestID: params.RequestID, OpaqueState: state}
+		if j.request.LogProbs {
+			handOver.FirstLogProbs = [][]api.RankedToken{rankedTokens(&c.last.Token)}
 		}
-	case update.Tokens[0].Finish != engine.EndToken: // a stop string, which the engine cannot see
-		j.service.engine.Release(*j.work.HoldAs)
+		outs[i].HandOver = handOver
 	}
 	// A write to a closed connection may well succeed.
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	out.HandOver = &handOver
-	return j.to.Answer(j.reply().ContextAnswer([]api.Output{out}, j.usage(1), j.work.Prompt, false))
+	return j.to.Answer(j.reply().ContextAnswer(outs, usage, r.work.Prompt, params.PackIDs && j.request.Endpoint == api.Chat))
 }
 
-func (j *job) handOver(first *device.Token) api.HandOver {
-	handOver := api.HandOver{Type: api.ContextOnly, FirstTokens: []int32{first.ID}, RequestID: j.request.Disaggregated.RequestID}
-	if handOver.RequestID != nil {
-		handOver.ContextID = *handOver.RequestID
-	} else {
-		handOver.ContextID = api.NewRequestID()
+// settleHold returns the opaque state if a generation worker is to follow, and otherwise ends the hold.
+func (j *job) settleHold(ctx context.Context, r *run) ([]byte, error) {
+	goesOn := slices.ContainsFunc(r.choices, func(c *choice) bool { return c.finish == api.FinishLength })
+	if !goesOn && !j.request.Disaggregated.GenerationFirst {
+		// The engine has not seen stop strings.
+		if slices.ContainsFunc(r.choices, func(c *choice) bool { return c.last.Finish != engine.EndToken }) {
+			j.service.engine.Release(*r.work.HoldAs)
+		}
+		return nil, nil
 	}
-	if j.request.LogProbs {
-		handOver.FirstLogProbs = [][]api.RankedToken{rankedTokens(first)}
+	r.echo = nil // the generation worker writes it
+	for _, c := range r.choices {
+		c.finish, c.stopReason = api.FinishLength, nil // a router may look at any one of them
 	}
-	return handOver
+	return opaqueState{Address: j.service.endpoint(ctx).transferAddress(), Ticket: *r.work.HoldAs, Seed: r.work.Sampling.Seed}.encode()
 }
 
 // rankedTokens lists the sampled token, then the alternatives to it.
@@ -63,12 +63,4 @@ func rankedTokens(token *device.Token) []api.RankedToken {
 		}
 	}
 	return ranked
-}
-
-// transferAddress uses the address that the caller reached, which a peer can
-// dial even if this worker listens on a wildcard.
-func (j *job) transferAddress(ctx context.Context) string {
-	address := *ctx.Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	address.Port = j.service.transferPort
-	return address.String()
 }

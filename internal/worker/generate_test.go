@@ -155,7 +155,7 @@ func TestRefusals(t *testing.T) {
 		w.expectRefusal(form.with(fields{"prompt": []int{384}}), "prompt", "from 0 to 383")
 		w.expectRefusal(form.with(fields{"prompt": "", "add_special_tokens": false}), "prompt", "empty")
 		w.expectRefusal(form.with(fields{"prompt": "a", "stop_token_ids": []int{384}}), "stop_token_ids", "from 0 to 383")
-		w.expectRefusal(form.with(fields{"messages": []int{1}}), "", "messages[0]")
+		w.expectRefusal(form.with(fields{"messages": []fields{{"role": 1}}}), "", "messages[0].role")
 	}
 	clipped := w.ask(sampled.with(fields{"prompt": make([]int, 60)}))
 	expect(t, "tokens up to max_seq_len", clipped.CompletionTokens, 4)

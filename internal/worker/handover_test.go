@@ -84,7 +84,7 @@ func TestContextAnswer(t *testing.T) {
 func TestF5_CachedTokensAreTheContextWorkers(t *testing.T) {
 	first, second := startLlama(t), startLlama(t)
 	request := sampled.with(fields{"prompt": make([]int, 70)})
-	for _, want := range []int64{0, 64} {
+	for _, want := range []int64{0, 69} {
 		body := second.read(second.open(handOn(request, first.read(first.open(request.with(contextOnly), ""))), ""))
 		expect(t, "cached", gjson.Get(body, "usage.prompt_tokens_details.cached_tokens").Int(), want)
 		first.awaitClean()
@@ -135,7 +135,7 @@ func TestReleasedHoldIsRecomputed(t *testing.T) {
 
 func TestForeignOpaqueStateIsRefused(t *testing.T) {
 	w := startLlama(t)
-	for state, says := range map[string]string{"\x00\x01\x02": "must be Baton's", `{"version":1}`: "must be Baton's", `{"version":2}`: "has version 2"} {
+	for state, says := range map[string]string{"\x00\x01\x02": "must be Baton's", `{"version":2}`: "must be Baton's", `{"version":1}`: "has version 1"} {
 		params := fields{"request_type": "generation_only", "encoded_opaque_state": []byte(state)}
 		w.expectRefusal(fields{"prompt": "Hi", "disaggregated_params": params}, api.OpaqueStateField, says)
 	}

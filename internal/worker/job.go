@@ -1,42 +1,66 @@
 package worker
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
 	"slices"
 
 	"baton/internal/api"
-	"baton/internal/device"
 	"baton/internal/engine"
-	"baton/internal/transfer"
 )
 
 // job is one request to generate, in any role.
 type job struct {
 	service *service
+	to      *api.Responder
 	request *api.Request
 	entry   api.Entry
-	work    engine.Request
-	to      *api.Responder
+	routed  bool // entry came from Baton's router
 
-	stream       *engine.Stream
-	choice       *choice
+	runs []*run
+}
+
+// run is one prompt of a job, with its choices.
+type run struct {
+	index  int
+	field  string // what errors call the prompt
+	work   engine.Request
+	stream *engine.Stream
+
+	// These are set when the first tokens come.
+	choices      []*choice
+	echo         []step // what every choice begins with
 	cachedTokens int
 }
 
-func (s *service) generate(endpoint api.Endpoint, to *api.Responder, r *http.Request, log *slog.Logger) error {
-	j, err := s.newJob(endpoint, to, r)
+func (s *service) generate(endpoint api.Endpoint, to *api.Responder, r *http.Request, log *slog.Logger) (err error) {
+	j := &job{service: s, to: to, entry: api.NewEntry(endpoint)}
+	body, err := j.read(r)
 	if err != nil {
+		return err
+	}
+	defer func() {
+		j.close(r.Context(), log)
+		if err != nil {
+			j.releaseHold(body)
+		}
+	}()
+	if j.request, err = api.ParseRequest(endpoint, body); err != nil {
+		return err
+	}
+	if err := s.checkSignature(j.request, r.Header); err != nil {
+		return err
+	}
+	if err := j.prepare(r.Context()); err != nil {
 		return err
 	}
 	if err := j.submit(); err != nil {
 		return err
 	}
-	defer j.logTimeline(r.Context(), log)
-	defer j.stream.Close()
 	switch {
-	case j.work.HoldAs != nil:
+	case j.request.Disaggregated.Type == api.ContextOnly:
 		return j.answerAsContext(r.Context())
 	case j.request.Streaming.Enabled:
 		return j.answerInChunks(r.Context())
@@ -44,104 +68,105 @@ func (s *service) generate(endpoint api.Endpoint, to *api.Responder, r *http.Req
 	return j.answerWhole(r.Context())
 }
 
-func (s *service) newJob(endpoint api.Endpoint, to *api.Responder, r *http.Request) (*job, error) {
-	j := &job{service: s, to: to, entry: api.NewEntry(endpoint)}
-	body, err := api.ReadBody(r)
-	if err != nil {
+func (j *job) read(r *http.Request) (body []byte, err error) {
+	if body, err = api.ReadBody(r); err != nil {
 		return nil, err
 	}
 	if header := r.Header.Get(api.RequestHeader); header != "" {
-		if j.entry, err = api.ParseEntry(header); err != nil {
-			return nil, err
-		}
+		j.routed = true
+		j.entry, err = api.ParseEntry(header)
 	}
-	if j.request, err = api.ParseRequest(endpoint, body); err != nil {
-		return nil, err
-	}
-	if j.work, err = s.describeWork(j.request, j.entry); err != nil {
-		return nil, err
-	}
-	return j, nil
+	return body, err
 }
 
-// describeWork restates a request in the engine's terms.
-func (s *service) describeWork(r *api.Request, entry api.Entry) (work engine.Request, err error) {
-	work.MaxTokens = r.MaxTokens
-	work.Sampling = device.Sampling{
-		Temperature: r.Temperature, TopK: r.TopK, TopP: r.TopP, Seed: entry.Seed,
-		LogProbs: r.LogProbs, Alternatives: r.Alternatives,
-	}
-	if err := setRole(&work, r.Disaggregated, entry); err != nil {
-		return work, err
-	}
-	if r.Seed != nil {
-		work.Sampling.Seed = *r.Seed
-	}
-	if err := s.language.check(r); err != nil {
-		return work, err
-	}
-	if work.EndTokens, err = s.endTokens(r); err != nil {
-		return work, err
-	}
-	work.Prompt, err = s.language.promptIDs(r, entry.Time, s.engine.Limits().MaxPromptTokens)
-	return work, err
-}
-
-func setRole(work *engine.Request, params api.Disaggregated, entry api.Entry) error {
-	switch params.Type {
-	case api.ContextOnly:
-		ticket, err := transfer.ParseTicket(entry.Ticket)
-		if err != nil {
-			return api.Invalid(api.RequestHeader, "%v", err)
-		}
-		work.HoldAs = &ticket
-	case api.GenerationOnly:
-		state, err := parseOpaqueState(params.OpaqueState)
-		if err != nil {
-			return err
-		}
-		work.FetchFrom = &transfer.Handle{Address: state.Address, Ticket: state.Ticket}
-		work.Sampling.Seed = state.Seed
-	}
-	return nil
-}
-
-func (s *service) endTokens(r *api.Request) ([]int32, error) {
-	for _, id := range r.StopTokenIDs {
-		if vocabulary := s.model.Config.Vocabulary; int(id) >= vocabulary {
-			return nil, api.Invalid("stop_token_ids", "has %d, but ids must be from 0 to %d", id, vocabulary-1)
-		}
-	}
-	if r.IgnoreEOS {
-		return r.StopTokenIDs, nil
-	}
-	return slices.Concat(r.StopTokenIDs, s.model.Config.EndTokens), nil
-}
-
-func (j *job) submit() (err error) {
-	j.stream, err = j.service.engine.Submit(j.work)
-	if refusal, ok := errors.AsType[*engine.RequestError](err); ok {
-		return j.refuse(refusal)
-	}
-	if err != nil {
+// prepare makes a run of each prompt. In a generation-first flow it waits for the hold.
+func (j *job) prepare(ctx context.Context) error {
+	s, r := j.service, j.request
+	if err := s.check(r); err != nil {
 		return err
 	}
-	j.choice = newChoice(j.request, j.service.language.tokenizer, j.work.Prompt)
+	work := s.describeWork(r, j.entry.Seed)
+	if err := j.setRole(ctx, &work); err != nil {
+		return err
+	}
+	promptTokens := 0
+	for i, prompt := range r.Prompts {
+		next := &run{index: i, field: prompt.Field, work: work}
+		j.runs = append(j.runs, next)
+		if err := j.setPrompt(ctx, next, prompt); err != nil {
+			return err
+		}
+		promptTokens += len(next.work.Prompt)
+		if err := checkSize(r, prompt.Field, promptTokens); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-// refuse names the field as the client wrote it, not as a router passed it on.
-func (j *job) refuse(refusal *engine.RequestError) error {
+// setPrompt renders and tokenizes only if no worker has done so before.
+func (j *job) setPrompt(ctx context.Context, to *run, prompt api.Prompt) (err error) {
+	work := &to.work
+	if work.Claimed != nil {
+		work.Prompt = work.Claimed.Prompt()
+	}
+	if work.Prompt == nil {
+		work.Prompt, err = j.service.language.promptIDs(ctx, j.request, prompt, j.entry.Time, j.service.engine.Limits().MaxSeqLen-1)
+	}
+	work.Sampling.Penalties.From = min(j.request.PromptIgnoreLength, len(work.Prompt))
+	if work.FetchFrom != nil && j.request.Messages != nil {
+		to.field = "messages" // as the client wrote it, not as a router passed it on
+	}
+	return err
+}
+
+// submit begins with a prompt that the engine refuses if it refuses any, so that a
+// bad list costs no prefill.
+func (j *job) submit() error {
+	first := slices.MaxFunc(j.runs, func(a, b *run) int { return len(a.work.Prompt) - len(b.work.Prompt) })
+	if i := slices.IndexFunc(j.runs, j.service.hasBadPrompt); i >= 0 {
+		first = j.runs[i]
+	}
+	for _, next := range slices.Concat([]*run{first}, j.runs) {
+		if next.stream != nil {
+			continue
+		}
+		if err := next.submit(j.service.engine); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *service) hasBadPrompt(r *run) bool {
+	return len(r.work.Prompt) == 0 || slices.ContainsFunc(r.work.Prompt, s.lacksToken)
+}
+
+func (r *run) submit(to *engine.Engine) (err error) {
+	r.stream, err = to.Submit(r.work)
+	refusal, refused := errors.AsType[*engine.RequestError](err)
+	if !refused {
+		return err
+	}
 	field := refusal.Field
 	if field == "prompt" {
-		field = j.request.PromptField()
-		if j.work.FetchFrom != nil && j.request.Messages != nil {
-			field = "messages"
-		}
+		field = r.field
 	}
 	failure := api.Invalid(field, "%s", refusal.Message)
 	if refusal.TooLong {
 		failure.Code = api.CodeContextLength
 	}
 	return failure
+}
+
+func (j *job) close(ctx context.Context, log *slog.Logger) {
+	for _, r := range j.runs {
+		if r.stream != nil {
+			r.stream.Close()
+			j.logTimeline(ctx, r, log)
+		}
+		if r.work.Claimed != nil {
+			r.work.Claimed.Close()
+		}
+	}
 }

@@ -1,12 +1,15 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"baton/internal/api"
@@ -20,6 +23,8 @@ import (
 type language struct {
 	tokenizer *tokenizer.Tokenizer // nil if the worker serves token ids only
 	template  *chat.Template       // nil if there is none
+	untrusted *chat.Untrusted      // nil unless requests may bring templates
+	dir       string               // of the tokenizer's files
 }
 
 func loadLanguage(ctx context.Context, cfg config.Worker, modelDir string) (language, error) {
@@ -33,12 +38,19 @@ func loadLanguage(ctx context.Context, cfg config.Worker, modelDir string) (lang
 	if err != nil {
 		return language{}, err
 	}
-	var l language
+	l := language{dir: dir}
 	if l.tokenizer, err = tokenizer.Load(dir); err != nil {
 		return language{}, err
 	}
 	if l.template, err = chat.Load(dir, cfg.ChatTemplate); err != nil && !errors.Is(err, chat.ErrNoTemplate) {
 		return language{}, err
+	}
+	if cfg.AllowRequestChatTemplate {
+		settings, err := tokenizer.ReadConfig(dir)
+		if err != nil {
+			return language{}, err
+		}
+		l.untrusted = chat.NewUntrusted(settings.SpecialTokens)
 	}
 	return l, nil
 }
@@ -68,18 +80,38 @@ func (l language) digest() string {
 	return l.tokenizer.Digest()
 }
 
+// files is what another process needs to arrive at this worker's ids.
+func (l language) files() (map[string]string, error) {
+	files := map[string]string{}
+	for _, name := range tokenizer.Files {
+		content, err := os.ReadFile(filepath.Join(l.dir, name))
+		if err == nil {
+			files[name] = string(content)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	if l.template != nil && l.template.FileText() != "" {
+		files[chat.File] = l.template.FileText()
+	}
+	return files, nil
+}
+
+const noTokenizer = "this worker has no tokenizer (skip_tokenizer_init, or dummy weights without tokenizer.json)"
+
+var errOwnTemplate = api.Invalid("chat_template", "a request may not bring its own: leave it out, or start the workers with --allow_request_chat_template")
+
 // check refuses what cannot be done without a tokenizer.
 func (l language) check(r *api.Request) error {
-	const cause = "this worker has no tokenizer (skip_tokenizer_init, or dummy weights without tokenizer.json)"
 	switch {
 	case l.tokenizer != nil:
 		return nil
 	case r.Endpoint == api.Chat:
-		return api.Invalid("messages", "%s: send token ids to %s", cause, api.Completions)
-	case r.PromptIDs == nil:
-		return api.Invalid("prompt", "%s: send a list of token ids", cause)
+		return api.Invalid("messages", "%s: send token ids to %s", noTokenizer, api.Completions)
+	case slices.ContainsFunc(r.Prompts, func(p api.Prompt) bool { return p.IDs == nil }):
+		return api.Invalid("prompt", "%s: send a list of token ids", noTokenizer)
 	case len(r.Stop) > 0:
-		return api.Invalid("stop", "%s: use stop_token_ids", cause)
+		return api.Invalid("stop", "%s: use stop_token_ids", noTokenizer)
 	}
 	return nil
 }
@@ -88,41 +120,46 @@ func (l language) check(r *api.Request) error {
 // Below it encoding is quick, and lets a refusal give the exact count.
 const longText = 256 << 10
 
-// promptIDs takes a request's token ids if it has them, so that only the first
+// promptIDs takes a prompt's token ids if it has them, so that only the first
 // worker that it visits renders and tokenizes.
-func (l language) promptIDs(r *api.Request, now time.Time, limit int) ([]int32, error) {
-	if r.PromptIDs != nil {
-		return r.PromptIDs, nil
+func (l language) promptIDs(ctx context.Context, r *api.Request, prompt api.Prompt, now time.Time, limit int) (_ []int32, err error) {
+	keep := cmp.Or(r.KeepLastTokens, math.MaxInt32)
+	if prompt.IDs != nil {
+		return prompt.IDs[max(len(prompt.IDs)-keep, 0):], nil
 	}
-	text, err := l.promptText(r, now)
-	if err != nil {
-		return nil, err
+	text := prompt.Text
+	if r.Endpoint == api.Chat {
+		if text, err = l.render(ctx, &r.Conversation, now); err != nil {
+			return nil, err
+		}
 	}
-	if len(text) >= longText {
-		if least := l.tokenizer.MinTokens(text); least > limit {
-			tooLong := api.Invalid(r.PromptField(), "the prompt is at least %d tokens, limit is %d: shorten it", least, limit)
+	if len(text) >= longText && keep > limit {
+		if least := min(l.tokenizer.MinTokens(text), keep); least > limit {
+			tooLong := api.Invalid(prompt.Field, "the prompt is at least %d tokens, limit is %d: shorten it", least, limit)
 			tooLong.Code = api.CodeContextLength
 			return nil, tooLong
 		}
 	}
-	return l.tokenizer.Encode(text, r.AddSpecialTokens), nil
+	return l.tokenizer.EncodeLast(text, r.AddSpecialTokens, keep), nil
 }
 
-func (l language) promptText(r *api.Request, now time.Time) (string, error) {
-	if r.Endpoint == api.Completions {
-		return r.PromptText, nil
+func (l language) render(ctx context.Context, c *api.Conversation, now time.Time) (text string, err error) {
+	in := chat.Input{
+		Messages: c.Messages, Tools: c.Tools, Documents: c.Documents, Kwargs: c.TemplateArguments,
+		AddGenerationPrompt: c.AddGenerationPrompt, Now: now,
 	}
-	if l.template == nil {
+	switch {
+	case c.Template != "" && l.untrusted == nil:
+		return "", errOwnTemplate
+	case c.Template != "":
+		text, err = l.untrusted.Render(ctx, c.Template, in)
+	case l.template == nil:
 		return "", api.Invalid("messages", "%v", chat.ErrNoTemplate)
+	default:
+		text, err = l.template.Render(in)
 	}
-	text, err := l.template.Render(chat.Input{
-		Messages:            r.Messages,
-		Kwargs:              r.TemplateArguments,
-		AddGenerationPrompt: r.AddGenerationPrompt,
-		Now:                 now,
-	})
-	if err != nil {
-		return "", api.Errorf(http.StatusBadRequest, "%v", err) // it names the field itself
+	if err == nil || ctx.Err() != nil || errors.Is(err, chat.ErrNoChild) {
+		return text, err
 	}
-	return text, nil
+	return "", api.Errorf(http.StatusBadRequest, "%v", err) // it names the field itself
 }

@@ -1,13 +1,13 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,6 +15,7 @@ import (
 	"baton/internal/device"
 	"baton/internal/device/cpu"
 	"baton/internal/engine"
+	"baton/internal/engine/scheduler"
 	"baton/internal/host"
 	"baton/internal/model"
 	"baton/internal/model/hub"
@@ -42,7 +43,7 @@ func load(ctx context.Context, cfg config.Worker, log *slog.Logger) (_ *service,
 	if err != nil {
 		return nil, err
 	}
-	s := &service{name: cfg.ServedName(), loadedAt: time.Now()}
+	s := newService(cfg)
 	fingerprint, err := s.readFiles(ctx, cfg, dir, dev)
 	if err != nil {
 		return nil, err
@@ -126,6 +127,12 @@ func (s interruptible) Source(name string, shape ...int) (device.Source, error) 
 	return s.Set.Source(name, shape...)
 }
 
+var capacities = map[string]scheduler.Capacity{
+	config.CapacityMaxUtilization:    scheduler.MaxUtilization,
+	config.CapacityGuaranteedNoEvict: scheduler.NoEvict,
+	config.CapacityStaticBatch:       scheduler.StaticBatch,
+}
+
 // newEngine runs after loading, so that free memory does not count the weights.
 func newEngine(cfg config.Worker, m *model.Model, fingerprint transfer.Fingerprint, log *slog.Logger) (*engine.Engine, error) {
 	freeBytes, err := host.FreeMemory()
@@ -137,6 +144,12 @@ func newEngine(cfg config.Worker, m *model.Model, fingerprint transfer.Fingerpri
 		MaxNumTokens:    cfg.MaxNumTokens,
 		MaxSeqLen:       cfg.MaxSeqLen,
 		ChunkedPrefill:  cfg.EnableChunkedPrefill,
+		Capacity:        capacities[cfg.Scheduler.CapacityPolicy],
+		EqualProgress:   cfg.Scheduler.ChunkingPolicy == config.ChunkingEqualProgress,
+		Priorities:      cfg.Scheduler.WaitingQueuePolicy == config.QueuePriority,
+		PartialReuse:    cfg.KVCache.EnablePartialReuse,
+		CopyInUse:       cfg.KVCache.CopyOnPartialReuse,
+		KVEvents:        cmp.Or(cfg.KVCache.EventBufferMaxSize, defaultKVEvents),
 		BlockReuse:      cfg.KVCache.EnableBlockReuse,
 		TokensPerBlock:  cfg.KVCache.TokensPerBlock,
 		MaxCacheTokens:  cfg.KVCache.MaxTokens,

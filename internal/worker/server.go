@@ -7,7 +7,6 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/config"
-	"baton/internal/transfer"
 	"baton/internal/version"
 )
 
@@ -24,6 +23,11 @@ func (s *server) handler() http.Handler {
 	mux := api.NewMux(newMetrics(s.cfg, s.service.Load))
 	mux.Handle(http.MethodGet, api.HealthPath, s.route(health))
 	mux.Handle(http.MethodGet, api.ModelsPath, s.route(models))
+	mux.Handle(http.MethodGet, "/health_generate", s.route(healthGenerate))
+	mux.Handle(http.MethodGet, api.ServerInfoPath, s.route(serverInfo))
+	mux.Handle(http.MethodPost, api.DrainEventsPath, s.route(drainEvents))
+	mux.Handle(http.MethodGet, api.KVEventsPath, s.route(followEvents))
+	mux.Handle(http.MethodGet, api.TokenizerPath, s.route(tokenizerFiles))
 	mux.Handle(http.MethodDelete, api.HoldsPath+"{ticket}", s.route(releaseHold))
 	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
 		mux.Handle(http.MethodPost, string(endpoint), s.route(func(loaded *service, to *api.Responder, r *http.Request) error {
@@ -56,27 +60,4 @@ func (s *server) route(handle func(*service, *api.Responder, *http.Request) erro
 			to.Fail(failure)
 		}
 	}
-}
-
-func health(s *service, to *api.Responder, _ *http.Request) error {
-	if err := s.engine.Healthy(); err != nil {
-		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
-	}
-	to.AnswerEmpty(http.StatusOK)
-	return nil
-}
-
-func models(s *service, to *api.Responder, _ *http.Request) error {
-	return to.Answer(api.ModelList(s.name, s.loadedAt.Unix()))
-}
-
-// releaseHold answers alike whether or not the hold exists: it may be yet to come.
-func releaseHold(s *service, to *api.Responder, r *http.Request) error {
-	ticket, err := transfer.ParseTicket(r.PathValue("ticket"))
-	if err != nil {
-		return api.Invalid("ticket", "%v", err)
-	}
-	s.engine.Release(ticket)
-	to.AnswerEmpty(http.StatusNoContent)
-	return nil
 }

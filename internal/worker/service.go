@@ -1,24 +1,41 @@
 package worker
 
 import (
+	"crypto/rand"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
+	"baton/internal/config"
 	"baton/internal/engine"
 	"baton/internal/model"
+	"baton/internal/transfer"
 )
 
 // service is a loaded model, and all that requests need of it.
 type service struct {
+	cfg      config.Worker
 	name     string
 	loadedAt time.Time
 	model    *model.Model
 	engine   *engine.Engine
 	language language
 
-	transferPort int
+	events cacheEvents
+
+	transferPort uint16
 	transfers    sync.WaitGroup
+	secret       secret
+	peers        *http.Transport // to context workers
+}
+
+// newService leaves the model, its language and the engine to be loaded.
+func newService(cfg config.Worker) *service {
+	return &service{
+		cfg: cfg, name: cfg.ServedName(), loadedAt: time.Now(), events: cacheEvents{epoch: rand.Text()},
+		secret: secret(transfer.NewTicket()), peers: &http.Transport{IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16},
+	}
 }
 
 func (s *service) cacheBytes(tokensPerBlock int) int64 {
@@ -27,6 +44,7 @@ func (s *service) cacheBytes(tokensPerBlock int) int64 {
 
 func (s *service) close() error {
 	s.engine.Close()
+	s.peers.CloseIdleConnections()
 	s.transfers.Wait()
 	if err := s.model.Device.Close(); err != nil {
 		return fmt.Errorf("free the model: %w", err)

@@ -6,16 +6,20 @@ import (
 	"time"
 )
 
-// logTimeline gives each stage that the request reached as the time since it arrived.
-func (j *job) logTimeline(ctx context.Context, log *slog.Logger) {
+// logTimeline gives each stage that a prompt reached as the time since it arrived.
+func (j *job) logTimeline(ctx context.Context, r *run, log *slog.Logger) {
 	if !log.Enabled(ctx, slog.LevelDebug) {
 		return
 	}
-	attributes := []any{
-		"id", j.entry.ID, "type", j.request.Disaggregated.Type, "finished", j.choice.finished,
-		"prompt_tokens", len(j.work.Prompt), "cached_tokens", j.cachedTokens, "completion_tokens", j.choice.tokens,
+	tokens, finished := 0, r.choices != nil
+	for _, c := range r.choices {
+		tokens, finished = tokens+c.tokens, finished && c.finished()
 	}
-	timeline := j.stream.Timeline()
+	attributes := []any{
+		"id", j.entry.ID, "type", j.request.Disaggregated.Type, "finished", finished,
+		"prompt_tokens", len(r.work.Prompt), "cached_tokens", r.cachedTokens, "completion_tokens", tokens,
+	}
+	timeline := r.stream.Timeline()
 	add := func(stage string, reached time.Time) {
 		if !reached.IsZero() {
 			attributes = append(attributes, stage, reached.Sub(timeline.Arrival))

@@ -59,7 +59,7 @@ func start(ctx context.Context, cfg config.Worker, httpAddress *net.TCPAddr, log
 		_ = transfers.Close() // never used
 		return nil, err
 	}
-	s.transferPort = transfers.Addr().(*net.TCPAddr).Port
+	s.transferPort = transfers.Addr().(*net.TCPAddr).AddrPort().Port()
 	s.transfers.Go(func() { s.engine.ServeTransfers(transfers) })
 	return s, nil
 }

@@ -18,6 +18,9 @@ import (
 // ErrNoTemplate means that the model has no chat template and none was given.
 var ErrNoTemplate = errors.New("this model has no chat template: start the worker with --chat_template, or use /v1/completions")
 
+// File is where a model's folder has its template, unless that is in tokenizer_config.json.
+const File = "chat_template.jinja"
+
 // source is the text of a template, and where it came from.
 type source struct {
 	origin    string
@@ -48,7 +51,7 @@ func findSource(dir, override string, configured jsontext.Value) (source, error)
 	if override != "" {
 		return overrideSource(override)
 	}
-	path := filepath.Join(dir, "chat_template.jinja")
+	path := filepath.Join(dir, File)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return configuredSource(filepath.Join(dir, "tokenizer_config.json"), configured)
@@ -105,6 +108,9 @@ func newTemplate(src source, specialTokens map[string]string) (t *Template, err 
 		return nil, errors.New("it is empty")
 	}
 	t = &Template{specialTokens: specialTokens}
+	if src.withTools == "" {
+		t.file = src.plain
+	}
 	if t.plain, err = compile(src.plain); err != nil {
 		return nil, err
 	}

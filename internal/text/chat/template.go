@@ -21,7 +21,12 @@ type Template struct {
 	withTools     *jinja.Template // the one named tool_use, if there is one
 	specialTokens map[string]string
 	calls         callStyle
+	file          string
 }
+
+// FileText is a File from which Load makes this template again. It is empty if
+// only tokenizer_config.json can, because that names several.
+func (t *Template) FileText() string { return t.file }
 
 // Input is one request. The values are raw JSON, since a prompt depends on the order of keys and
 // on 1 against 1.0. All but Messages may be empty or null.

@@ -11,6 +11,8 @@ type Options struct {
 	// Stop ends the text at the first of these strings to be completed; of several that end
 	// together, the longest counts. One that is empty or not UTF-8 never matches.
 	Stop []string
+	// MinTokens is how many tokens come first, in which no completed stop string counts.
+	MinTokens int
 	// IncludeStop keeps the matched stop string in the text.
 	IncludeStop bool
 	// SkipSpecialTokens leaves special tokens out of the text, and so out of stop matching.
@@ -30,6 +32,7 @@ type Text struct {
 	decoder     *tokenizer.Decoder
 	stops       stopSet
 	includeStop bool
+	untilStops  int // tokens to push before stop strings count
 	unsent      []byte
 	matched     string
 }
@@ -41,6 +44,7 @@ func New(tok *tokenizer.Tokenizer, prompt []int32, options Options) *Text {
 		decoder:     tok.NewDecoder(options.SkipSpecialTokens),
 		stops:       newStopSet(options.Stop),
 		includeStop: options.IncludeStop,
+		untilStops:  options.MinTokens + 1,
 	}
 	for _, id := range prompt {
 		t.unsent = t.decoder.Append(t.unsent, id)[:0]
@@ -53,6 +57,7 @@ func (t *Text) Push(id int32) Piece {
 	if t.matched != "" {
 		return Piece{Stopped: true, Stop: t.matched}
 	}
+	t.untilStops = max(t.untilStops-1, 0)
 	t.extend(t.decoder.Append(t.unsent, id))
 	ready := len(t.unsent)
 	if t.matched == "" && !t.includeStop {
@@ -73,8 +78,8 @@ func (t *Text) Flush() string {
 // extend replaces the unsent text by a longer one, cut at a stop string if the new part completes one.
 func (t *Text) extend(text []byte) {
 	for i := len(t.unsent); i < len(text); i++ {
-		if t.matched = t.stops.advance(text[i]); t.matched != "" {
-			text = text[:i+1]
+		if stop := t.stops.advance(text[i]); stop != "" && t.untilStops == 0 {
+			t.matched, text = stop, text[:i+1]
 			if !t.includeStop {
 				text = text[:len(text)-len(t.matched)]
 			}

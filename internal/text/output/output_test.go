@@ -167,3 +167,13 @@ func BenchmarkPush(b *testing.B) {
 		text.Push(id)
 	}
 }
+
+func TestStopStringsCountOnlyAfterMinTokens(t *testing.T) {
+	tok := load(t, "bytelevel")
+	for least, want := range map[int]string{2: "", 3: "ab", 4: "ab", 5: "ababa!"} {
+		pieces, _ := run(output.New(tok, nil, output.Options{Stop: []string{"aba"}, MinTokens: least}), bytewise(tok, "ababa!"))
+		if got := strings.Join(pieces, ""); got != want {
+			t.Errorf("with %d tokens first: got %q, want %q", least, got, want)
+		}
+	}
+}

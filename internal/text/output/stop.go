@@ -16,7 +16,6 @@ func newStopSet(stops []string) stopSet {
 }
 
 // advance takes the next byte, and returns the longest stop string that it completes, or "".
-// It must not be called again after a match.
 func (s stopSet) advance(b byte) (matched string) {
 	for i := range s {
 		if s[i].advance(b) && len(s[i].stop) > len(matched) {
@@ -48,7 +47,10 @@ func (m *stopMatcher) advance(b byte) (complete bool) {
 	if known := len(m.borders); known < int(m.length) {
 		m.borders = append(m.borders, m.step(m.borders[known-1], m.stop[known]))
 	}
-	return int(m.length) == len(m.stop)
+	if complete = int(m.length) == len(m.stop); complete {
+		m.length = m.borders[m.length-1] // the next match may overlap this one
+	}
+	return complete
 }
 
 // step returns the length of the match after b, given the length before.

@@ -1,5 +1,7 @@
 package tokenizer
 
+import "slices"
+
 // encoder is the working memory of one call to Encode.
 type encoder struct {
 	*Tokenizer
@@ -23,6 +25,17 @@ func (t *Tokenizer) Encode(text string, addSpecialTokens bool) []int32 {
 		e.ids = append(e.ids, t.frame.after...)
 	}
 	return e.ids
+}
+
+// EncodeLast is Encode cut to at most limit ids. It drops the start of the text, and as
+// transformers does, keeps the added special tokens if there is room for them.
+func (t *Tokenizer) EncodeLast(text string, addSpecialTokens bool, limit int) []int32 {
+	ids := t.Encode(text, addSpecialTokens)
+	kept := 0
+	if addSpecialTokens && limit >= len(t.frame.before)+len(t.frame.after) {
+		kept = len(t.frame.before)
+	}
+	return slices.Delete(ids, kept, kept+max(len(ids)-limit, 0))
 }
 
 // span is a part of the text on its way to the model. It is never empty.

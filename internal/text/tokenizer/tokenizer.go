@@ -52,6 +52,9 @@ type file struct {
 	Decoder       *decoderSpec       `json:"decoder"`
 }
 
+// Files names all that Load may read.
+var Files = []string{"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"}
+
 // Load reads dir's tokenizer.json, and the settings in the files that ReadConfig reads.
 func Load(dir string) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")

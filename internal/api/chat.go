@@ -1,0 +1,105 @@
+package api
+
+import (
+	"encoding/json/jsontext"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+const packedIDsField = "prompt_token_ids_b64"
+
+func (r *Request) chatSchema() schema {
+	return schema{
+		"messages":              r.readMessages,
+		"prompt_token_ids":      r.readChatIDs,
+		packedIDsField:          r.readPackedIDs,
+		"tools":                 objects(&r.Tools, checkTool),
+		"documents":             objects(&r.Documents, func(field) error { return nil }),
+		"chat_template":         someText(&r.Template),
+		"chat_template_kwargs":  rawObject(&r.TemplateArguments),
+		"add_generation_prompt": boolean(&r.AddGenerationPrompt),
+		"max_completion_tokens": r.readMaxTokens,
+		"logprobs":              boolean(&r.LogProbs),
+		"top_logprobs":          integer(&r.Alternatives, 0, MaxAlternatives),
+	}
+}
+
+// readMessages refuses images even if token ids stand in for the messages. It
+// leaves the rest of each message to the chat template's checks.
+func (r *Request) readMessages(f field) error {
+	if r.Prompts == nil {
+		r.Prompts = []Prompt{{Field: f.name}}
+	}
+	return objects(&r.Messages, func(message field) error {
+		if content := message.get("content"); content.IsArray() {
+			return objects(new(jsontext.Value), checkPart)(content)
+		}
+		return nil
+	})(f)
+}
+
+func checkPart(part field) error {
+	if kind := part.get("type"); kind.Str != "text" {
+		return kind.want(`"text": images, sound and files are not supported`)
+	}
+	return text(new(string))(part.get("text"))
+}
+
+func checkTool(tool field) error {
+	if kind := tool.get("type"); kind.Exists() && kind.Str != "function" {
+		return kind.want(`"function"`)
+	}
+	function := tool.get("function")
+	if !function.IsObject() {
+		return function.want("an object")
+	}
+	if parameters := function.get("parameters"); parameters.Type != gjson.Null && !parameters.IsObject() {
+		return parameters.want("a JSON Schema, as an object")
+	}
+	return someText(new(string))(function.get("name"))
+}
+
+// readChatIDs yields to the packed ids: a router adds those, from the context
+// worker, beside any that were in the request.
+func (r *Request) readChatIDs(f field) error {
+	prompt, err := readPromptIDs(f)
+	if r.Prompts == nil || r.Prompts[0].Field != packedIDsField {
+		r.Prompts = []Prompt{prompt}
+	}
+	return err
+}
+
+func (r *Request) readPackedIDs(f field) error {
+	var packed string
+	if err := someText(&packed)(f); err != nil {
+		return err
+	}
+	ids, err := UnpackIDs(packed)
+	if err != nil {
+		return Invalid(f.name, "%v", err)
+	}
+	r.Prompts = []Prompt{{Field: f.name, IDs: ids}}
+	return nil
+}
+
+// Continued is the text that a chat's echo repeats: that of the last message, if
+// the answer goes on in its role.
+func (c *Conversation) Continued() string {
+	var last gjson.Result
+	for _, message := range gjson.ParseBytes(c.Messages).ForEach {
+		last = message
+	}
+	if c.AddGenerationPrompt && last.Get("role").Str != assistant {
+		return ""
+	}
+	content := last.Get("content")
+	if !content.IsArray() {
+		return content.Str
+	}
+	var texts []string
+	for _, part := range content.ForEach {
+		texts = append(texts, part.Get("text").Str)
+	}
+	return strings.Join(texts, "\n")
+}
