@@ -1,8 +1,15 @@
-# A router in front of two workers. Start the three in any order:
+# yaml-language-server: $schema=../schema/disagg.schema.json
+#
+# A router in front of two workers. This starts all three:
+#
+#   baton up -c examples/disagg.yaml
+#
+# Or start them yourself, in any order. The router then applies no worker options.
 #
 #   baton serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8001 --server_role context
 #   baton serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8002 --server_role generation
 #   baton disaggregated -c examples/disagg.yaml
+model: HuggingFaceTB/SmolLM2-135M-Instruct
 hostname: localhost
 port: 8000
 context_servers:

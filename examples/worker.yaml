@@ -1,3 +1,5 @@
+# yaml-language-server: $schema=../schema/worker.schema.json
+#
 # Options of one worker, here at or near their defaults. Use it with either of:
 #
 #   baton up HuggingFaceTB/SmolLM2-135M-Instruct --config examples/worker.yaml

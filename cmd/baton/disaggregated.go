@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strconv"
 	"time"
 
@@ -16,6 +17,11 @@ import (
 
 const requestTimeoutHelp = "how long one call to a worker may take, streaming included"
 
+var scheduleStyleOption = option{
+	flag: "schedule_style", short: "s", kind: "STYLE",
+	help: "context_first or generation_first (default the file's, or context_first)",
+}
+
 func disaggregatedCommand() *cobra.Command {
 	var flags serverFlags
 	defaults := config.DefaultDisagg()
@@ -23,7 +29,7 @@ func disaggregatedCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "disaggregated -c FILE",
 		Short:   "Run the router",
-		Long:    "Run the router in front of the workers that FILE lists. It starts none of them.",
+		Long:    "Run the router in front of the workers that FILE lists. It starts none of them, and applies no worker options:\nbaton up -c FILE does both.",
 		Example: "  baton disaggregated -c examples/disagg.yaml",
 		Args:    atMost(0, "its file as -c FILE"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -34,7 +40,11 @@ func disaggregatedCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			cfg, findings := config.LoadDisagg(file, flags.overrides...)
+			cfg, findings := config.LoadDisagg(file, flags.allOverrides(nil)...)
+			findings = append(findings, cfg.ReadEnvironment(os.Environ())...)
+			if findings.Err() == nil {
+				findings = append(findings, cfg.MissingAddresses(file.Name)...)
+			}
 			cfg.ServerStartTimeout, cfg.RequestTimeout = time.Duration(startTimeout), time.Duration(requestTimeout)
 			return flags.run(cmd.Context(), findings, func(ctx context.Context, log *slog.Logger) error {
 				return router.Run(ctx, cfg, log)
@@ -49,9 +59,9 @@ func disaggregatedCommand() *cobra.Command {
 		option{flag: "host", key: "hostname", kind: "HOST", help: "address to listen on (default the file's hostname, or localhost)"},
 		option{flag: "port", kind: "PORT", help: "port to listen on; 0 takes a free one (default the file's, or 8000)"},
 		option{flag: "metadata_server_config_file", short: "m", kind: "VALUE"},
-		option{flag: "schedule_style", short: "s", kind: "VALUE"},
+		option{flag: "metrics_log_interval", kind: "VALUE"},
+		scheduleStyleOption,
 	)
-	addOptions(cmd, &flags.overrides, hidden("VALUE", "metrics_log_interval report_addr")...)
 	return cmd
 }
 

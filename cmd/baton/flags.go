@@ -109,3 +109,17 @@ func hidden(kind, names string) []option {
 	}
 	return options
 }
+
+// setFlag holds the uses of --set.
+type setFlag []config.Override
+
+func (s *setFlag) Set(argument string) error {
+	override, err := config.ParseSet(argument)
+	if err == nil {
+		*s = append(*s, override)
+	}
+	return err
+}
+
+func (s *setFlag) String() string { return "" }
+func (s *setFlag) Type() string   { return "PATH=VALUE" }

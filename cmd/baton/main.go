@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -24,19 +25,28 @@ func main() {
 	// A later signal ends the process at once. The delay is for programs such as
 	// timeout(1), which send one signal twice.
 	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stopCatching) })
+	root := rootCommand()
+	if filepath.Base(os.Args[0]) == linkName {
+		root = linkCommand(os.Args[1:])
+	}
 	// After a signal, an error only says that something was interrupted.
-	if err := rootCommand().ExecuteContext(ctx); err != nil && ctx.Err() == nil {
+	if err := root.ExecuteContext(ctx); err != nil && ctx.Err() == nil {
 		fmt.Fprintln(os.Stderr, "baton:", err)
 		os.Exit(1)
 	}
 }
 
 func rootCommand() *cobra.Command {
+	root := newRoot("baton", upCommand(), chatCommand(), serveCommand(), disaggregatedCommand(), checkCommand(), versionCommand())
+	root.Example = `  baton up HuggingFaceTB/SmolLM2-135M-Instruct
+  baton chat "What is the capital of France?"`
+	return root
+}
+
+func newRoot(name string, commands ...*cobra.Command) *cobra.Command {
 	root := &cobra.Command{
-		Use:   "baton",
-		Short: "Serve a language model from context workers and generation workers",
-		Example: `  baton up HuggingFaceTB/SmolLM2-135M-Instruct
-  baton chat "What is the capital of France?"`,
+		Use:           name,
+		Short:         "Serve a language model from context workers and generation workers",
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -46,7 +56,7 @@ func rootCommand() *cobra.Command {
 	root.SetVersionTemplate("baton {{.Version}}\n")
 	root.SetFlagErrorFunc(explainFlagError)
 	cobra.EnableCommandSorting = false
-	root.AddCommand(upCommand(), chatCommand(), serveCommand(), disaggregatedCommand(), versionCommand())
+	root.AddCommand(append(commands, missingCommands()...)...)
 	root.SetGlobalNormalizationFunc(canonicalFlag)
 	return root
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"log/slog"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,7 @@ var workerOptions = slices.Concat(
 		{flag: "revision", kind: "REF", help: "branch, tag or commit of the model on the hub (default main)"},
 		{flag: "tokenizer", kind: "NAME", help: "Hugging Face name or folder of the tokenizer (default the model's)"},
 		{flag: "chat_template", kind: "FILE", help: "Jinja chat template, as a file or inline (default the model's)"},
+		{flag: "allow_request_chat_template", help: "let a request bring its own chat template"},
 		{flag: "served_model_name", kind: "NAME", help: "the model's name in the API (default MODEL, or a folder's base name)"},
 		{flag: "max_batch_size", kind: "N", help: "most sequences in one step (default 2048)"},
 		{flag: "max_num_tokens", kind: "N", help: "most tokens computed in one step (default 8192)"},
@@ -34,19 +36,16 @@ var workerOptions = slices.Concat(
 	hidden("VALUE", `
 		backend custom_tokenizer max_beam_width tensor_parallel_size pipeline_parallel_size context_parallel_size
 		moe_expert_parallel_size moe_cluster_parallel_size gpus_per_node num_postprocess_workers reasoning_parser
-		tool_parser metadata_server_config_file disagg_cluster_uri otlp_traces_endpoint report_addr set
+		tool_parser metadata_server_config_file disagg_cluster_uri otlp_traces_endpoint
 		custom_module_dirs middleware post_processor_hook generation_config media_io_kwargs video_pruning_rate
 		num_serve_frontends num_input_processor_workers num_media_load_workers agent_percentage agent_types
 		visual_gen_args grpc_protocol`),
 	hidden("", `
-		enable_attention_dp trust_remote_code allow_request_chat_template grpc enable_visual_gen enable_sleep_mode
+		enable_attention_dp trust_remote_code grpc enable_visual_gen enable_sleep_mode
 		enable_locality_domains openengine_enable_load_metrics`),
 )
 
-const (
-	modelHelp        = "MODEL is a Hugging Face name or a folder."
-	workerConfigHelp = "YAML `FILE` of worker options, or - for standard input; flags beat it (alias --extra_llm_api_options)"
-)
+const modelHelp = "MODEL is a Hugging Face name or a folder."
 
 func serveCommand() *cobra.Command {
 	var flags serverFlags
@@ -62,11 +61,16 @@ func serveCommand() *cobra.Command {
 				return err
 			}
 			return flags.run(cmd.Context(), findings, func(ctx context.Context, log *slog.Logger) error {
+				restore, err := cfg.ExportOverrides()
+				if err != nil {
+					return err
+				}
+				defer restore()
 				return worker.Run(ctx, cfg, log)
 			})
 		},
 	}
-	flags.addTo(cmd, "", workerConfigHelp)
+	flags.addTo(cmd, "", "YAML `FILE` of worker options, or - for standard input; flags beat it (alias --extra_llm_api_options)")
 	flags.allowSupervision(cmd)
 	addOptions(cmd, &flags.overrides,
 		option{flag: "host", kind: "HOST", help: "address to listen on (default localhost)"},
@@ -77,18 +81,22 @@ func serveCommand() *cobra.Command {
 	return cmd
 }
 
-// loadWorker returns the worker's options from the file, the flags and MODEL.
+// loadWorker returns the worker's options from the file, the flags, MODEL and the environment.
 func (s *serverFlags) loadWorker(args []string) (config.Worker, config.Findings, error) {
 	file, err := config.ReadFile(s.configPath)
 	if err != nil {
 		return config.Worker{}, nil, err
 	}
-	for _, model := range args {
-		s.overrides = append(s.overrides, config.Override{Flag: "MODEL", Key: "model", Value: model})
-	}
-	cfg, findings := config.LoadWorker(file, s.overrides...)
-	if cfg.Model == "" {
+	cfg, findings := config.LoadWorker(file, s.allOverrides(args)...)
+	findings = append(findings, completeWorker(&cfg)...)
+	return cfg, findings, nil
+}
+
+// completeWorker applies the environment, and insists on a model.
+func completeWorker(w *config.Worker) config.Findings {
+	findings := w.ReadEnvironment(os.Environ())
+	if w.Model == "" {
 		findings = append(findings, badFlag("MODEL", "is missing: give a folder, or a Hugging Face name such as HuggingFaceTB/SmolLM2-135M-Instruct"))
 	}
-	return cfg, findings, nil
+	return findings
 }

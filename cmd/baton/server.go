@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,6 +27,8 @@ var logLevels = map[string]slog.Level{
 type serverFlags struct {
 	configPath string
 	overrides  []config.Override
+	sets       setFlag
+	reportPath string
 	logLevel   string
 	level      slog.LevelVar
 	supervised bool
@@ -35,7 +38,18 @@ func (s *serverFlags) addTo(cmd *cobra.Command, configShort, configHelp string) 
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVarP(&s.configPath, "config", configShort, "", configHelp)
 	cmd.Flags().StringVarP(&s.logLevel, "log_level", "l", "info", "`LEVEL` of the log: debug, info, warning or error")
+	cmd.Flags().Var(&s.sets, "set", "set any key of the file to a YAML value; repeatable, and beats the other flags")
+	cmd.Flags().StringVar(&s.reportPath, "report_addr", "", "once ready, write the server's host:port to `FILE`")
 	addOptions(cmd, &s.overrides, option{flag: "telemetry"}, option{flag: "no_telemetry", key: "telemetry"})
+}
+
+// allOverrides returns MODEL, if there is one, and the flags. Later ones win.
+func (s *serverFlags) allOverrides(args []string) []config.Override {
+	var model []config.Override
+	for _, name := range args {
+		model = append(model, config.Override{Flag: "MODEL", Key: "model", Value: name})
+	}
+	return slices.Concat(model, s.overrides, s.sets)
 }
 
 // allowSupervision lets "up" run the command as its child.
@@ -61,6 +75,9 @@ func (s *serverFlags) run(ctx context.Context, findings config.Findings, serve f
 	slog.SetDefault(log)
 	for _, f := range findings {
 		log.Warn(f.String())
+	}
+	if s.reportPath != "" {
+		return serveAndReport(ctx, s.reportPath, log, serve)
 	}
 	return serve(ctx, log)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
 
@@ -14,79 +15,69 @@ import (
 	"baton/internal/launch"
 )
 
-// maxWorkers, for each role, keeps a slip of the finger from exhausting the machine.
-const maxWorkers = 256
-
 type upFlags struct {
 	serverFlags
-	// address holds --host and --port, which are the router's.
-	address             []config.Override
-	context, generation int
-	chat                bool
-	requestTimeout      seconds
+	chat           bool
+	requestTimeout seconds
 }
 
 func upCommand() *cobra.Command {
 	// On a CPU a long answer can outlast the three minutes of disaggregated.
 	flags := upFlags{requestTimeout: seconds(time.Hour)}
 	cmd := &cobra.Command{
-		Use:     "up MODEL",
-		Short:   "Run a router and its workers on this machine",
-		Long:    "Run a router and its workers on this machine, until Ctrl-C. " + modelHelp,
-		Example: "  baton up HuggingFaceTB/SmolLM2-135M-Instruct --chat",
-		Args:    atMost(1, "one MODEL"),
+		Use:   "up [MODEL] [-c FILE]",
+		Short: "Run a router and its workers on this machine",
+		Long: "Run a router and its workers on this machine, until Ctrl-C. " + modelHelp + `
+FILE describes them all, as the file of baton disaggregated does, or holds the options of every worker.`,
+		Example: `  baton up HuggingFaceTB/SmolLM2-135M-Instruct --chat
+  baton up -c examples/disagg.yaml`,
+		Args: atMost(1, "one MODEL"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			opts, findings, err := flags.load(args)
+			cfg, findings, err := flags.load(args)
 			if err != nil {
 				return err
 			}
 			return flags.run(cmd.Context(), findings, func(ctx context.Context, log *slog.Logger) error {
-				return launch.Run(ctx, opts, log, func(ctx context.Context, service launch.Service) error {
+				return launch.Run(ctx, cfg, flags.logLevel, log, func(ctx context.Context, service launch.Service) error {
 					return flags.whenReady(ctx, service, cmd.Flags().Changed("log_level"))
 				})
 			})
 		},
 	}
-	cmd.Flags().IntVar(&flags.context, "context", 1, "start `N` context workers")
-	cmd.Flags().IntVar(&flags.generation, "generation", 1, "start `N` generation workers")
-	addOptions(cmd, &flags.address,
-		option{flag: "host", key: "hostname", kind: "HOST", help: "address that the router listens on (default localhost)"},
-		option{flag: "port", kind: "PORT", help: "the router's port; 0 takes a free one (default 8000)"},
+	addOptions(cmd, &flags.overrides,
+		option{flag: "context", key: "context_servers.num_instances", kind: "N", help: "number of context workers (default the file's, or 1)"},
+		option{flag: "generation", key: "generation_servers.num_instances", kind: "N", help: "number of generation workers (default the file's, or 1)"},
+		option{flag: "host", key: "hostname", kind: "HOST", help: "address that the router listens on (default the file's, or localhost)"},
+		option{flag: "port", kind: "PORT", help: "the router's port; 0 takes a free one (default the file's, or 8000)"},
+		scheduleStyleOption,
 	)
 	cmd.Flags().BoolVar(&flags.chat, "chat", false, "in a terminal, chat once ready, and stop on leaving the chat")
 	cmd.Flags().VarP(&flags.requestTimeout, "request_timeout", "r", requestTimeoutHelp)
-	flags.addTo(cmd, "", workerConfigHelp)
+	flags.addTo(cmd, "c", "YAML `FILE` of either kind, or - for standard input; flags beat it")
 	addOptions(cmd, &flags.overrides, workerOptions...)
 	return cmd
 }
 
-func (f *upFlags) load(args []string) (launch.Options, config.Findings, error) {
-	worker, findings, err := f.loadWorker(args)
+// load checks all that the children will, so that the user hears of it once.
+func (f *upFlags) load(args []string) (config.Disagg, config.Findings, error) {
+	file, err := config.ReadFile(f.configPath)
 	if err != nil {
-		return launch.Options{}, nil, err
+		return config.Disagg{}, nil, err
 	}
-	if unset := config.DefaultWorker(); worker.Host != unset.Host || worker.Port != unset.Port || worker.ServerRole != "" {
-		findings = append(findings, config.Finding{
-			Verdict: config.NoEffect, Source: f.configPath,
-			Text: "host, port and server_role have no effect: up chooses them for each worker; --host and --port set the router's",
-		})
+	cfg, findings := config.LoadDeployment(file, f.allOverrides(args)...)
+	cfg.RequestTimeout = time.Duration(f.requestTimeout)
+	more := cfg.ReadEnvironment(os.Environ())
+	for _, section := range cfg.Sections() {
+		if section.NumInstances > 0 {
+			more = append(more, completeWorker(&section.Worker)...)
+		}
 	}
-	router, addressFindings := config.LoadDisagg(config.File{}, f.address...)
-	findings = slices.Concat(findings, addressFindings, checkCount("--context", f.context), checkCount("--generation", f.generation))
-	return launch.Options{
-		Worker:  worker,
-		Context: f.context, Generation: f.generation,
-		Host: router.Hostname, Port: router.Port,
-		RequestTimeout: time.Duration(f.requestTimeout),
-		LogLevel:       f.logLevel,
-	}, findings, nil
-}
-
-func checkCount(flag string, n int) config.Findings {
-	if n >= 1 && n <= maxWorkers {
-		return nil
+	for _, finding := range more {
+		if !slices.Contains(findings, finding) {
+			findings = append(findings, finding)
+		}
 	}
-	return config.Findings{badFlag(flag, "%d is out of range: write a number from 1 to %d (baton serve runs one worker for both roles)", n, maxWorkers)}
+	return cfg, findings, nil
 }
 
 // whenReady says how to use the service, and then chats with it or just waits.

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -13,6 +14,10 @@ import (
 // stopping at the first.
 type decoder struct {
 	findings Findings
+	// startsWorkers says that the worker options of a router's file are applied.
+	startsWorkers bool
+	// explains adds findings about keys that mean something else here.
+	explains bool
 }
 
 func (d *decoder) report(verdict Verdict, at *value, format string, args ...any) {
@@ -48,6 +53,7 @@ func (d *decoder) decodeStruct(v *value, out reflect.Value) {
 	for _, child := range v.children {
 		if f, ok := findField(out.Type(), child.name); ok {
 			d.decodeField(child, f, out.FieldByIndex(f.index))
+			d.explain(child, out.Type())
 		} else if key, ok := foreignKeysOf[out.Type()].find(child.name); ok {
 			key.judge(d, child)
 		} else {
@@ -56,6 +62,12 @@ func (d *decoder) decodeStruct(v *value, out reflect.Value) {
 	}
 	if c, ok := out.Addr().Interface().(checker); ok {
 		c.check(d, v)
+	}
+}
+
+func (d *decoder) explain(v *value, t reflect.Type) {
+	if difference, ok := differences[t][v.name]; ok && d.explains && difference.appliesTo(v) {
+		d.report(Differs, v, "means something else here: %s", difference.text)
 	}
 }
 
@@ -75,17 +87,41 @@ func (d *decoder) decodeField(v *value, f field, out reflect.Value) {
 		d.decodeCores(v, target)
 	case *[]string:
 		*target = d.scalars(v)
+	case *map[string]string:
+		*target = d.variables(v)
 	case *Servers:
 		d.decodeServers(v, target)
 	default:
-		if out.Kind() == reflect.Struct {
-			d.decodeStruct(v, out)
-		} else if v.kind != scalar {
-			d.invalid(v, "found %s, want a single value: write it after the colon, in quotes if it starts with { or [", v)
-		} else {
-			d.decodeScalar(v, f, out)
-		}
+		d.decodeByKind(v, f, out)
 	}
+}
+
+func (d *decoder) decodeByKind(v *value, f field, out reflect.Value) {
+	switch {
+	case out.Kind() == reflect.Pointer:
+		d.decodeOptional(v, f, out)
+	case out.Kind() == reflect.Struct:
+		d.decodeStruct(v, out)
+	case d.isScalar(v):
+		d.decodeScalar(v, f, out)
+	}
+}
+
+// decodeOptional sets a pointer, unless v is a mistake or an empty mapping.
+func (d *decoder) decodeOptional(v *value, f field, out reflect.Value) {
+	mistakes := d.findings.Count(Invalid)
+	target := reflect.New(out.Type().Elem())
+	d.decodeByKind(v, f, target.Elem())
+	if d.findings.Count(Invalid) == mistakes && (v.kind == scalar || len(v.children) > 0) {
+		out.Set(target)
+	}
+}
+
+func (d *decoder) isScalar(v *value) bool {
+	if v.kind != scalar {
+		d.invalid(v, "found %s, want a single value: write it after the colon, in quotes if it starts with { or [", v)
+	}
+	return v.kind == scalar
 }
 
 // scalars returns the items of a list. A lone scalar is a list of one.
@@ -128,12 +164,15 @@ func (d *decoder) decodeScalar(v *value, f field, out reflect.Value) {
 		} else if d.inRange(v, f, float64(n)) {
 			out.SetInt(n)
 		}
-	case reflect.Pointer:
+	case reflect.Float64:
 		n, ok := parseNumber(v.text)
+		if f.takesInfinity() && isInfinity(v.text) {
+			n, ok = math.Inf(1), true
+		}
 		if !ok {
 			d.invalid(v, "%s is not a number: write one such as 0.25", v)
 		} else if d.inRange(v, f, n) {
-			out.Set(reflect.ValueOf(&n))
+			out.SetFloat(n)
 		}
 	default:
 		panic("config: no decoder for " + out.Type().String())
@@ -143,7 +182,7 @@ func (d *decoder) decodeScalar(v *value, f field, out reflect.Value) {
 func (d *decoder) inRange(v *value, f field, n float64) bool {
 	plain := func(n float64) string { return strconv.FormatFloat(n, 'f', -1, 64) }
 	switch {
-	case f.max != nil && (n < *f.min || n > *f.max):
+	case f.max != nil && !f.takesInfinity() && (n < *f.min || n > *f.max):
 		d.invalid(v, "%s is out of range: write a number from %s to %s", shorten(v.text), plain(*f.min), plain(*f.max))
 	case f.min != nil && n < *f.min:
 		d.invalid(v, "%s is too small: write %s or more, or leave it unset", shorten(v.text), plain(*f.min))
@@ -162,9 +201,12 @@ func (d *decoder) choose(v *value, f field) (string, bool) {
 	if i := slices.IndexFunc(f.enum, matches); i >= 0 {
 		return f.enum[i], true
 	}
-	if slices.ContainsFunc(f.unbuilt, matches) {
+	switch {
+	case slices.ContainsFunc(f.unbuilt, matches):
 		d.report(NotBuilt, v, "%s is not built yet: use %s", v, oneOf(f.enum))
-	} else {
+	case slices.ContainsFunc(f.inert, matches):
+		d.report(NoEffect, v, "%s has no effect: Baton uses %s in its place", v, f.enum[0])
+	default:
 		d.invalid(v, "unknown value %s: use %s", v, oneOf(f.enum))
 	}
 	return "", false

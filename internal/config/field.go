@@ -1,17 +1,21 @@
 package config
 
 import (
+	"math"
 	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // A field is one key that Baton acts on, as its struct tags describe it:
 //
 //	yaml:"name"      the key
-//	range:"1,64"     inclusive bounds; the upper one may be left out
+//	range:"1,64"     inclusive bounds; the upper one may be left out, or be inf
 //	enum:"a,b"       the values, taken in any letter case
 //	unbuilt:"c,d"    TensorRT-LLM's other values, which stop start-up
+//	inert:"e,f"      TensorRT-LLM's other values, which have no effect
+//	for:"g,h"        the types of router that read it
 //
 // The tags are the only description of a key, so any other view of the options
 // can be made from them.
@@ -22,13 +26,26 @@ type field struct {
 	min, max *float64
 	enum     []string
 	unbuilt  []string
+	inert    []string
+	routers  []string
 }
+
+// knownFields maps a type to its fields, since a file asks for them at every key.
+var knownFields sync.Map
 
 // fieldsOf lists a struct's keys.
 func fieldsOf(t reflect.Type) []field {
+	fields, ok := knownFields.Load(t)
+	if !ok {
+		fields, _ = knownFields.LoadOrStore(t, readTags(t))
+	}
+	return fields.([]field)
+}
+
+func readTags(t reflect.Type) []field {
 	var fields []field
 	for f := range t.Fields() {
-		name, _, _ := strings.Cut(f.Tag.Get("yaml"), ",")
+		name := f.Tag.Get("yaml")
 		if name == "" || name == "-" {
 			continue
 		}
@@ -41,9 +58,16 @@ func fieldsOf(t reflect.Type) []field {
 			max:     bound(high),
 			enum:    words(f.Tag.Get("enum")),
 			unbuilt: words(f.Tag.Get("unbuilt")),
+			inert:   words(f.Tag.Get("inert")),
+			routers: words(f.Tag.Get("for")),
 		})
 	}
 	return fields
+}
+
+// takesInfinity reports whether .inf is one of the field's values.
+func (f field) takesInfinity() bool {
+	return f.max != nil && math.IsInf(*f.max, 1)
 }
 
 func findField(t reflect.Type, name string) (field, bool) {

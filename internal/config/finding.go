@@ -16,6 +16,9 @@ const (
 	NotBuilt
 	// NoEffect is a real TensorRT-LLM option that changes nothing here.
 	NoEffect
+	// Differs is an option that works, but not as it does in TensorRT-LLM. Only
+	// [Check] reports these.
+	Differs
 )
 
 // A Finding is one thing to tell the user about a file or a flag.
@@ -46,6 +49,17 @@ func (f Finding) String() string {
 // Findings are all that one load has to say, in the file's order.
 type Findings []Finding
 
+// Count returns the number of findings with a verdict.
+func (all Findings) Count(verdict Verdict) int {
+	n := 0
+	for _, f := range all {
+		if f.Verdict == verdict {
+			n++
+		}
+	}
+	return n
+}
+
 // maxListed keeps a file that is no config at all from filling the screen.
 const maxListed = 50
 
@@ -53,7 +67,7 @@ const maxListed = 50
 func (all Findings) Err() error {
 	var lines []string
 	for _, f := range all {
-		if f.Verdict != NoEffect {
+		if f.Verdict == Invalid || f.Verdict == NotBuilt {
 			lines = append(lines, f.String())
 		}
 	}

@@ -15,8 +15,9 @@ type foreignKey struct {
 	about string
 	// neutral holds the values, beside null, that ask for nothing.
 	neutral []string
-	// nested holds the keys of a mapping whose keys are judged one by one.
-	nested foreignKeys
+	// inner lists the dotted paths that may stand below the key, if that set is
+	// closed, so that a typo there is found before the feature is built.
+	inner []string
 }
 
 // foreignKeys maps names to keys. A name that ends in * is a prefix.
@@ -35,9 +36,10 @@ func (keys foreignKeys) find(name string) (foreignKey, bool) {
 }
 
 func (key foreignKey) judge(d *decoder, v *value) {
+	if key.inner != nil {
+		d.checkNames(v, key.inner)
+	}
 	switch {
-	case key.nested != nil:
-		key.judgeNested(d, v)
 	case key.verdict == NoEffect:
 		d.report(NoEffect, v, "has no effect: %s", key.about)
 	case key.isNeutral(v):
@@ -48,17 +50,29 @@ func (key foreignKey) judge(d *decoder, v *value) {
 	}
 }
 
-func (key foreignKey) judgeNested(d *decoder, v *value) {
+// checkNames reports the keys below v that start none of the paths.
+func (d *decoder) checkNames(v *value, paths []string) {
 	if !d.isMapping(v) {
 		return
 	}
+	below := splitPaths(paths)
 	for _, child := range v.children {
-		if inner, ok := key.nested.find(child.name); ok {
-			inner.judge(d, child)
-		} else {
-			d.suggest(child, key.nested.names())
+		if inner, ok := below[child.name]; !ok {
+			d.suggest(child, slices.Sorted(maps.Keys(below)))
+		} else if inner != nil {
+			d.checkNames(child, inner)
 		}
 	}
+}
+
+// splitPaths groups dotted paths by their first names.
+func splitPaths(paths []string) map[string][]string {
+	below := map[string][]string{}
+	for _, path := range paths {
+		name, rest, _ := strings.Cut(path, ".")
+		below[name] = append(below[name], words(rest)...)
+	}
+	return below
 }
 
 func (key foreignKey) isNeutral(v *value) bool {
@@ -78,8 +92,8 @@ func notBuilt(feature, names string, neutral ...string) foreignKeys {
 	return each(names, foreignKey{verdict: NotBuilt, about: feature, neutral: neutral})
 }
 
-func section(name string, groups ...foreignKeys) foreignKeys {
-	return each(name, foreignKey{nested: union(groups...)})
+func notBuiltSection(feature, name, inner string) foreignKeys {
+	return each(name, foreignKey{verdict: NotBuilt, about: feature, inner: words(inner)})
 }
 
 func each(names string, key foreignKey) foreignKeys {
@@ -98,8 +112,24 @@ func union(groups ...foreignKeys) foreignKeys {
 	return keys
 }
 
+// A difference is what a key means here, where that is not what it means in TensorRT-LLM.
+type difference struct {
+	text string
+	// only narrows it to one value; "null" is that value.
+	only string
+}
+
+func (diff difference) appliesTo(v *value) bool {
+	if !v.isSet() {
+		return diff.only == "null"
+	}
+	return diff.only == "" || strings.EqualFold(diff.only, strings.TrimSpace(v.text))
+}
+
 var (
-	workerType  = reflect.TypeFor[Worker]()
-	disaggType  = reflect.TypeFor[Disagg]()
-	serversType = reflect.TypeFor[Servers]()
+	workerType   = reflect.TypeFor[Worker]()
+	disaggType   = reflect.TypeFor[Disagg]()
+	serversType  = reflect.TypeFor[Servers]()
+	routerType   = reflect.TypeFor[Router]()
+	metadataType = reflect.TypeFor[Metadata]()
 )

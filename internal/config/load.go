@@ -50,39 +50,50 @@ func readError(name string, err error) error {
 	return fmt.Errorf("cannot read %s: %w: give the path of a YAML file", name, err)
 }
 
-// An Override is a value from the command line. It replaces the file's value
-// before anything is checked, and then passes the same checks.
-type Override struct {
-	// Flag is how messages name it, such as "--max_batch_size".
-	Flag string
-	// Key is a dotted path, such as "kv_cache_config.max_tokens".
-	Key   string
-	Value string
-}
-
 // LoadWorker returns the defaults, changed by the file and then the overrides.
 // The result may be used only if [Findings.Err] is nil.
 func LoadWorker(file File, overrides ...Override) (Worker, Findings) {
 	var d decoder
+	root := d.parse(file.Name, file.Data)
+	for _, o := range overrides {
+		root = d.override(root, "", o)
+	}
 	w := DefaultWorker()
-	d.decodeWorker(d.read(file, overrides), &w)
+	d.decodeWorker(root, &w)
 	return w, d.sorted()
 }
 
-// LoadDisagg is [LoadWorker] for the router's file.
+// LoadDisagg is [LoadWorker] for a router whose workers somebody else starts.
 func LoadDisagg(file File, overrides ...Override) (Disagg, Findings) {
 	var d decoder
-	c := DefaultDisagg()
-	d.decodeStruct(d.inherit(d.read(file, overrides)), reflect.ValueOf(&c).Elem())
+	c := d.decodeDisagg(d.inherit(d.parse(file.Name, file.Data)), overrides, RouterRoundRobin)
 	return c, d.sorted()
 }
 
-func (d *decoder) read(file File, overrides []Override) *value {
+// LoadDeployment is [LoadWorker] for a router and the workers that are started
+// with it. The file is a router's, or else holds the options of every worker.
+// Where it names no policy, that is least_work.
+func LoadDeployment(file File, overrides ...Override) (Disagg, Findings) {
+	d := decoder{startsWorkers: true}
 	root := d.parse(file.Name, file.Data)
-	for _, o := range overrides {
-		root = root.with(o.Key, value{kind: scalar, text: o.Value, source: o.Flag})
+	if kindOf(root) == DisaggFile {
+		root = d.inherit(root)
+	} else {
+		root = inBothSections(root)
 	}
-	return root
+	c := d.decodeDisagg(root, overrides, RouterLeastWork)
+	return c, d.sorted()
+}
+
+// decodeDisagg takes a file whose sections have inherited their keys.
+func (d *decoder) decodeDisagg(root *value, overrides []Override, policy string) Disagg {
+	for _, o := range overrides {
+		root = d.overrideDisagg(root, o)
+	}
+	c := DefaultDisagg()
+	c.ContextServers.Router.Type, c.GenerationServers.Router.Type = policy, policy
+	d.decodeStruct(root, reflect.ValueOf(&c).Elem())
+	return c
 }
 
 func (d *decoder) decodeWorker(v *value, w *Worker) {

@@ -21,7 +21,20 @@ const (
 // parse turns a file into a mapping. A file that cannot be parsed is reported
 // and reads as empty.
 func (d *decoder) parse(source string, data []byte) *value {
-	empty := &value{kind: mapping, source: source}
+	root := d.parseValue(source, data)
+	if root.kind == mapping {
+		return root
+	}
+	if root.isSet() {
+		d.invalid(root, `the file holds %s: write "key: value" lines, with a space after the colon`, root)
+	}
+	return &value{kind: mapping, source: source}
+}
+
+// parseValue reads YAML of any shape. What cannot be parsed is reported and
+// reads as null.
+func (d *decoder) parseValue(source string, data []byte) *value {
+	empty := &value{source: source}
 	if len(data) > maxFileBytes {
 		d.invalid(empty, "the file is larger than the limit of 1 MiB: check that it is the right file")
 		return empty
@@ -36,14 +49,8 @@ func (d *decoder) parse(source string, data []byte) *value {
 	}
 	e := expander{decoder: d, source: source, bytesLeft: maxFileBytes}
 	root := e.expand(node, "", 0)
-	switch {
-	case e.bytesLeft < 0:
+	if e.bytesLeft < 0 {
 		d.invalid(empty, "with its aliases expanded, the file passes the limit of 1 MiB or %d levels: use fewer aliases, and none inside its own anchor", maxDepth)
-		return empty
-	case root.kind == null:
-		return empty
-	case root.kind != mapping:
-		d.invalid(root, `the file holds %s: write "key: value" lines, with a space after the colon`, root)
 		return empty
 	}
 	return root

@@ -74,7 +74,12 @@ func (d *decoder) decodeServers(v *value, s *Servers) {
 		}
 	}
 	d.decodeStruct(&own, reflect.ValueOf(s).Elem())
-	d.decodeUnapplied(&options, &s.Worker)
+	if d.startsWorkers {
+		d.decodeWorker(d.withoutPlacement(&options), &s.Worker)
+	} else {
+		d.decodeUnapplied(&options, &s.Worker)
+	}
+	s.Router.follow(d, v, s.Worker)
 }
 
 // decodeUnapplied reads worker options that the router will not apply. Only
@@ -94,14 +99,11 @@ func (d *decoder) decodeUnapplied(options *value, w *Worker) {
 	for _, option := range options.children {
 		names = append(names, option.name)
 	}
-	d.report(NoEffect, options, "the router applies no worker options (%s): give them to baton serve", strings.Join(names, ", "))
+	d.report(NoEffect, options, "the router applies no worker options (%s): give them to baton serve, or let baton up -c start the workers", strings.Join(names, ", "))
 }
 
 func (s *Servers) check(d *decoder, v *value) {
 	count, urls := v.get("num_instances"), v.get("urls")
-	if s.NumInstances == 0 {
-		d.report(NotBuilt, count, "running without workers of one role is not built yet: list at least one")
-	}
 	if len(s.URLs) == 0 {
 		return
 	}

@@ -41,6 +41,8 @@ func homeOf(name string) (string, bool) {
 		return "at the top level of the router's file (baton disaggregated -c)", true
 	case knows(serversType, name):
 		return "under context_servers or generation_servers, in the router's file", true
+	case knows(routerType, name):
+		return "under router, in context_servers or generation_servers", true
 	}
 	return "", false
 }
@@ -76,6 +78,9 @@ func Nearest(typed string, names []string) (string, bool) {
 	typed = strings.ToLower(strings.ReplaceAll(shorten(typed), "-", "_"))
 	best, fewest := "", max(2, len(typed)/3)+1
 	for _, name := range names {
+		if max(len(typed)-len(name), len(name)-len(typed)) >= fewest {
+			continue
+		}
 		if edits := editDistance(typed, name); edits < fewest {
 			best, fewest = name, edits
 		}

@@ -7,9 +7,32 @@ var foreignKeysOf = map[reflect.Type]foreignKeys{
 	workerType:                     foreignWorkerKeys,
 	reflect.TypeFor[KVCache]():     foreignKVCacheKeys,
 	reflect.TypeFor[Transceiver](): foreignTransceiverKeys,
+	reflect.TypeFor[Scheduler]():   noEffect("Baton has one scheduler", "dynamic_batch_config use_python_scheduler"),
 	disaggType:                     foreignDisaggKeys,
-	reflect.TypeFor[Router]():      foreignRouterKeys,
+	routerType:                     foreignRouterKeys,
+	metadataType:                   notBuilt("logging in to etcd", credentialKeys),
 }
+
+// differences holds the keys that mean something else here, in the same way.
+var differences = map[reflect.Type]map[string]difference{
+	reflect.TypeFor[KVCache](): {
+		"free_gpu_memory_fraction": {text: "a share of the host's free memory, not a GPU's; baton up divides it by the number of workers"},
+		"max_gpu_total_bytes":      {text: "bytes of the host's memory, not a GPU's"},
+	},
+	reflect.TypeFor[Transceiver](): {
+		"backend":                {only: BackendDefault, text: "DEFAULT is TCP, not NIXL or any other RDMA"},
+		"kv_transfer_timeout_ms": {only: "null", text: "null is the default of 60000, since every transfer has a deadline"},
+	},
+}
+
+const credentialKeys = "user password ca_cert cert_key cert_cert record_auth_key"
+
+var discoveryKeys = union(
+	notBuilt("service discovery", "metadata_server_config_file"),
+	notBuiltSection("service discovery", "disagg_cluster", `
+		cluster_uri cluster_name heartbeat_interval_sec inactive_timeout_sec
+		minimal_instances.context_servers minimal_instances.generation_servers `+credentialKeys),
+)
 
 var foreignWorkerKeys = union(
 	noEffect("Baton has no GPU graphs, compiler or tuner", `
@@ -27,6 +50,7 @@ var foreignWorkerKeys = union(
 		num_input_processor_workers num_media_load_workers`),
 	noEffect("Baton sends no usage reports", "telemetry telemetry_config"),
 	noEffect("it concerns GPU profiling", "enable_layerwise_nvtx_marker layer_wise_benchmarks_config enable_energy_metrics"),
+	noEffect("Baton logs a line for each request, not for each step", "print_iter_log"),
 	noEffect("max_seq_len is what bounds a prompt", "max_input_len"),
 
 	notBuilt("tensor parallelism", "tensor_parallel_size", "1"),
@@ -38,19 +62,16 @@ var foreignWorkerKeys = union(
 	notBuilt("speculative decoding", "speculative_config"),
 	notBuilt("guided decoding", "guided_decoding_backend"),
 	notBuilt("parsing of reasoning and tool calls", "reasoning_parser tool_parser"),
-	notBuilt("taking a chat template from a request", "allow_request_chat_template", "false"),
-	notBuilt("streaming in larger chunks", "stream_interval", "1"),
 	notBuilt("waiting for a fuller batch", "batch_wait_timeout_ms batch_wait_timeout_iters batch_wait_max_tokens_ratio", "0"),
 	notBuilt("per-request performance data", "return_perf_metrics", "false"),
 	notBuilt("per-request performance data", "perf_metrics_max_requests", "0"),
-	notBuilt("per-iteration reporting", "enable_iter_perf_stats enable_iter_req_stats print_iter_log", "false"),
+	notBuilt("per-iteration reporting", "enable_iter_perf_stats enable_iter_req_stats", "false"),
 	notBuilt("per-iteration reporting", "max_stats_len", "1000"),
 	notBuilt("per-iteration reporting", "iter_stats_max_iterations request_stats_max_iterations"),
 	notBuilt("configuring of metrics", "prometheus_metrics_config"),
 	notBuilt("tracing", "otlp_traces_endpoint"),
-	notBuilt("service discovery", "disagg_cluster disagg_cluster_uri metadata_server_config_file"),
-	notBuilt("signing of internal requests", "internal_request_auth_key"),
-	notBuilt("setting of environment variables", "env_overrides"),
+	discoveryKeys,
+	notBuilt("service discovery", "disagg_cluster_uri"),
 	notBuilt("LoRA", "enable_lora", "false"),
 	notBuilt("LoRA", "lora_config peft_cache_config"),
 	notBuilt("quantization", "quant_config kv_cache_compression_config"),
@@ -64,25 +85,14 @@ var foreignWorkerKeys = union(
 	notBuilt("gRPC", "grpc_protocol"),
 	notBuilt("sleep mode", "enable_sleep_mode", "false"),
 	notBuilt("reserving capacity for agents", "agent_percentage agent_types", "0"),
-	notBuilt("writing the bound address to a file", "report_addr"),
-	notBuilt("setting any key from the command line", "set"),
-	section("scheduler_config",
-		noEffect("Baton has one scheduler", "dynamic_batch_config use_python_scheduler"),
-		notBuilt("a choice of capacity policy", "capacity_scheduler_policy", "MAX_UTILIZATION"),
-		notBuilt("a choice of chunking policy", "context_chunking_policy", "FIRST_COME_FIRST_SERVED"),
-		notBuilt("scheduling by priority", "waiting_queue_policy", "fcfs"),
-	),
 )
 
 var foreignKVCacheKeys = union(
 	noEffect("it tunes TensorRT-LLM's GPU cache manager", `
 		use_uvm sink_token_length cross_kv_cache_fraction attention_dp_events_gather_period_ms use_kv_cache_manager_v2
 		max_util_for_resume pool_ratio avg_seq_len enable_kv_pool_rebalance kv_pool_rebalance_* mamba_*`),
-	noEffect("only whole blocks are reused", "enable_partial_reuse copy_on_partial_reuse"),
-	notBuilt("a second cache tier", "host_cache_size", "0"),
-	notBuilt("a second cache tier", "secondary_offload_min_priority"),
-	notBuilt("publishing of KV events", "event_buffer_max_size", "0"),
-	notBuilt("publishing of KV events", "kv_cache_event_hash_algo", "auto"),
+	noEffect("on a CPU the pool is host memory already, so max_tokens or free_gpu_memory_fraction is the way to cache more",
+		"host_cache_size secondary_offload_min_priority"),
 	notBuilt("an attention window", "max_attention_window"),
 	notBuilt("a KV type other than bfloat16", "dtype", "auto", "bfloat16"),
 )
@@ -91,33 +101,56 @@ var foreignTransceiverKeys = union(
 	noEffect("Baton has one transceiver, which needs no staging buffer", `
 		transceiver_runtime kv_cache_bounce_size_mb agent_bounce_* max_tokens_in_buffer`),
 	noEffect("Baton does not poll transfers", "kv_transfer_sender_future_timeout_ms kv_transfer_poll_interval_ms"),
-	notBuilt("pipelined transfer", "enable_pipelined_transfer", "false"),
+	noEffect("a transfer starts when the whole prompt is computed", "enable_pipelined_transfer"),
 )
 
 var foreignDisaggKeys = union(
 	noEffect("Baton sends no usage reports", "telemetry"),
 	noEffect("request counts are at /prometheus/metrics", "metrics_log_interval"),
 	noEffect("one router process uses every core", "num_workers disagg_coordinator_url"),
-	noEffect("Baton's request ids need no node number", "node_id"),
 	noEffect("it tunes TensorRT-LLM's own router", `
-		gen_strip_message_history gen_tokids_ctxbytes server_keep_alive_timeout bounded_replay_on_generation
+		gen_strip_message_history server_keep_alive_timeout bounded_replay_on_generation
 		subagent_affinity_scope conversation_affinity_header_for_subagents`),
-	notBuilt("a choice of the number of retries", "max_retries", "1"),
-	notBuilt("the generation-first flow", "schedule_style", "context_first"),
-	notBuilt("conditional disaggregation", "conditional_disagg_config"),
-	notBuilt("service discovery", "disagg_cluster metadata_server_config_file"),
-	notBuilt("tracing", "otlp_config"),
+	discoveryKeys,
+	notBuiltSection("tracing", "otlp_config", "otlp_traces_endpoint"),
 	notBuilt("per-request performance data", "return_perf_metrics", "false"),
 	notBuilt("per-request performance data", "perf_metrics_max_requests", "0"),
 	notBuilt("per-request performance data", "perf_metrics_output_dir"),
-	notBuilt("taking a chat template from a request", "allow_request_chat_template", "false"),
-	notBuilt("signing of internal requests", "internal_request_auth_key"),
-	notBuilt("writing the bound address to a file", "report_addr"),
 )
 
-var foreignRouterKeys = noEffect("round_robin takes no options", `
-	use_tokens tokens_per_block max_batch_size max_num_tokens custom_tokenizer tokenizer_dir model_path use_harmony
-	track_routed_blocks load_weight load_cap match_threshold use_token_ids hash_skip_count max_sessions`)
+var foreignRouterKeys = union(
+	noEffect("the router tokenizes only to choose a worker, and runs no Python", "custom_tokenizer use_harmony"),
+	noEffect("no policy reads it", "max_num_tokens"),
+)
+
+// The tables of environment variables leave out those that set a field.
+var (
+	foreignSharedVariables = noEffect("Baton runs no Python", "PROMETHEUS_MULTIPROC_DIR")
+
+	foreignWorkerVariables = union(
+		foreignSharedVariables,
+		noEffect("it concerns GPUs and their transports", `
+			CUDA_VISIBLE_DEVICES NCCL_* UCX_* TRTLLM_NIXL_KVCACHE_BACKEND TRTLLM_TRY_ZCOPY_FOR_KVCACHE_TRANSFER
+			TRTLLM_KVCACHE_TRANSFER_BUFFER_SIZE TRTLLM_KVCACHE_TRANSFER_USE_ASYNC_BUFFER`),
+		noEffect("transfers always run side by side, and beside decoding", `
+			TRTLLM_DISABLE_KV_CACHE_TRANSFER_OVERLAP TRTLLM_PARALLEL_CACHE_SEND TRTLLM_REQUEST_KV_CACHE_CONCURRENT
+			TRTLLM_ENABLE_KVCACHE_RECEIVE_PARALLEL TRTLLM_KVCACHE_SEND_MAX_CONCURRENCY_NUM`),
+		noEffect("Baton has neither a harmony adapter nor a store of responses", "DISABLE_HARMONY_ADAPTER TRTLLM_RESPONSES_API_DISABLE_STORE"),
+		notBuilt("waiting for a fuller batch", "TLLM_BENCHMARK_REQ_QUEUES_SIZE", "0"),
+		notBuilt("per-request performance data", "TRTLLM_KVCACHE_TIME_OUTPUT_PATH"),
+		transportVariables,
+	)
+
+	// transportVariables say what the backend DEFAULT stands for.
+	transportVariables = notBuilt("a transport other than TCP", `
+		TRTLLM_USE_NIXL_KVCACHE TRTLLM_USE_UCX_KVCACHE TRTLLM_USE_MOONCAKE_KVCACHE TRTLLM_USE_MPI_KVCACHE`, "0")
+
+	foreignRouterVariables = union(
+		foreignSharedVariables,
+		noEffect("Baton runs no Python", "TRTLLM_DISAGG_SERVER_DISABLE_GC"),
+		noEffect("one router process uses every core", "TRTLLM_DISAGG_WORKER_PROCESS_ID"),
+	)
+)
 
 // synonyms are other names for worker options. They yield to the key that they stand for.
 var synonyms = map[string]string{

@@ -8,10 +8,10 @@ import (
 	"strings"
 )
 
-type kind int
+type shape int
 
 const (
-	null kind = iota
+	null shape = iota
 	scalar
 	list
 	mapping
@@ -21,7 +21,7 @@ const (
 // Aliases and merge keys are already expanded, and a scalar is still text: the
 // field that it goes into decides how it reads.
 type value struct {
-	kind kind
+	kind shape
 	// name is the value's key in its mapping.
 	name     string
 	text     string
@@ -113,6 +113,11 @@ func parseBool(text string) (b, ok bool) {
 func parseNumber(text string) (float64, bool) {
 	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	return n, err == nil && !math.IsNaN(n) && !math.IsInf(n, 0)
+}
+
+// isInfinity takes YAML's spelling and Python's.
+func isInfinity(text string) bool {
+	return slices.Contains([]string{".inf", "inf", "infinity"}, strings.ToLower(strings.TrimPrefix(strings.TrimSpace(text), "+")))
 }
 
 // parseInteger reads a whole number that a float64 holds exactly, which is

@@ -22,48 +22,85 @@ type Worker struct {
 	Host string `yaml:"host"`
 	// Port is the HTTP port; 0 takes any free one.
 	Port int `yaml:"port" range:"0,65535"`
-	// ServerRole is RoleContext, RoleGeneration or empty.
-	ServerRole string `yaml:"server_role,omitempty" enum:"CONTEXT,GENERATION" unbuilt:"MM_ENCODER,VISUAL_GEN"`
-	// ServedModelName overrides the name that clients see; use [Worker.ServedName].
+	// ServerRole is the part that the worker plays behind a router; empty means either.
+	ServerRole string `yaml:"server_role" enum:"CONTEXT,GENERATION" unbuilt:"MM_ENCODER,VISUAL_GEN"`
+	// ServedModelName overrides the name that clients see.
+	// Use [Worker.ServedName].
 	ServedModelName string `yaml:"served_model_name"`
 	// ChatTemplate is a file path or an inline template; empty means the model's.
 	ChatTemplate string `yaml:"chat_template"`
 	// DType is the precision of the weights; "auto" keeps the checkpoint's.
 	DType string `yaml:"dtype" enum:"auto,bfloat16,float16,float32"`
-	// LoadFormat is LoadAuto or LoadDummy.
+	// LoadFormat says whether weights are read, or made up for a benchmark.
 	LoadFormat string `yaml:"load_format" enum:"auto,dummy"`
 	// SkipTokenizerInit serves token ids only, with no tokenizer.
 	SkipTokenizerInit bool `yaml:"skip_tokenizer_init"`
+	// AllowRequestChatTemplate lets a request bring its own chat template.
+	AllowRequestChatTemplate bool `yaml:"allow_request_chat_template"`
+	// InternalRequestAuthKey, if set, must have signed every generation request
+	// that names a context worker.
+	InternalRequestAuthKey Secret `yaml:"internal_request_auth_key"`
+	// StreamInterval is the number of tokens in a streamed chunk.
+	StreamInterval int `yaml:"stream_interval" range:"1,"`
 
 	// MaxBatchSize bounds the sequences in one step.
 	MaxBatchSize int `yaml:"max_batch_size" range:"1,"`
 	// MaxNumTokens bounds the tokens computed in one step.
 	MaxNumTokens int `yaml:"max_num_tokens" range:"1,"`
 	// MaxSeqLen bounds prompt plus output; 0 means the model's limit.
-	MaxSeqLen int `yaml:"max_seq_len,omitempty" range:"1,"`
+	MaxSeqLen int `yaml:"max_seq_len" range:"1,"`
 	// EnableChunkedPrefill lets a prompt span several steps.
 	EnableChunkedPrefill bool `yaml:"enable_chunked_prefill"`
 
 	// Threads is the number of compute threads; 0 leaves it to the device.
-	Threads int `yaml:"threads,omitempty" range:"1,4096"`
+	Threads int `yaml:"threads" range:"1,4096"`
 	// Cores are the CPUs that compute threads are pinned to; nil pins none.
-	Cores CoreList `yaml:"cores,omitempty"`
+	Cores CoreList `yaml:"cores"`
 	// Kernels names a kernel set; empty takes the best that the CPU has.
 	Kernels string `yaml:"kernels"`
 
-	KVCache     KVCache     `yaml:"kv_cache_config"`
+	// KVCache sizes the pool of KV blocks, and says how they are reused.
+	KVCache KVCache `yaml:"kv_cache_config"`
+	// Transceiver says how KV moves between workers.
 	Transceiver Transceiver `yaml:"cache_transceiver_config"`
+	// Scheduler says which requests run in a step.
+	Scheduler Scheduler `yaml:"scheduler_config"`
+
+	// EnvOverrides are variables that replace those of the environment.
+	EnvOverrides map[string]string `yaml:"env_overrides"`
+	// BenchmarkGenOnly treats every hand-over as done, so the text means
+	// nothing. TRTLLM_DISAGG_BENCHMARK_GEN_ONLY sets it.
+	BenchmarkGenOnly bool `yaml:"-"`
+}
+
+// Scheduler says which requests run in a step. None of it changes an answer.
+type Scheduler struct {
+	// CapacityPolicy says how much room a request needs before it starts.
+	CapacityPolicy string `yaml:"capacity_scheduler_policy" enum:"MAX_UTILIZATION,GUARANTEED_NO_EVICT,STATIC_BATCH"`
+	// ChunkingPolicy says how the prompts of a step share its tokens.
+	ChunkingPolicy string `yaml:"context_chunking_policy" enum:"FIRST_COME_FIRST_SERVED,EQUAL_PROGRESS" inert:"FORCE_CHUNK"`
+	// WaitingQueuePolicy orders the requests that wait.
+	WaitingQueuePolicy string `yaml:"waiting_queue_policy" enum:"fcfs,priority"`
 }
 
 // KVCache sizes the pool of KV blocks. The smallest bound wins.
 type KVCache struct {
 	// MaxTokens bounds the pool in tokens; 0 is no bound.
-	MaxTokens int `yaml:"max_tokens,omitempty" range:"1,"`
+	MaxTokens int `yaml:"max_tokens" range:"1,"`
 	// TokensPerBlock is a power of two.
 	TokensPerBlock int `yaml:"tokens_per_block" range:"1,65536"`
 	// EnableBlockReuse keeps the blocks of finished requests for later prompts.
 	EnableBlockReuse bool `yaml:"enable_block_reuse"`
-	// FreeGPUMemoryFraction is nil when unset; use [KVCache.MemoryFraction].
+	// EnablePartialReuse also reuses the matching start of a block.
+	EnablePartialReuse bool `yaml:"enable_partial_reuse"`
+	// CopyOnPartialReuse does so even while another request uses the block.
+	CopyOnPartialReuse bool `yaml:"copy_on_partial_reuse"`
+	// EventBufferMaxSize bounds the events kept for /kv_cache_events; 0 turns it off.
+	EventBufferMaxSize int `yaml:"event_buffer_max_size" range:"0,16777216"`
+	// EventHashAlgo names the block hash of events; auto means v1_block_key.
+	EventHashAlgo string `yaml:"kv_cache_event_hash_algo" enum:"auto,v1_block_key" inert:"v2_sha256,v2_sha256_64"`
+	// FreeGPUMemoryFraction bounds the pool as a share of the host's free memory.
+	// Use [KVCache.MemoryFraction].
 	FreeGPUMemoryFraction *float64 `yaml:"free_gpu_memory_fraction" range:"0,1"`
 	// MaxGPUTotalBytes bounds the pool in bytes; 0 is no bound.
 	MaxGPUTotalBytes int64 `yaml:"max_gpu_total_bytes" range:"0,"`
@@ -71,7 +108,7 @@ type KVCache struct {
 
 // Transceiver says how KV moves from a context worker to a generation worker.
 type Transceiver struct {
-	// Backend is BackendDefault or BackendTCP.
+	// Backend is the transport; DEFAULT is TCP.
 	Backend string `yaml:"backend" enum:"DEFAULT,TCP" unbuilt:"UCX,NIXL,MOONCAKE,MPI,SHM"`
 	// KVTransferTimeoutMS is a transfer's deadline and a hold's lease.
 	KVTransferTimeoutMS int `yaml:"kv_transfer_timeout_ms" range:"1,2147483647"`
@@ -87,6 +124,16 @@ const (
 
 	BackendDefault = "DEFAULT"
 	BackendTCP     = "TCP"
+
+	CapacityMaxUtilization    = "MAX_UTILIZATION"
+	CapacityGuaranteedNoEvict = "GUARANTEED_NO_EVICT"
+	CapacityStaticBatch       = "STATIC_BATCH"
+
+	ChunkingFirstComeFirstServed = "FIRST_COME_FIRST_SERVED"
+	ChunkingEqualProgress        = "EQUAL_PROGRESS"
+
+	QueueFCFS     = "fcfs"
+	QueuePriority = "priority"
 )
 
 // defaultMemoryFraction is far below TensorRT-LLM's 0.9, because a host's
@@ -103,8 +150,17 @@ func DefaultWorker() Worker {
 		MaxBatchSize:         2048,
 		MaxNumTokens:         8192,
 		EnableChunkedPrefill: true,
-		KVCache:              KVCache{TokensPerBlock: 32, EnableBlockReuse: true},
-		Transceiver:          Transceiver{Backend: BackendDefault, KVTransferTimeoutMS: 60000},
+		StreamInterval:       1,
+		KVCache: KVCache{
+			TokensPerBlock: 32, EventHashAlgo: "auto",
+			EnableBlockReuse: true, EnablePartialReuse: true, CopyOnPartialReuse: true,
+		},
+		Transceiver: Transceiver{Backend: BackendDefault, KVTransferTimeoutMS: 60000},
+		// TensorRT-LLM never pauses a request by default. Here a pause changes no
+		// token, so the policy that fits the most requests is safe.
+		Scheduler: Scheduler{
+			CapacityPolicy: CapacityMaxUtilization, ChunkingPolicy: ChunkingFirstComeFirstServed, WaitingQueuePolicy: QueueFCFS,
+		},
 	}
 }
 
@@ -141,6 +197,9 @@ func (w *Worker) check(d *decoder, v *value) {
 	}
 	if len(w.Cores) > 0 && w.Threads > len(w.Cores) {
 		d.invalid(v.get("threads"), "is %d, but cores lists only %d: list a core for each thread, or leave one of the two out", w.Threads, len(w.Cores))
+	}
+	if overrides := v.get("env_overrides"); w.EnvOverrides != nil {
+		d.readOverrides(overrides, w)
 	}
 }
 

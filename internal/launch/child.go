@@ -32,7 +32,7 @@ type child struct {
 }
 
 // startChild runs this program again with args, and gives it its YAML on
-// standard input, so that there is no file to leave behind.
+// standard input, so that there is no file to leave behind and ps shows no key.
 func startChild(name string, args []string, yaml []byte, log *slog.Logger) (*child, error) {
 	program, err := os.Executable()
 	if err != nil {
@@ -98,7 +98,7 @@ func (c *child) relay(line string) {
 	case message == failedMessage && level == slog.LevelError:
 		c.failure = record.Get("error").Str
 		return
-	case message == readyMessage && url != "" && c.url == "":
+	case message == ReadyMessage && url != "" && c.url == "":
 		c.url = url
 		defer close(c.ready)
 	}

@@ -3,81 +3,44 @@
 package launch
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
-	"time"
 
-	"baton/internal/api"
 	"baton/internal/config"
-	"baton/internal/device/cpu"
 )
-
-// workerHost is an address and not a name, so that no resolver can send the
-// router to another interface than the one that a worker bound.
-const workerHost = "127.0.0.1"
-
-// Options describe what [Run] starts.
-type Options struct {
-	// Worker holds every worker's options, but for its address and role.
-	Worker config.Worker
-	// Context and Generation count the workers of each role.
-	Context, Generation int
-	// Host and Port are the router's address; port 0 takes any free one.
-	Host string
-	Port int
-	// RequestTimeout bounds each of the router's calls to a worker.
-	RequestTimeout time.Duration
-	// LogLevel is the children's --log_level.
-	LogLevel string
-}
 
 // Run starts everything, calls whenReady, and stops everything once that
 // returns. If a child exits first, whenReady's context ends and Run says why.
-// No child outlives Run, or this process.
-func Run(ctx context.Context, opts Options, log *slog.Logger, whenReady func(context.Context, Service) error) error {
-	err := tryMachine(opts)
-	if err != nil {
+// No child outlives Run, or this process. The children get logLevel as their --log_level.
+func Run(ctx context.Context, cfg config.Disagg, logLevel string, log *slog.Logger, whenReady func(context.Context, Service) error) error {
+	if err := tryMachine(cfg); err != nil {
 		return err
 	}
-	if opts.Worker, err = download(ctx, opts.Worker); err != nil {
+	if err := download(ctx, &cfg); err != nil {
 		return err
 	}
+	// Other users of this machine can reach the workers' ports. With a key, only
+	// this router can make a worker dial an address.
+	cfg.SetAuthKey(cmp.Or(cfg.InternalRequestAuthKey, config.Secret(rand.Text())))
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	g := &group{log: log, logLevel: opts.LogLevel, fail: fail}
+	g := &group{log: log, logLevel: logLevel, fail: fail}
 	defer g.stop()
-	url, err := g.startAll(ctx, opts)
+	url, err := g.startAll(ctx, cfg)
 	if err == nil {
-		log.Info(readyMessage, "url", url)
-		err = whenReady(ctx, describe(url, opts.Worker))
+		log.Info(ReadyMessage, "url", url)
+		err = whenReady(ctx, describe(url, plan(cfg)[0].options))
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
-}
-
-// tryMachine finds a busy port, or kernels or cores that this machine lacks,
-// before a download is spent on them.
-func tryMachine(opts Options) error {
-	listener, _, err := api.Listen(opts.Host, opts.Port)
-	if err != nil {
-		return err
-	}
-	_ = listener.Close() // never used
-	w := opts.Worker
-	if w.Kernels == "" && len(w.Cores) == 0 {
-		return nil
-	}
-	dev, err := cpu.New(cpu.Options{Threads: w.Threads, Kernels: w.Kernels, Cores: w.Cores, Log: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return err
-	}
-	return dev.Close()
 }
 
 // A group is the children of one Run.
@@ -91,53 +54,47 @@ type group struct {
 
 // startAll starts the workers, then a router that knows their addresses, and
 // returns the router's URL.
-func (g *group) startAll(ctx context.Context, opts Options) (string, error) {
-	for i, w := range thisMachine().share(opts.Worker, opts.Context+opts.Generation) {
-		w.ServerRole = config.RoleContext
-		if i >= opts.Context {
-			w.ServerRole, i = config.RoleGeneration, i-opts.Context
-		}
-		if err := g.startWorker(i, w); err != nil {
+func (g *group) startAll(ctx context.Context, cfg config.Disagg) (string, error) {
+	workers := plan(cfg)
+	thisMachine().share(workers)
+	for _, w := range workers {
+		if err := g.startWorker(w); err != nil {
 			return "", err
 		}
 	}
-	var addresses []string
-	for _, c := range g.children {
-		url, err := c.waitReady(ctx)
+	for i, w := range workers {
+		url, err := g.children[i].waitReady(ctx)
 		if err != nil {
 			return "", err
 		}
-		addresses = append(addresses, strings.TrimPrefix(url, "http://"))
+		if w.options.Port == 0 {
+			section := cfg.Sections()[w.section]
+			section.URLs = append(section.URLs, strings.TrimPrefix(url, "http://"))
+		}
 	}
-	router, err := g.startRouter(opts, addresses)
+	yaml, err := config.Marshal(cfg)
+	if err != nil {
+		return "", err
+	}
+	router, err := g.start("router", yaml, "disaggregated", fmt.Sprintf("--request_timeout=%.9f", cfg.RequestTimeout.Seconds()))
 	if err != nil {
 		return "", err
 	}
 	return router.waitReady(ctx)
 }
 
-func (g *group) startWorker(index int, w config.Worker) error {
-	w.Host, w.Port = workerHost, 0
-	yaml, err := config.Marshal(w)
+func (g *group) startWorker(w worker) error {
+	yaml, err := config.Marshal(w.options)
 	if err != nil {
 		return err
 	}
-	// The role is repeated as a flag so that ps tells the workers apart.
-	role := strings.ToLower(w.ServerRole)
-	_, err = g.start(fmt.Sprintf("%s-%d", role, index), yaml, "serve", "--server_role", role)
-	return err
-}
-
-func (g *group) startRouter(opts Options, addresses []string) (*child, error) {
-	d := config.DefaultDisagg()
-	d.Hostname, d.Port = opts.Host, opts.Port
-	d.ContextServers.NumInstances, d.ContextServers.URLs = opts.Context, addresses[:opts.Context]
-	d.GenerationServers.NumInstances, d.GenerationServers.URLs = opts.Generation, addresses[opts.Context:]
-	yaml, err := config.Marshal(d)
-	if err != nil {
-		return nil, err
+	args := []string{"serve"}
+	if role := w.options.ServerRole; role != "" {
+		// The role is repeated as a flag so that ps tells the workers apart.
+		args = append(args, "--server_role", strings.ToLower(role))
 	}
-	return g.start("router", yaml, "disaggregated", fmt.Sprintf("--request_timeout=%.9f", opts.RequestTimeout.Seconds()))
+	_, err = g.start(w.name, yaml, args...)
+	return err
 }
 
 func (g *group) start(name string, yaml []byte, args ...string) (*child, error) {

@@ -1,6 +1,8 @@
 package launch
 
 import (
+	"slices"
+
 	"baton/internal/config"
 	"baton/internal/host"
 )
@@ -17,19 +19,19 @@ func thisMachine() machine {
 	return machine{cores: host.Cores(), parallelism: host.Parallelism(), canPin: host.CanPin}
 }
 
-// share returns the options of n workers that together use no more memory and
-// CPU time than one worker with these options would.
-func (m machine) share(options config.Worker, n int) []config.Worker {
-	options.KVCache.FreeGPUMemoryFraction = new(memoryFraction(options.KVCache) / float64(n))
+// share changes the workers' options so that together they use no more memory
+// and CPU time than the greediest of them would alone.
+func (m machine) share(workers []worker) {
+	n := len(workers)
 	// Under a quota the cores are shared with strangers, and pinning would only
 	// keep threads from moving to idle ones.
-	pin := m.canPin && m.parallelism == len(m.cores) && m.parallelism >= n
+	pin := m.canPin && m.parallelism == len(m.cores) && m.parallelism >= n &&
+		!slices.ContainsFunc(workers, func(w worker) bool { return len(w.options.Cores) > 0 })
 	free := m.cores
-	workers := make([]config.Worker, n)
 	for i := range workers {
-		w := &workers[i]
-		*w = options
-		if options.Threads > 0 || len(options.Cores) > 0 {
+		w := &workers[i].options
+		w.KVCache.FreeGPUMemoryFraction = new(memoryFraction(w.KVCache) / float64(n))
+		if w.Threads > 0 || len(w.Cores) > 0 {
 			continue
 		}
 		// Earlier workers take the remainder: they prefill, which gains most from a core.
@@ -41,7 +43,6 @@ func (m machine) share(options config.Worker, n int) []config.Worker {
 			free = free[w.Threads:]
 		}
 	}
-	return workers
 }
 
 // memoryFraction is the share of free memory that a worker alone would allow

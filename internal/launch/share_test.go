@@ -2,6 +2,7 @@ package launch
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,8 +28,10 @@ func TestSharingCores(t *testing.T) {
 		"cores are given":         {linux, config.Worker{Cores: config.CoreList{9}}, 2, "0[9] 0[9]"},
 	} {
 		var got []string
-		for _, w := range c.machine.share(c.options, c.workers) {
-			got = append(got, fmt.Sprintf("%d%v", w.Threads, w.Cores))
+		workers := slices.Repeat([]worker{{options: c.options}}, c.workers)
+		c.machine.share(workers)
+		for _, w := range workers {
+			got = append(got, fmt.Sprintf("%d%v", w.options.Threads, w.options.Cores))
 		}
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
@@ -42,9 +45,11 @@ func TestSharingMemory(t *testing.T) {
 		0.5 / 4:  {FreeGPUMemoryFraction: new(0.5), MaxTokens: 64},
 		1.0 / 4:  {MaxTokens: 64},
 	} {
-		for _, w := range thisMachine().share(config.Worker{KVCache: cache}, 4) {
-			if got := w.KVCache.MemoryFraction(); got != want || w.KVCache.MaxTokens != cache.MaxTokens {
-				t.Errorf("%+v: a worker gets %v and %d tokens, want %v", cache, got, w.KVCache.MaxTokens, want)
+		workers := slices.Repeat([]worker{{options: config.Worker{KVCache: cache}}}, 4)
+		thisMachine().share(workers)
+		for _, w := range workers {
+			if got := w.options.KVCache; got.MemoryFraction() != want || got.MaxTokens != cache.MaxTokens {
+				t.Errorf("%+v: a worker gets %v and %d tokens, want %v", cache, got.MemoryFraction(), got.MaxTokens, want)
 			}
 		}
 	}

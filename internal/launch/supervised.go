@@ -18,8 +18,9 @@ const (
 	// stopGrace is how long a child may take to stop by itself.
 	stopGrace = 3 * time.Second
 
-	// Two log messages that the parent acts on.
-	readyMessage  = "ready"
+	// ReadyMessage is what every server logs, with its "url", once it takes requests.
+	ReadyMessage = "ready"
+	// failedMessage is a child's last record, with its "error".
 	failedMessage = "failed"
 )
 

@@ -1,0 +1,64 @@
+package config
+
+import (
+	"reflect"
+	"slices"
+)
+
+// maxWorkers, for each role, keeps a slip of the finger from exhausting the machine.
+const maxWorkers = 256
+
+// inBothSections returns a router's file in which every worker has these options.
+func inBothSections(options *value) *value {
+	root := &value{kind: mapping, source: options.source}
+	for _, name := range sectionNames {
+		root = root.with(name, *options)
+	}
+	return root
+}
+
+// withoutPlacement drops the options that follow from a worker's section and address.
+func (d *decoder) withoutPlacement(options *value) *value {
+	for _, name := range []string{"host", "port", "server_role"} {
+		if written := options.get(name); written.isSet() {
+			d.report(NoEffect, written, "has no effect: baton up gives each worker its address and role; its --host and --port are the router's")
+		}
+		options = options.without(name)
+	}
+	return options
+}
+
+// checkDeployment has the rules for workers that are started from the file.
+func (c *Disagg) checkDeployment(d *decoder, v *value) {
+	context, generation := &c.ContextServers, &c.GenerationServers
+	// A template has to pass the router and the worker that renders it.
+	c.AllowRequestChatTemplate = c.AllowRequestChatTemplate || context.Worker.AllowRequestChatTemplate || generation.Worker.AllowRequestChatTemplate
+	for i, s := range c.Sections() {
+		section := v.get(sectionNames[i])
+		if !section.get("allow_request_chat_template").isSet() {
+			s.Worker.AllowRequestChatTemplate = c.AllowRequestChatTemplate
+		}
+		if s.NumInstances > maxWorkers && !d.explains {
+			count := section.get("num_instances")
+			if !count.isSet() {
+				count = section.get("urls")
+			}
+			d.invalid(count, "%d workers are too many for one machine: baton up starts at most %d of each role", s.NumInstances, maxWorkers)
+		}
+	}
+	mixed := slices.IndexFunc(generation.URLs, func(url string) bool { return slices.Contains(context.URLs, url) })
+	if name := firstDifference(context.Worker, generation.Worker); mixed >= 0 && name != "" {
+		address := items(v.at("generation_servers.urls"))[mixed]
+		d.invalid(address, "%s is one worker in both sections, but their %s differs: make it equal, or use two addresses", address, name)
+	}
+}
+
+// firstDifference names an option on which two workers disagree, or returns "".
+func firstDifference(a, b Worker) string {
+	for _, f := range fieldsOf(workerType) {
+		if !reflect.DeepEqual(reflect.ValueOf(a).FieldByIndex(f.index).Interface(), reflect.ValueOf(b).FieldByIndex(f.index).Interface()) {
+			return f.name
+		}
+	}
+	return ""
+}
