@@ -3,9 +3,11 @@ package config
 import (
 	"math"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"unicode"
 )
 
 // A field is one key that Baton acts on, as its struct tags describe it:
@@ -95,6 +97,7 @@ func bound(text string) *float64 {
 	return &n
 }
 
+// words splits a list at commas and white space. An empty one is nil.
 func words(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' || r == '\n' || r == '\t' })
+	return slices.Collect(strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }))
 }

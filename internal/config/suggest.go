@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -22,7 +23,7 @@ func (d *decoder) unknownKey(v *value, types ...reflect.Type) {
 }
 
 func (d *decoder) suggest(v *value, names []string) {
-	if name, ok := Nearest(v.name, names); ok {
+	if name, ok := Nearest(cmp.Or(misspellings[v.name], v.name), names); ok {
 		d.invalid(v, "unknown key: did you mean %s?", name)
 	} else {
 		d.invalid(v, "unknown key: remove it, or find its name in docs/configuration.md")

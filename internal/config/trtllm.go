@@ -159,3 +159,6 @@ var synonyms = map[string]string{
 	"kv_cache_dtype":                    "kv_cache_config.dtype",
 	"hf_revision":                       "revision",
 }
+
+// misspellings are wrong names that TensorRT-LLM's own documents have used.
+var misspellings = map[string]string{"inactive_interval_sec": "inactive_timeout_sec"}
