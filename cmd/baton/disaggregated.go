@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"baton/internal/config"
+	"baton/internal/model/hub"
 	"baton/internal/router"
 )
 
@@ -47,7 +48,7 @@ func disaggregatedCommand() *cobra.Command {
 			}
 			cfg.ServerStartTimeout, cfg.RequestTimeout = time.Duration(startTimeout), time.Duration(requestTimeout)
 			return flags.run(cmd.Context(), findings, func(ctx context.Context, log *slog.Logger) error {
-				return router.Run(ctx, cfg, log)
+				return router.Run(ctx, cfg, router.Options{Log: log, FetchTokenizer: fetchTokenizer})
 			})
 		},
 	}
@@ -63,6 +64,10 @@ func disaggregatedCommand() *cobra.Command {
 		scheduleStyleOption,
 	)
 	return cmd
+}
+
+func fetchTokenizer(ctx context.Context, name string) (string, error) {
+	return hub.Fetch(ctx, name, hub.Options{SkipWeights: true, Progress: os.Stderr})
 }
 
 // seconds is a flag that holds a positive duration, typed as a bare number.

@@ -3,11 +3,13 @@ package router
 import (
 	"bytes"
 	"context"
-	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"baton/internal/api"
@@ -18,6 +20,9 @@ const (
 	dialTimeout = 5 * time.Second
 	// idleTimeout is well below the 5 s after which TensorRT-LLM closes a connection.
 	idleTimeout = time.Second
+
+	// getTimeout is for the routes that a worker answers without any work.
+	getTimeout = 3 * time.Second
 
 	maxErrorBytes = 1 << 20
 )
@@ -44,26 +49,30 @@ func (c *client) close() { c.transport.CloseIdleConnections() }
 type message struct {
 	method, path string
 	body         []byte
-	entry        *api.Entry // only for Baton's workers
+	header       http.Header
 }
 
-// call returns a successful response, which the caller must close, or an *api.Error.
+// call returns a successful response, which the caller must close, or a *callError.
 func (c *client) call(ctx context.Context, w *worker, m message) (*response, error) {
 	r := &response{worker: w, patience: c.patience}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	r.watchdog = time.AfterFunc(c.patience, func() { r.cancel(errSilent) })
-	received, err := c.roundTrip(r.ctx, w, m)
+	var written atomic.Bool
+	trace := &httptrace.ClientTrace{WroteRequest: func(info httptrace.WroteRequestInfo) { written.Store(info.Err == nil) }}
+	received, err := c.roundTrip(httptrace.WithClientTrace(r.ctx, trace), w, m)
 	r.watchdog.Stop()
 	if err != nil {
 		defer r.cancel(nil)
-		return nil, r.explain(err)
+		failure := r.explain(err)
+		failure.unsent = failure.unsent || !written.Load()
+		return nil, failure
 	}
 	r.header, r.body = received.Header, received.Body
 	w.isBaton.Store(r.header.Get(api.WorkerHeader) != "")
 	if received.StatusCode/100 != 2 {
 		defer r.close()
 		body, _ := io.ReadAll(io.LimitReader(r, maxErrorBytes)) // even without it, the status says enough
-		return nil, blame(w, dialect.ParseError(received.StatusCode, body))
+		return nil, w.answered(dialect.ParseError(received.StatusCode, body))
 	}
 	return r, nil
 }
@@ -77,30 +86,18 @@ func (c *client) roundTrip(ctx context.Context, w *worker, m message) (*http.Res
 	if m.body != nil {
 		request.Header.Set("Content-Type", "application/json")
 	}
-	if m.entry != nil {
-		request.Header.Set(api.RequestHeader, m.entry.Header())
-	}
+	maps.Copy(request.Header, m.header)
 	return c.transport.RoundTrip(request)
 }
 
-// blame passes on a worker's error as it is if the client is at fault. A 401, 408
-// or 429 is about the router's own call, and would mislead the client.
-func blame(w *worker, e *api.Error) *api.Error {
-	status := http.StatusBadGateway
-	switch e.Status {
-	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		status = http.StatusServiceUnavailable
-	case http.StatusUnauthorized, http.StatusRequestTimeout:
-	default:
-		if e.Status/100 == 4 {
-			return e
-		}
+// get reads a small answer that should come at once.
+func (c *client) get(ctx context.Context, w *worker, path string) ([]byte, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, getTimeout, errSlow)
+	defer cancel()
+	response, err := c.call(ctx, w, message{method: http.MethodGet, path: path})
+	if err != nil {
+		return nil, err
 	}
-	return api.Errorf(status, "%v answered %d: %s", w, e.Status, e.Message)
-}
-
-// isRefusal reports whether a worker turned the request down as the client's mistake.
-func isRefusal(err error) bool {
-	e, ok := errors.AsType[*api.Error](err)
-	return ok && e.Status/100 == 4
+	defer response.close()
+	return response.readAll()
 }

@@ -41,11 +41,11 @@ func expectErrorEvent(t *testing.T, stream string, parts ...string) {
 func TestH1_RefusalsKeepStatusAndMessage(t *testing.T) {
 	refusing := answering(http.StatusBadRequest, `{"object":"error","message":"too long","type":"BadRequestError","param":null,"code":"context_length_exceeded"}`)
 	for _, legs := range [][2]http.HandlerFunc{{refusing, holding}, {holding, refusing}} {
-		r, contextWorker, _ := startPair(t, foreign, legs[0], legs[1])
+		r, contextWorker, _ := startPair(t, foreign, legs[0], legs[1], withRetries(3))
 		for _, request := range []string{plain, streamed} {
 			status, body := r.post(api.Completions, request)
 			expect(t, "status", status, http.StatusBadRequest)
-			expect(t, "body", body, `{"error":{"message":"too long","type":"invalid_request_error","param":null,"code":"context_length_exceeded"}}`)
+			expect(t, "error", gjson.Get(body, "{error}").Raw, `{"error":{"message":"too long","type":"invalid_request_error","param":null,"code":"context_length_exceeded"}}`)
 		}
 		expect(t, "calls", len(contextWorker.calls), 2)
 	}
@@ -182,7 +182,7 @@ func TestTimeoutBoundsEachWaitAndNotTheStream(t *testing.T) {
 		const chunks, timeout = 10, time.Minute
 		c := newClient(timeout)
 		c.transport.RegisterProtocol("http", tricklingWorker{chunks, timeout - time.Second})
-		response, err := c.call(t.Context(), &worker{role: "generation", address: "simulated"}, message{method: http.MethodPost})
+		response, err := c.call(t.Context(), &worker{group: &group{role: "generation"}, address: "simulated"}, message{method: http.MethodPost})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -197,7 +197,7 @@ func TestTimeoutBoundsEachWaitAndNotTheStream(t *testing.T) {
 		began := time.Now()
 		_, err = events.Next()
 		expect(t, "wait", time.Since(began), timeout)
-		expect(t, "status", response.explain(err).Status, http.StatusGatewayTimeout)
+		expect(t, "status", response.explain(err).told.Status, http.StatusGatewayTimeout)
 	})
 }
 
@@ -233,11 +233,18 @@ func TestStartWaitsForEveryWorker(t *testing.T) {
 	expect(t, "the router waited", probes.Load() > 3, true)
 }
 
+var quiet = Options{Log: slog.New(slog.DiscardHandler)}
+
 func TestNothingIsServedBeforeReady(t *testing.T) {
-	server := httptest.NewServer(newRouter(configure("unused:1", "unused:2"), slog.New(slog.DiscardHandler)).handler())
+	waiting, err := newRouter(configure("unused:1", "unused:2"), quiet)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := httptest.NewServer(waiting.handler())
 	defer server.Close()
 	r := running{t: t, url: server.URL}
 	expectError(t, r.get(api.HealthPath), "waiting for its workers")
+	expect(t, "cluster", r.get(clusterInfoPath), `{"is_ready":false,"server_lists":{"context":["unused:1"],"generation":["unused:2"]}}`)
 	status, _ := r.post(api.Completions, plain)
 	expect(t, "status", status, http.StatusServiceUnavailable)
 }
@@ -245,16 +252,16 @@ func TestNothingIsServedBeforeReady(t *testing.T) {
 func TestStartFailsClearly(t *testing.T) {
 	unhealthy := httptest.NewServer(answering(http.StatusServiceUnavailable, "loading"))
 	defer unhealthy.Close()
-	address, log := unhealthy.Listener.Addr().String(), slog.New(slog.DiscardHandler)
+	address := unhealthy.Listener.Addr().String()
 	cfg := configure(address, address)
 	cfg.ServerStartTimeout = 50 * time.Millisecond
-	if err := Run(t.Context(), cfg, log); err == nil || !strings.Contains(err.Error(), address) || !strings.Contains(err.Error(), "--server_start_timeout") {
+	if err := Run(t.Context(), cfg, quiet); err == nil || !strings.Contains(err.Error(), address) || !strings.Contains(err.Error(), "--server_start_timeout") {
 		t.Errorf("with an unhealthy worker: %v", err)
 	}
-	if err := Run(t.Context(), configure(address), log); err == nil || !strings.Contains(err.Error(), "generation_servers.urls") {
+	if err := Run(t.Context(), configure(address), quiet); err == nil || !strings.Contains(err.Error(), "generation_servers.urls") {
 		t.Errorf("with no generation worker: %v", err)
 	}
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	expect(t, "cancelled while waiting", Run(cancelled, configure(address, address), log), nil)
+	expect(t, "cancelled while waiting", Run(cancelled, configure(address, address), quiet), nil)
 }

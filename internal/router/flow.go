@@ -2,106 +2,150 @@ package router
 
 import (
 	"context"
-	"net/http"
+	"errors"
+	"sync"
 
 	"baton/internal/api"
+	"baton/internal/config"
 	"baton/internal/router/dialect"
+	"baton/internal/router/placement"
 )
 
-// flow is one request's way through the workers. None of the client's headers
+// errNoPair says that there are no two workers to share a request, so one serves it whole.
+var errNoPair = errors.New("no pair of workers")
+
+// flow is one prompt's way through the workers. None of the client's headers
 // go with it, so every id and address that a worker sees is the router's own.
 type flow struct {
-	router  *router
-	request *dialect.Request
-	entry   api.Entry
-	to      *api.Responder
+	router    *router
+	request   *dialect.Request
+	prompt    *dialect.Prompt
+	placement placement.Request
+	entry     api.Entry
+	to        sink
 
+	// reserved is a generation worker that was picked ahead of its call, or nil.
+	reserved *leg
 	// holder is the Baton worker that may have a hold under entry.Ticket, or nil.
 	// Other workers have no way to release one, and rely on their own timeout.
-	holder *worker
+	holder   *worker
+	failures []*callError
 }
 
+// run gets a generation worker's reply in the way that the config says, and relays it.
+// Whatever can be tried again has been by then, so nothing is relayed twice.
 func (f *flow) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	defer f.releaseHold()
-	contextWorker := f.router.context.pick("")
-	answer, err := f.contextLeg(ctx, contextWorker)
-	if err != nil {
-		return err
+	defer f.cancelReservation()
+
+	switch cfg := &f.router.cfg; {
+	case cfg.BenchmarkGenOnly:
+		return f.generate(ctx, nil, func(dialect.Profile) ([]byte, error) { return f.prompt.BenchmarkBody() })
+	case cfg.Conditional != nil && f.reserveWarmWorker(cfg.Conditional):
+		return f.aggregated(ctx)
+	case cfg.ScheduleStyle == config.GenerationFirst:
+		return f.generationFirst(ctx)
 	}
-	if answer.Finished() {
-		f.holder = nil
-		return f.answerFromContext(answer)
-	}
-	return f.generationLeg(ctx, f.router.generation.pick(contextWorker.address), answer)
+	return f.contextFirst(ctx)
 }
 
-func (f *flow) contextLeg(ctx context.Context, w *worker) (_ *dialect.ContextAnswer, err error) {
-	body, err := f.request.ContextBody(api.NewRequestID())
-	if err != nil {
-		return nil, err
-	}
-	w.calls.begun.Inc()
-	defer func() { w.calls.countEnd(ctx, err) }()
+// reserveWarmWorker picks the generation worker now, and reports whether it has
+// so much of the prompt that it should compute the rest itself.
+func (f *flow) reserveWarmWorker(limit *config.Conditional) bool {
+	f.reserved = f.pick(f.router.generation, nil)
+	call := f.reserved.call
+	return call.MatchedTokens > 0 && call.PromptTokens-call.MatchedTokens <= limit.MaxLocalPrefillLength
+}
 
-	m := f.message(w, body)
-	if m.entry != nil {
-		f.holder = w // from now on, since the answer may be lost on its way back
-	}
-	response, err := f.router.client.call(ctx, w, m)
-	if err != nil {
-		if isRefusal(err) {
-			f.holder = nil
+// aggregated has a generation worker read the prompt too.
+func (f *flow) aggregated(ctx context.Context) error {
+	return f.generate(ctx, nil, func(dialect.Profile) ([]byte, error) { return f.prompt.Body(), nil })
+}
+
+// contextFirst calls the generation worker with the context worker's answer.
+func (f *flow) contextFirst(ctx context.Context) error {
+	var first *leg
+	var answer *dialect.ContextAnswer
+	err := f.retry(ctx, func() (err error) {
+		if first, err = f.pickContext(ctx); err == nil {
+			answer, err = f.prefill(ctx, first)
 		}
-		return nil, err
-	}
-	defer response.close()
-	whole, err := response.readAll()
-	if err != nil {
-		return nil, err
-	}
-	answer, err := dialect.ParseContextAnswer(whole)
-	if err != nil {
-		return nil, w.failed(err)
-	}
-	return answer, nil
-}
-
-func (f *flow) generationLeg(ctx context.Context, w *worker, answer *dialect.ContextAnswer) (err error) {
-	body, err := f.request.GenerationBody(answer)
-	if err != nil {
 		return err
-	}
-	w.calls.begun.Inc()
-	defer func() { w.calls.countEnd(ctx, err) }()
-
-	response, err := f.router.client.call(ctx, w, f.message(w, body))
-	if err != nil {
+	})
+	switch {
+	case errors.Is(err, errNoPair):
+		return f.aggregated(ctx)
+	case err != nil:
 		return err
-	}
-	defer response.close()
-	// Without this header the worker may still be fetching, so the hold stays to the end.
-	switch response.header.Get(api.HandOverHeader) {
-	case api.HandOverReceived:
+	case answer.Finished():
 		f.holder = nil
-	case api.HandOverRecomputed:
-		f.releaseHold()
+		return f.relayContextAnswer(answer)
 	}
-	if f.request.Streaming.Enabled {
-		return f.relayStream(response)
+	f.placement.PromptIDs = answer.PromptIDs()
+	return f.generate(ctx, first.worker, func(to dialect.Profile) ([]byte, error) { return f.prompt.GenerationBody(to, answer) })
+}
+
+// generationFirst calls both workers at once. Only the generation worker's reply counts.
+func (f *flow) generationFirst(ctx context.Context) error {
+	var first *leg
+	var reply *reply
+	err := f.retry(ctx, func() (err error) {
+		if first, err = f.pickContext(ctx); err == nil {
+			reply, err = f.callBoth(ctx, first, f.pickGeneration(first.worker))
+		}
+		return err
+	})
+	switch {
+	case errors.Is(err, errNoPair):
+		return f.aggregated(ctx)
+	case err != nil:
+		return err
+	case reply.handOver() == api.HandOverRecomputed:
+		first.worker.forget() // it may have restarted with another endpoint
 	}
-	whole, err := response.forClient()
+	return f.relay(ctx, reply)
+}
+
+// callBoth lets the first failure cancel the other leg. It waits for both, since
+// a generation worker may answer a request that the context worker is refusing.
+func (f *flow) callBoth(ctx context.Context, first, second *leg) (reply *reply, err error) {
+	both, cancel := context.WithCancelCause(ctx)
+	requestID := f.router.ids.next()
+	var legs sync.WaitGroup
+	legs.Go(func() {
+		if err := f.prefillEarly(both, first, requestID); err != nil {
+			cancel(err)
+		}
+	})
+	reply, err = f.open(both, second, func(dialect.Profile) ([]byte, error) { return f.prompt.EarlyGenerationBody(first.profile, requestID) })
+	if err != nil {
+		cancel(err)
+	}
+	legs.Wait()
+	if both.Err() == nil {
+		return reply, nil
+	}
+	if reply != nil {
+		reply.close(both, both.Err())
+	}
+	first.worker.forget()
+	f.releaseHold()
+	return nil, context.Cause(both)
+}
+
+// generate calls a generation worker, if possible not partner, and relays its reply.
+func (f *flow) generate(ctx context.Context, partner *worker, body bodyFunc) error {
+	var reply *reply
+	err := f.retry(ctx, func() (err error) {
+		reply, err = f.open(ctx, f.pickGeneration(partner), body)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	return f.answer(whole)
-}
-
-func (f *flow) message(w *worker, body []byte) message {
-	m := message{method: http.MethodPost, path: string(f.request.Endpoint), body: body}
-	if w.isBaton.Load() {
-		m.entry = &f.entry
-	}
-	return m
+	return f.relay(ctx, reply)
 }
 
 func (f *flow) releaseHold() {

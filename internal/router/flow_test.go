@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"baton/internal/api"
+	"baton/internal/config"
 )
 
 const (
@@ -99,7 +100,7 @@ func TestF2_RequestEndsInTheContextPhase(t *testing.T) {
 	_, body = r.post(api.Chat, `{"stream":true,"stream_options":{}}`)
 	expect(t, "stream", body,
 		event+`{"index":0,"delta":{"role":"assistant"},"logprobs":null,"finish_reason":null,"stop_reason":null}]}`+"\n\n"+
-			event+`{"index":0,"delta":{"content":"a"},`+logProbs+`,"finish_reason":"stop","stop_reason":"."}]}`+"\n\n"+
+			event+`{"index":0,`+logProbs+`,"finish_reason":"stop","stop_reason":".","delta":{"content":"a"}}]}`+"\n\n"+
 			event+`],"usage":{"prompt_tokens":2,"completion_tokens":1,"total_tokens":3,"prompt_tokens_details":{"cached_tokens":1}}}`+"\n\n"+done)
 	r.stop()
 	expect(t, "generation calls and releases", len(generationWorker.calls)+len(contextWorker.released), 0)
@@ -108,11 +109,15 @@ func TestF2_RequestEndsInTheContextPhase(t *testing.T) {
 func TestBadBodiesReachNoWorker(t *testing.T) {
 	r, contextWorker, _ := startPair(t, foreign, holding, holding)
 	for body, says := range map[string]string{
-		`{"prompt":`:                  "not valid JSON",
-		`{"prompt":"a","prompt":"b"}`: "prompt: appears twice",
-		`{"prompt":["a","b"]}`:        "several prompts",
-		`{"stream":"yes"}`:            "stream: ",
-		`{"stream_options":{}}`:       "needs stream",
+		`{"prompt":`:                                    "not valid JSON",
+		`{"prompt":"a","prompt":"b"}`:                   "prompt: appears twice",
+		`{"prompt":["a",5]}`:                            "prompt[1]: ",
+		`{"prompt":[[1],[-1]]}`:                         "prompt[1][0]: ",
+		`{"conversation_params":{"conversation_id":5}}`: "conversation_params.conversation_id: ",
+		`{"conversation_params":{"id":"a"}}`:            "conversation_params.id: ",
+		`{"bootstrap_h\u006fst":"a"}`:                   "bootstrap_host: ",
+		`{"stream":"yes"}`:                              "stream: ",
+		`{"stream_options":{}}`:                         "needs stream",
 		`{"a":` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + `}`: "limit of 128",
 	} {
 		if status, answer := r.post(api.Completions, body); status != http.StatusBadRequest || !strings.Contains(gjson.Get(answer, "error.message").Str, says) {
@@ -130,6 +135,49 @@ func TestWorkersTakeTurns(t *testing.T) {
 		r.post(api.Completions, plain)
 	}
 	expect(t, "calls", [3]int{len(mixed.calls), len(a.calls), len(b.calls)}, [3]int{6, 3, 3})
+}
+
+func TestAWorkerWithNoPartnerServesTheWholeRequest(t *testing.T) {
+	for name, change := range map[string]func(*config.Disagg){
+		"mixed":      func(cfg *config.Disagg) { cfg.ContextServers.URLs = cfg.GenerationServers.URLs },
+		"no context": func(cfg *config.Disagg) { cfg.ContextServers.URLs, cfg.ContextServers.NumInstances = nil, 0 },
+	} {
+		for _, style := range []func(*config.Disagg){asItIs, generationFirst} {
+			r, _, only := startPair(t, baton, holding, answering(http.StatusOK, `{}`), change, style)
+			status, _ := r.post(api.Completions, `{"model":"m","prompt":"hi","disaggregated_params":{"request_type":"context_only"}}`)
+			expect(t, name, status, http.StatusOK)
+			expect(t, name, receive(t, only.calls).body, plain)
+			r.stop()
+			expect(t, "further calls and releases", len(only.calls)+len(only.released), 0)
+		}
+	}
+}
+
+func TestARequestsTemplateNeedsTheOperatorsLeave(t *testing.T) {
+	strict, _, _ := startPair(t, baton, holding, holding)
+	lenient, contextWorker, _ := startPair(t, baton, holding, holding, func(cfg *config.Disagg) { cfg.AllowRequestChatTemplate = true })
+	for _, members := range []string{`{"chat_template":"x"`, `{"chat_template_kwargs":{"chat_template":"x"}`} {
+		status, body := strict.post(api.Chat, members+`}`)
+		expect(t, "status", status, http.StatusBadRequest)
+		expectError(t, body, "allow_request_chat_template")
+		lenient.post(api.Chat, members+`}`)
+		expect(t, "relayed", strings.HasPrefix(receive(t, contextWorker.calls).body, members), true)
+	}
+}
+
+func TestRequestIDsAreUniqueAndCarryTheNode(t *testing.T) {
+	ids, last := newRequestIDs(new(201)), int64(firstRequestID-1)
+	for range 5000 { // more than a millisecond's counter holds
+		id := ids.next()
+		if id <= last || id>>16&0xFF != 201 {
+			t.Fatalf("%#x follows %#x", id, last)
+		}
+		last = id
+	}
+	for _, millis := range []int64{1<<39 - 1<<16 - 1, 1<<39 - 1<<16, 1<<39 - 1} { // around the wrap
+		ids.tick = (100*(1<<39-1<<16) + millis) << counterBits
+		expect(t, "in range", ids.next() >= 1<<40, true)
+	}
 }
 
 func TestModelsComeFromAnyLiveWorker(t *testing.T) {

@@ -18,7 +18,7 @@ type metrics struct {
 }
 
 // callCounters count the calls to the workers of one role.
-type callCounters struct{ begun, failed, ended prometheus.Counter }
+type callCounters struct{ begun, failed, retried, ended prometheus.Counter }
 
 func newMetrics(activeRequests func() float64) *metrics {
 	m := &metrics{registry: api.NewRegistry()}
@@ -42,9 +42,10 @@ func (m *metrics) counter(name, help string) prometheus.Counter {
 
 func (m *metrics) callCounters(prefix, role string) *callCounters {
 	return &callCounters{
-		begun:  m.counter(prefix+"_total_requests_total", "Calls to "+role+" workers."),
-		failed: m.counter(prefix+"_error_requests_total", "Calls to "+role+" workers that were refused or failed."),
-		ended:  m.counter(prefix+"_completed_requests_total", "Calls to "+role+" workers that have ended, in any way."),
+		begun:   m.counter(prefix+"_total_requests_total", "Calls to "+role+" workers."),
+		failed:  m.counter(prefix+"_error_requests_total", "Calls to "+role+" workers that were refused or failed."),
+		retried: m.counter(prefix+"_retry_requests_total", "Calls to "+role+" workers that failed and were tried again."),
+		ended:   m.counter(prefix+"_completed_requests_total", "Calls to "+role+" workers that have ended, in any way."),
 	}
 }
 

@@ -2,78 +2,91 @@ package router
 
 import (
 	"bytes"
-	"errors"
-	"io"
-	"net/http"
+	"context"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
 )
 
-// relayStream passes on whole events only, so that an error event can follow any of them.
-func (f *flow) relayStream(from *response) error {
-	events := api.NewEventReader(from)
-	for {
-		event, err := events.Next()
-		if errors.Is(err, io.EOF) {
-			return from.worker.failed(errors.New("its stream ended before " + api.Done))
-		}
-		if err != nil {
-			return from.explain(err)
-		}
-		if len(event.Data) == 0 && !f.to.Committed() {
-			continue // a keep-alive is no reason to promise a 200
-		}
-		if err := f.queue(event); err != nil {
-			return from.worker.failed(err)
-		}
-		if err := f.flush(); err != nil || string(event.Data) == api.Done {
+// sink is where a flow's reply goes: to the client, or into the reply to a list of prompts.
+type sink interface {
+	answer(body []byte) error
+	// event takes each event of a stream, the last included. Raw is nil if the router wrote Data.
+	event(api.Event) error
+}
+
+func isDone(event api.Event) bool { return string(event.Data) == api.Done }
+
+var doneEvent = api.Event{Data: []byte(api.Done)}
+
+func (f *flow) relay(ctx context.Context, from *reply) (err error) {
+	defer func() { from.close(ctx, err) }()
+	// Without this header the worker may still be fetching, so the hold stays to the end.
+	switch from.handOver() {
+	case api.HandOverReceived:
+		f.holder = nil
+	case api.HandOverRecomputed:
+		f.releaseHold()
+	}
+	if !f.request.Streaming.Enabled {
+		return f.to.answer(from.whole)
+	}
+	for event := from.first; err == nil; event, err = from.next() {
+		if err := f.to.event(event); err != nil || isDone(event) {
 			return err
 		}
 	}
+	return err
 }
 
-func (f *flow) queue(event api.Event) error {
-	switch {
-	case dialect.IsErrorEvent(event.Data):
-		return errors.New(dialect.ParseError(http.StatusBadGateway, event.Data).Message)
-	case dialect.MayHaveInternals(event.Data):
-		chunk, err := dialect.ForClient(event.Data)
-		if err != nil {
-			return err
-		}
-		f.to.Queue(bytes.ReplaceAll(chunk, []byte("\n"), nil)) // in JSON, a raw line break is only spacing
-	default:
-		f.to.QueueRaw(event.Raw)
-	}
-	return nil
-}
-
-// answerFromContext serves a request that its first token ended.
-func (f *flow) answerFromContext(answer *dialect.ContextAnswer) error {
+// relayContextAnswer serves a request that its first tokens ended.
+func (f *flow) relayContextAnswer(answer *dialect.ContextAnswer) error {
 	if !f.request.Streaming.Enabled {
 		body, err := answer.Body()
 		if err != nil {
 			return err
 		}
-		return f.answer(body)
+		return f.to.answer(body)
 	}
-	reply, out, usage := answer.Parts(f.request.Endpoint)
-	chunks := api.NewChunks(f.to, reply, f.request.Streaming)
-	if err := errors.Join(chunks.Add(out, usage), chunks.End(usage)); err != nil {
+	chunks, err := answer.Chunks(f.request.Endpoint, f.request.Streaming)
+	if err != nil {
 		return err
 	}
-	return f.flush()
-}
-
-func (f *flow) answer(body []byte) error {
-	f.router.metrics.responses.Inc()
-	return f.to.AnswerRaw(body)
-}
-
-func (f *flow) flush() error {
-	if !f.to.Committed() {
-		f.router.metrics.responses.Inc()
+	for _, chunk := range chunks {
+		if err := f.to.event(api.Event{Data: chunk}); err != nil {
+			return err
+		}
 	}
-	return f.to.Flush()
+	return f.to.event(doneEvent)
+}
+
+// output is the sink that writes to the client.
+type output struct {
+	to      *api.Responder
+	metrics *metrics
+}
+
+func (o output) answer(body []byte) error {
+	o.metrics.responses.Inc()
+	return o.to.AnswerRaw(body)
+}
+
+func (o output) event(event api.Event) error {
+	o.queue(event)
+	return o.flush()
+}
+
+func (o output) queue(event api.Event) {
+	if event.Raw != nil {
+		o.to.QueueRaw(event.Raw)
+	} else {
+		o.to.Queue(bytes.ReplaceAll(event.Data, []byte("\n"), nil)) // in JSON, a raw line break is only spacing
+	}
+}
+
+func (o output) flush() error {
+	if !o.to.Committed() {
+		o.metrics.responses.Inc()
+	}
+	return o.to.Flush()
 }

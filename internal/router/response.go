@@ -9,13 +9,15 @@ import (
 	"net/http"
 	"time"
 
-	"baton/internal/api"
 	"baton/internal/router/dialect"
 )
 
 const maxAnswerBytes = 256 << 20
 
-var errSilent = errors.New("the worker was silent for too long")
+var (
+	errSilent = errors.New("the worker was silent for too long")
+	errSlow   = errors.New("the worker did not answer a quick question")
+)
 
 // response is a worker's answer. Only time spent waiting for its next bytes
 // counts against the timeout, so neither a long stream nor a slow client does.
@@ -60,16 +62,22 @@ func (r *response) forClient() ([]byte, error) {
 }
 
 // explain words a failure of the connection for the client.
-func (r *response) explain(err error) *api.Error {
-	if errors.Is(context.Cause(r.ctx), errSilent) {
-		return api.Errorf(http.StatusGatewayTimeout,
-			"%v sent nothing for %v: raise --request_timeout, or stream a long answer, since an unstreamed one is silent until it is complete",
-			r.worker, r.patience)
+func (r *response) explain(err error) *callError {
+	switch cause := context.Cause(r.ctx); {
+	case errors.Is(cause, errSilent):
+		return r.worker.errorf(http.StatusGatewayTimeout,
+			"sent nothing for %v: raise --request_timeout, or stream a long answer, since an unstreamed one is silent until it is complete", r.patience)
+	case errors.Is(cause, errSlow):
+		return r.worker.errorf(http.StatusGatewayTimeout, "did not answer within %v", getTimeout)
 	}
-	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
-		return api.Errorf(http.StatusBadGateway, "%v is unreachable: %v", r.worker, failure.Err)
+	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" {
+		failure := r.worker.errorf(http.StatusBadGateway, "is unreachable: %v", dial.Err)
+		failure.unsent = true
+		return failure
 	}
-	return r.worker.failed(fmt.Errorf("the connection broke: %w", err))
+	failure := r.worker.failed(fmt.Errorf("the connection broke: %w", err))
+	failure.reset = true
+	return failure
 }
 
 // close hangs up on a worker that has not finished, which cancels its work.

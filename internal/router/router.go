@@ -2,7 +2,7 @@
 // generation worker. It never sees KV or tokens: it picks workers, relays their
 // answers, and frees the holds that nobody will fetch.
 //
-// Who is picked is left to package policy, and what is said to package dialect.
+// Who is picked is left to package placement, and what is said to package dialect.
 package router
 
 import (
@@ -18,11 +18,15 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/router/placement"
 )
 
 // router is the state that requests share.
 type router struct {
+	cfg                 config.Disagg
 	log                 *slog.Logger
+	placer              *placement.Placer
+	ids                 *requestIDs
 	client              *client
 	context, generation *group
 	releaser            *releaser
@@ -30,31 +34,40 @@ type router struct {
 	ready               atomic.Bool
 
 	mu   sync.Mutex
-	live map[*flow]struct{}
+	live map[*http.Request]struct{}
+}
+
+// Options are what a router needs besides its config.
+type Options struct {
+	Log *slog.Logger
+	// FetchTokenizer returns the folder of the tokenizer with a name that the config
+	// gives. Only policies that tokenize call it.
+	FetchTokenizer func(ctx context.Context, name string) (dir string, err error)
 }
 
 // Run serves until ctx ends, and then returns nil. It binds its port at once, and
 // answers 503 until every worker is healthy and it has logged "ready".
-func Run(ctx context.Context, cfg config.Disagg, log *slog.Logger) error {
-	if err := checkAddresses(cfg); err != nil {
+func Run(ctx context.Context, cfg config.Disagg, o Options) error {
+	r, err := newRouter(cfg, o)
+	if err != nil {
 		return err
 	}
+	defer r.client.close()
+	defer r.releaser.close()
 	listener, url, err := api.Listen(cfg.Hostname, cfg.Port)
 	if err != nil {
 		return err
 	}
-	r := newRouter(cfg, log)
-	defer r.client.close()
-	defer r.releaser.close()
 
 	group, running := errgroup.WithContext(ctx)
-	group.Go(func() error { return api.Serve(running, listener, r.handler(), log) })
+	group.Go(func() error { return api.Serve(running, listener, r.handler(), r.log) })
 	group.Go(func() error {
-		if err := r.awaitWorkers(running, cfg.ServerStartTimeout); err != nil {
+		if err := r.prepare(running); err != nil {
 			return err
 		}
 		r.ready.Store(true)
-		log.Info("ready", "url", url, "context", cfg.ContextServers.URLs, "generation", cfg.GenerationServers.URLs)
+		r.log.Info("ready", "url", url, "context", r.cfg.ContextServers.URLs, "generation", r.cfg.GenerationServers.URLs)
+		r.placer.Run(running)
 		return nil
 	})
 	if err := group.Wait(); ctx.Err() == nil {
@@ -65,7 +78,7 @@ func Run(ctx context.Context, cfg config.Disagg, log *slog.Logger) error {
 
 func checkAddresses(cfg config.Disagg) error {
 	const message = "%s.urls lists no worker: give each one's host:port there, or let baton up start them"
-	if len(cfg.ContextServers.URLs) == 0 {
+	if len(cfg.ContextServers.URLs) == 0 && cfg.ContextServers.NumInstances > 0 {
 		return fmt.Errorf(message, "context_servers")
 	}
 	if len(cfg.GenerationServers.URLs) == 0 {
@@ -74,13 +87,23 @@ func checkAddresses(cfg config.Disagg) error {
 	return nil
 }
 
-func newRouter(cfg config.Disagg, log *slog.Logger) *router {
-	r := &router{log: log, client: newClient(cfg.RequestTimeout), live: map[*flow]struct{}{}}
+func newRouter(cfg config.Disagg, o Options) (_ *router, err error) {
+	if cfg.BenchmarkGenOnly {
+		cfg.ContextServers.URLs, cfg.ContextServers.NumInstances = nil, 0
+		o.Log.Warn("this is the generation-only benchmark: no prompt is read, so the answers mean nothing")
+	}
+	if err := checkAddresses(cfg); err != nil {
+		return nil, err
+	}
+	r := &router{cfg: cfg, log: o.Log, client: newClient(cfg.RequestTimeout), ids: newRequestIDs(cfg.NodeID), live: map[*http.Request]struct{}{}}
 	r.metrics = newMetrics(r.activeRequests)
-	r.context = newGroup("context", cfg.ContextServers.URLs, r.metrics.callCounters("ctx", "context"))
-	r.generation = newGroup("generation", cfg.GenerationServers.URLs, r.metrics.callCounters("gen", "generation"))
-	r.releaser = newReleaser(r.client, log)
-	return r
+	r.context = newGroup(placement.Context, cfg.ContextServers.URLs, r.metrics.callCounters("ctx", "context"))
+	r.generation = newGroup(placement.Generation, cfg.GenerationServers.URLs, r.metrics.callCounters("gen", "generation"))
+	r.releaser = newReleaser(r.client, r.log)
+	r.placer, err = placement.New(placement.Options{
+		Config: cfg, RoundTrip: r.client.transport.RoundTrip, FetchTokenizer: o.FetchTokenizer, Metrics: r.metrics.registry, Log: r.log,
+	})
+	return r, err
 }
 
 func (r *router) workers() []*worker { return slices.Concat(r.context.workers, r.generation.workers) }
@@ -89,23 +112,24 @@ func (r *router) handler() http.Handler {
 	mux := api.NewMux(r.metrics.registry)
 	mux.Handle(http.MethodGet, api.HealthPath, r.route(health))
 	mux.Handle(http.MethodGet, api.ModelsPath, r.route(r.models))
+	mux.Handle(http.MethodGet, clusterInfoPath, r.clusterInfo)
 	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
 		mux.Handle(http.MethodPost, string(endpoint), r.route(func(to *api.Responder, request *http.Request) error {
-			return r.generate(endpoint, to, request)
+			return r.serve(endpoint, to, request)
 		}))
 	}
 	return mux
 }
 
-// track lists f as live until the returned function is called.
-func (r *router) track(f *flow) (done func()) {
+// track lists a request as live until the returned function is called.
+func (r *router) track(request *http.Request) (done func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.live[f] = struct{}{}
+	r.live[request] = struct{}{}
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.live, f)
+		delete(r.live, request)
 	}
 }
 

@@ -4,11 +4,12 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
-	"time"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
 )
+
+const clusterInfoPath = "/cluster_info"
 
 // route runs a handler that needs the workers, and reports its error.
 func (r *router) route(handle func(*api.Responder, *http.Request) error) http.HandlerFunc {
@@ -48,31 +49,24 @@ func (r *router) models(to *api.Responder, request *http.Request) (err error) {
 }
 
 func (r *router) modelsOf(ctx context.Context, w *worker) ([]byte, error) {
-	const patience = 5 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	response, err := r.client.call(ctx, w, message{method: http.MethodGet, path: api.ModelsPath})
+	list, err := r.client.get(ctx, w, api.ModelsPath)
 	if err != nil {
 		return nil, err
 	}
-	defer response.close()
-	return response.forClient()
+	if list, err = dialect.ForClient(list); err != nil {
+		return nil, w.failed(err)
+	}
+	return list, nil
 }
 
-func (r *router) generate(endpoint api.Endpoint, to *api.Responder, request *http.Request) error {
-	f := &flow{router: r, entry: api.NewEntry(endpoint), to: to}
-	defer r.track(f)()
-	body, err := api.ReadBody(request)
-	if err == nil {
-		f.request, err = dialect.ParseRequest(endpoint, body)
+// clusterInfo answers before the router is ready too, since that is what it tells.
+func (r *router) clusterInfo(w http.ResponseWriter, _ *http.Request) {
+	type serverLists struct {
+		Context    []string `json:"context"`
+		Generation []string `json:"generation"`
 	}
-	if err != nil {
-		r.metrics.invalid.Inc()
-		return err
-	}
-	r.metrics.countRequest(f.request.Streaming.Enabled)
-	if err = f.run(request.Context()); err != nil {
-		r.metrics.countFailure(api.AsError(request.Context(), err))
-	}
-	return err
+	_ = api.WriteJSON(w, http.StatusOK, struct { // fails only if the client has gone
+		Ready   bool        `json:"is_ready"`
+		Servers serverLists `json:"server_lists"`
+	}{r.ready.Load(), serverLists{r.cfg.ContextServers.URLs, r.cfg.GenerationServers.URLs}})
 }

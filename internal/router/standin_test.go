@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,6 +28,7 @@ type standIn struct {
 	*httptest.Server
 	calls    chan call
 	released chan string
+	endpoint atomic.Value // its ctx_info_endpoint
 }
 
 type call struct {
@@ -42,18 +44,23 @@ const (
 
 func newStandIn(t *testing.T, isBaton bool, generate http.HandlerFunc) *standIn {
 	s := &standIn{calls: make(chan call, 100), released: make(chan string, 100)}
+	s.endpoint.Store("first")
 	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Connection", "close") // so that a call to a closed stand-in is never taken to have reached it
 		if isBaton {
 			w.Header().Set(api.WorkerHeader, "test")
 		}
 		switch {
 		case r.Method == http.MethodPost:
-			body, _ := io.ReadAll(r.Body) // a cut body fails the test's comparison
-			s.calls <- call{string(body), r.Header}
+			body := bodyOf(r)
+			s.calls <- call{body, r.Header}
+			r.Body = io.NopCloser(strings.NewReader(body))
 			generate(w, r)
 		case r.Method == http.MethodDelete:
 			s.released <- strings.TrimPrefix(r.URL.Path, api.HoldsPath)
 			w.WriteHeader(http.StatusNoContent)
+		case r.URL.Path == api.ServerInfoPath:
+			write(w, `{"disaggregated_params":{"ctx_info_endpoint":["`+s.endpoint.Load().(string)+`"]}}`)
 		case r.URL.Path == api.ModelsPath:
 			write(w, `{"data":[{"id":"m"}]}`)
 		}
@@ -63,6 +70,11 @@ func newStandIn(t *testing.T, isBaton bool, generate http.HandlerFunc) *standIn 
 }
 
 func (s *standIn) address() string { return s.Listener.Addr().String() }
+
+func bodyOf(r *http.Request) string {
+	body, _ := io.ReadAll(r.Body) // a cut body fails the test's comparison
+	return string(body)
+}
 
 func write(w http.ResponseWriter, text string) {
 	_, _ = io.WriteString(w, text) // the router may have hung up
@@ -107,6 +119,7 @@ func receive[T any](t *testing.T, from <-chan T) T {
 func configure(contextAddress string, generationAddresses ...string) config.Disagg {
 	cfg := config.DefaultDisagg()
 	cfg.Hostname, cfg.Port = "127.0.0.1", 0
+	cfg.NoRetry = true // but in the tests of retries
 	cfg.ContextServers.URLs, cfg.GenerationServers.URLs = []string{contextAddress}, generationAddresses
 	return cfg
 }
@@ -128,7 +141,7 @@ func start(t *testing.T, cfg config.Disagg) running {
 		return a
 	}}))
 	ctx, cancel := context.WithCancel(t.Context())
-	go func() { result <- Run(ctx, cfg, log) }()
+	go func() { result <- Run(ctx, cfg, Options{Log: log}) }()
 	stop := sync.OnceFunc(func() {
 		cancel()
 		if err := receive(t, result); err != nil {
@@ -139,10 +152,14 @@ func start(t *testing.T, cfg config.Disagg) running {
 	return running{t, receive(t, urls), stop}
 }
 
-func startPair(t *testing.T, isBaton bool, onContext, onGeneration http.HandlerFunc) (r running, contextWorker, generationWorker *standIn) {
+func startPair(t *testing.T, isBaton bool, onContext, onGeneration http.HandlerFunc, changes ...func(*config.Disagg)) (r running, contextWorker, generationWorker *standIn) {
 	t.Helper()
 	contextWorker, generationWorker = newStandIn(t, isBaton, onContext), newStandIn(t, isBaton, onGeneration)
-	return start(t, configure(contextWorker.address(), generationWorker.address())), contextWorker, generationWorker
+	cfg := configure(contextWorker.address(), generationWorker.address())
+	for _, change := range changes {
+		change(&cfg)
+	}
+	return start(t, cfg), contextWorker, generationWorker
 }
 
 // open always sends an extension header of the client's own, which must go nowhere.

@@ -4,30 +4,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
 	"baton/internal/api"
 )
 
-const (
-	pollInterval = 25 * time.Millisecond
-	probeTimeout = 3 * time.Second
-)
+const pollInterval = 25 * time.Millisecond
+
+// prepare waits for the workers, and learns from them what the config needs.
+func (r *router) prepare(ctx context.Context) error {
+	if err := r.awaitWorkers(ctx, r.cfg.ServerStartTimeout); err != nil {
+		return err
+	}
+	if err := r.forEachWorker(func(w *worker) error {
+		_, err := r.profileOf(ctx, w)
+		return err
+	}); err != nil {
+		return err
+	}
+	return r.placer.Prepare(ctx)
+}
+
+func (r *router) forEachWorker(do func(*worker) error) error {
+	workers := r.workers()
+	failures := make([]error, len(workers))
+	var calls sync.WaitGroup
+	for i, w := range workers {
+		calls.Go(func() { failures[i] = do(w) })
+	}
+	calls.Wait()
+	return errors.Join(failures...)
+}
 
 // awaitWorkers returns once every worker has been healthy, or names those that never were.
 func (r *router) awaitWorkers(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	workers := r.workers()
-	failures := make([]error, len(workers))
-	var polls sync.WaitGroup
-	for i, w := range workers {
-		polls.Go(func() { failures[i] = r.awaitWorker(ctx, w) })
-	}
-	polls.Wait()
-	if err := errors.Join(failures...); err != nil {
+	if err := r.forEachWorker(func(w *worker) error { return r.awaitWorker(ctx, w) }); err != nil {
 		return fmt.Errorf("not every worker was healthy within %v: check the addresses, or raise --server_start_timeout\n%w", timeout, err)
 	}
 	return nil
@@ -52,15 +66,9 @@ func (r *router) awaitWorker(ctx context.Context, w *worker) error {
 }
 
 func (r *router) probe(ctx context.Context, w *worker) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	response, err := r.client.call(ctx, w, message{method: http.MethodGet, path: api.HealthPath})
+	_, err := r.client.get(ctx, w, api.HealthPath)
 	if isRefusal(err) {
 		return w.failed(fmt.Errorf("GET %s: %w", api.HealthPath, err))
 	}
-	if err != nil {
-		return err
-	}
-	response.close()
-	return nil
+	return err
 }

@@ -2,50 +2,43 @@ package router
 
 import (
 	"fmt"
-	"net/http"
-	"sync"
+	"slices"
 	"sync/atomic"
 
-	"baton/internal/api"
-	"baton/internal/router/policy"
+	"baton/internal/router/placement"
 )
 
 // worker is one address in one role.
 type worker struct {
-	role    string
+	group   *group
 	address string
-	calls   *callCounters
-	isBaton atomic.Bool // as of its latest response
+
+	isBaton  atomic.Bool             // as of its latest response
+	packsIDs atomic.Bool             // an answer has shown that it can return ids in base64
+	known    atomic.Pointer[learned] // nil if it must be asked again
 }
 
-func (w *worker) String() string { return fmt.Sprintf("the %s worker at %s", w.role, w.address) }
-
-// failed blames w for cause.
-func (w *worker) failed(cause error) *api.Error {
-	return api.Errorf(http.StatusBadGateway, "%v failed: %v", w, cause)
-}
+func (w *worker) String() string { return fmt.Sprintf("the %s worker at %s", w.group.role, w.address) }
 
 // group is the workers of one role.
 type group struct {
-	workers    []*worker
-	candidates []policy.Candidate
-
-	mu     sync.Mutex
-	policy policy.RoundRobin
+	role    placement.Role
+	workers []*worker
+	calls   *callCounters
 }
 
-func newGroup(role string, addresses []string, calls *callCounters) *group {
-	g := &group{}
+func newGroup(role placement.Role, addresses []string, calls *callCounters) *group {
+	g := &group{role: role, calls: calls}
 	for _, address := range addresses {
-		g.workers = append(g.workers, &worker{role: role, address: address, calls: calls})
-		g.candidates = append(g.candidates, policy.Candidate{Address: address})
+		g.workers = append(g.workers, &worker{group: g, address: address})
 	}
 	return g
 }
 
-// pick takes the worker at the address avoid only if there is no other.
-func (g *group) pick(avoid string) *worker {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.workers[g.policy.Pick(g.candidates, avoid)]
+func (g *group) at(address string) *worker {
+	return g.workers[slices.IndexFunc(g.workers, func(w *worker) bool { return w.address == address })]
+}
+
+func (g *group) hasOtherThan(addresses []string) bool {
+	return slices.ContainsFunc(g.workers, func(w *worker) bool { return !slices.Contains(addresses, w.address) })
 }

@@ -2,9 +2,8 @@ package dialect
 
 import (
 	"bytes"
-	"encoding/json/jsontext"
+	"cmp"
 	"errors"
-	"fmt"
 
 	"github.com/tidwall/gjson"
 
@@ -15,63 +14,78 @@ var errNotObject = errors.New("its answer is not a JSON object")
 
 // ContextAnswer is a context worker's answer.
 type ContextAnswer struct {
-	root, choice gjson.Result
+	root   gjson.Result
+	params gjson.Result // of the first choice that goes on; absent if none does
+	from   Profile
 }
 
 // ParseContextAnswer checks that body either ends the request or can be handed on.
-func ParseContextAnswer(body []byte) (*ContextAnswer, error) {
+func ParseContextAnswer(from Profile, body []byte) (*ContextAnswer, error) {
 	if !isObject(body) {
 		return nil, errNotObject
 	}
-	root := gjson.ParseBytes(body)
-	a := &ContextAnswer{root: root, choice: root.Get("choices.0")}
-	if a.finishReason() == "" {
-		return nil, errors.New("its answer has no choice with a finish_reason")
+	a := &ContextAnswer{root: gjson.ParseBytes(body), from: from}
+	choices := a.root.Get("choices")
+	if !choices.IsArray() || !choices.Get("0").Exists() {
+		return nil, errors.New("its answer has no choices")
 	}
-	params := a.choice.Get(paramsField)
-	hasID := params.Get("ctx_request_id").Type == gjson.Number || params.Get("disagg_request_id").Type == gjson.Number
-	if !a.Finished() && (!params.IsObject() || !hasID) {
-		return nil, errors.New("its answer has no disaggregated_params with a request id: check that its cache_transceiver_config is set")
+	for _, choice := range choices.ForEach {
+		switch choice.Get("finish_reason").Str {
+		case "":
+			return nil, errors.New("its answer has a choice with no finish_reason")
+		case api.FinishLength, "not_finished":
+			a.params = choice.Get(paramsField)
+			if !a.params.IsObject() || a.params.Get(contextIDField).Type != gjson.Number && a.params.Get(requestIDField).Type != gjson.Number {
+				return nil, errors.New("its answer has no disaggregated_params with a request id: check that its cache_transceiver_config is set")
+			}
+			return a, nil
+		}
 	}
 	return a, nil
 }
 
-func (a *ContextAnswer) finishReason() string { return a.choice.Get("finish_reason").Str }
+// Finished reports whether the first tokens ended every choice, and so nothing is held.
+func (a *ContextAnswer) Finished() bool { return !a.params.Exists() }
 
-// Finished reports whether the first token ended the request, and so nothing is held.
-func (a *ContextAnswer) Finished() bool {
-	reason := a.finishReason()
-	return reason != api.FinishLength && reason != "not_finished"
+// OffersPackedIDs reports whether the answer shows that its worker can return ids in base64.
+func (a *ContextAnswer) OffersPackedIDs() bool { return a.lists(packField) }
+
+// PromptIDs is the prompt as the worker tokenized it, or nil if it did not say.
+func (a *ContextAnswer) PromptIDs() (ids []int32) {
+	if packed := a.root.Get(packedIDsField).Str; packed != "" {
+		ids, _ = api.UnpackIDs(packed) // the generation worker will say what is wrong with them
+	} else if list := a.root.Get(promptIDsField); list.IsArray() {
+		for _, id := range list.ForEach {
+			ids = append(ids, int32(id.Int()))
+		}
+	}
+	return ids
+}
+
+// lists finds even a null: TensorRT-LLM writes out every parameter that it knows.
+func (a *ContextAnswer) lists(name string) bool { return a.params.Get(name).Exists() }
+
+// paramsFor is the disaggregated_params of the generation request.
+func (a *ContextAnswer) paramsFor(to Profile) editor {
+	params := editor{json: []byte(a.params.Raw)}
+	if to.Old && !a.from.Old {
+		params = onlyOldParams(a.params)
+	}
+	params.set(typeField, generationOnly)
+	if to.Old {
+		return params
+	}
+	params.set(styleField, string(ContextFirst))
+	// ctx_usage came later than schedule_style, and only such a list tells the two revisions apart.
+	tooOld := a.lists(styleField) && !a.lists(usageField) || a.from.Old
+	if usage := a.root.Get("usage"); usage.IsObject() && !tooOld {
+		params.set(usageField, usage.Raw)
+	}
+	return params
 }
 
 // Body is the answer as an unstreamed client gets it.
 func (a *ContextAnswer) Body() ([]byte, error) { return withoutInternals([]byte(a.root.Raw)) }
-
-// Parts is the answer in the form from which a stream is made.
-func (a *ContextAnswer) Parts(endpoint api.Endpoint) (api.Reply, api.Output, api.Usage) {
-	reply := api.Reply{Endpoint: endpoint, ID: a.root.Get("id").Str, Created: a.root.Get("created").Int(), Model: a.root.Get("model").Str}
-	out := api.Output{
-		Text:         a.choice.Get("text").Str,
-		LogProbs:     rawOrNil(a.choice.Get("logprobs")),
-		FinishReason: a.finishReason(),
-		StopReason:   rawOrNil(a.choice.Get("stop_reason")),
-	}
-	if endpoint == api.Chat {
-		out.Text = a.choice.Get("message.content").Str
-	}
-	for _, id := range a.choice.Get("token_ids").Array() {
-		out.TokenIDs = append(out.TokenIDs, int32(id.Int()))
-	}
-	count := func(path string) int { return int(a.root.Get("usage." + path).Int()) }
-	return reply, out, api.NewUsage(count("prompt_tokens"), count("prompt_tokens_details.cached_tokens"), count("completion_tokens"))
-}
-
-func rawOrNil(value gjson.Result) any {
-	if value.Type == gjson.Null {
-		return nil
-	}
-	return jsontext.Value(value.Raw)
-}
 
 // ForClient checks a worker's answer or chunk, and removes what only the router may see.
 func ForClient(body []byte) ([]byte, error) {
@@ -89,8 +103,19 @@ func MayHaveInternals(chunk []byte) bool {
 func withoutInternals(body []byte) ([]byte, error) {
 	edited := editor{json: body}
 	edited.remove(promptIDsField)
-	for i := range gjson.GetBytes(body, "choices.#").Int() {
-		edited.remove(fmt.Sprintf("choices.%d.%s", i, paramsField))
+	edited.remove(packedIDsField)
+	var choices []string
+	changed := false
+	for _, choice := range gjson.GetBytes(edited.json, "choices").Array() {
+		kept := editor{json: []byte(choice.Raw)}
+		if choice.Get(paramsField).Exists() {
+			kept.remove(paramsField)
+			changed = true
+		}
+		choices, edited.err = append(choices, string(kept.json)), cmp.Or(edited.err, kept.err)
+	}
+	if changed {
+		edited.set("choices", list(choices))
 	}
 	return edited.json, edited.err
 }

@@ -1,0 +1,52 @@
+package router
+
+import (
+	"errors"
+	"net/http"
+
+	"baton/internal/api"
+)
+
+// callError is a call to a worker that failed: what the client is told, and what a retry depends on.
+type callError struct {
+	told         *api.Error
+	worker       *worker
+	workerStatus int  // 0 unless the worker answered with an error
+	unsent       bool // the request cannot have reached the worker
+	reset        bool // the connection was made, and broke
+}
+
+func (e *callError) Error() string { return e.told.Message }
+func (e *callError) Unwrap() error { return e.told }
+
+func (w *worker) errorf(status int, format string, args ...any) *callError {
+	return &callError{told: api.Errorf(status, "%v "+format, append([]any{w}, args...)...), worker: w}
+}
+
+// failed blames w for cause.
+func (w *worker) failed(cause error) *callError {
+	return w.errorf(http.StatusBadGateway, "failed: %v", cause)
+}
+
+// answered passes on a worker's error as it is if the client is at fault. A 401, 408
+// or 429 is about the router's own call, and would mislead the client.
+func (w *worker) answered(e *api.Error) *callError {
+	failure := w.errorf(http.StatusBadGateway, "answered %d: %s", e.Status, e.Message)
+	failure.workerStatus = e.Status
+	switch e.Status {
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		failure.told.Status = http.StatusServiceUnavailable
+	case http.StatusUnauthorized, http.StatusRequestTimeout:
+	default:
+		if e.Status/100 == 4 {
+			failure.told = e
+		}
+	}
+	return failure
+}
+
+// isRefusal reports whether a worker turned the request down as the client's mistake.
+func isRefusal(err error) bool {
+	e, ok := errors.AsType[*api.Error](err)
+	return ok && e.Status/100 == 4
+}

@@ -1,0 +1,117 @@
+package router
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"baton/internal/api"
+	"baton/internal/router/dialect"
+)
+
+// fanOut is how many prompts of one list are with the workers at a time.
+const fanOut = 16
+
+// promptList merges the flows of a request's prompts into one reply.
+type promptList struct {
+	mu     sync.Mutex
+	out    output
+	merger *dialect.Merger
+	bytes  int // of the whole answers so far
+	// silent is those of the first prompts that have yet to send a chunk. The stream
+	// waits for them, so that the refusal of one is still an HTTP status.
+	silent map[int]bool
+}
+
+// runList runs a flow for each prompt. The first to fail cancels the rest.
+func runList(ctx context.Context, request *dialect.Request, out output, run func(ctx context.Context, prompt int, to sink) error) error {
+	list := &promptList{out: out, merger: dialect.NewMerger(request), silent: map[int]bool{}}
+	for prompt := range min(request.Prompts(), fanOut) {
+		list.silent[prompt] = true
+	}
+	flows, running := errgroup.WithContext(ctx)
+	flows.SetLimit(fanOut)
+	for prompt := range request.Prompts() {
+		flows.Go(func() error {
+			if err := running.Err(); err != nil {
+				return err
+			}
+			return namePrompt(run(running, prompt, listPart{list, prompt}), prompt)
+		})
+	}
+	if err := flows.Wait(); err != nil {
+		return err
+	}
+	return list.finish(request.Streaming)
+}
+
+// namePrompt says which prompt of the list a worker has refused.
+func namePrompt(err error, prompt int) error {
+	refusal, ok := errors.AsType[*api.Error](err)
+	if !ok || !strings.HasPrefix(refusal.Param, "prompt") || strings.HasPrefix(refusal.Param, "prompt_") {
+		return err
+	}
+	renamed := *refusal
+	name := fmt.Sprintf("prompt[%d]", prompt)
+	renamed.Param = strings.Replace(refusal.Param, "prompt", name, 1)
+	renamed.Message = renamed.Param + ": " + strings.TrimPrefix(refusal.Message, refusal.Param+": ")
+	return &renamed
+}
+
+func (l *promptList) finish(streaming api.Streaming) error {
+	if !streaming.Enabled {
+		body, err := l.merger.Answer()
+		if err != nil {
+			return err
+		}
+		return l.out.answer(body)
+	}
+	if streaming.IncludeUsage {
+		chunk, err := l.merger.UsageChunk()
+		if err != nil {
+			return err
+		}
+		l.out.queue(api.Event{Data: chunk})
+	}
+	return l.out.event(doneEvent)
+}
+
+// listPart is the sink of one prompt.
+type listPart struct {
+	*promptList
+	prompt int
+}
+
+func (p listPart) answer(body []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.bytes += len(body); p.bytes > maxAnswerBytes {
+		return api.Errorf(http.StatusBadGateway, "the answers to these prompts are over %d MiB: stream the request, or split it", maxAnswerBytes>>20)
+	}
+	return p.merger.AddAnswer(p.prompt, body)
+}
+
+func (p listPart) event(event api.Event) error {
+	if len(event.Data) == 0 || isDone(event) {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	chunk, err := p.merger.Chunk(p.prompt, event.Data)
+	if err != nil {
+		return api.Errorf(http.StatusBadGateway, "the worker for prompt %d failed: %v", p.prompt, err)
+	}
+	if chunk == nil {
+		return nil
+	}
+	p.out.queue(api.Event{Data: chunk})
+	if delete(p.silent, p.prompt); len(p.silent) > 0 {
+		return nil
+	}
+	return p.out.flush()
+}
