@@ -50,59 +50,74 @@ type Request struct {
 	Entered time.Time
 	// PromptIDs may be set between picks, from a context worker's answer.
 	PromptIDs []int32
-}
 
-// Call is one request's stay on one worker. It is that worker's load until End.
-type Call struct {
-	// Address is the worker's host:port.
-	Address string
-	// PromptTokens is the prompt's length, or 0 if it was not tokenized. It is
-	// known for every generation pick under conditional disaggregation, unless
-	// the request is one that a worker will refuse.
-	PromptTokens int
-	// MatchedTokens is how much of the prompt this worker is believed to have cached.
-	MatchedTokens int
+	read *prompt
 }
-
-// End takes the call off its worker. Succeeded says that the worker computed the
-// prompt; pass false for a call that was never sent. Only the first End counts.
-func (c *Call) End(succeeded bool) {}
 
 // Placer chooses workers for both roles. It is safe for concurrent use.
 type Placer struct {
-	mu        sync.Mutex
-	addresses map[Role][]string
-	next      map[Role]int
+	options             Options
+	metrics             *metrics
+	context, generation *group
+	followers           []*follower // one for an address, even if it plays both roles
+	language            *language   // nil if none is needed, or there is none
 }
 
 // New returns a Placer for the workers that the config lists. It does no I/O.
 func New(o Options) (*Placer, error) {
-	return &Placer{next: map[Role]int{}, addresses: map[Role][]string{
-		Context: o.Config.ContextServers.URLs, Generation: o.Config.GenerationServers.URLs,
-	}}, nil
+	p := &Placer{options: o, metrics: newMetrics(o.Metrics)}
+	var err error
+	if p.context, err = p.newGroup(Context, o.Config.ContextServers); err != nil {
+		return nil, err
+	}
+	if p.generation, err = p.newGroup(Generation, o.Config.GenerationServers); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// follow returns the follower of the worker at an address.
+func (p *Placer) follow(address string, tokensPerBlock int) *follower {
+	if i := slices.IndexFunc(p.followers, func(f *follower) bool { return f.address == address }); i >= 0 {
+		return p.followers[i]
+	}
+	f := newFollower(peer{address, p.options.RoundTrip}, tokensPerBlock, p.metrics, p.options.Log)
+	p.followers = append(p.followers, f)
+	return f
 }
 
 // Prepare learns what the policies need from the workers: tokenizer, block size
 // and cache contents. Call it once, when they are healthy and before the first
 // Pick. An error means that the router cannot do what its config asks.
-func (p *Placer) Prepare(ctx context.Context) error { return nil }
+func (p *Placer) Prepare(ctx context.Context) error {
+	p.eachFollower(ctx, (*follower).begin)
+	return p.prepareLanguage(ctx)
+}
 
 // Run follows the workers' caches until ctx ends. Call it after Prepare.
-func (p *Placer) Run(ctx context.Context) { <-ctx.Done() }
+func (p *Placer) Run(ctx context.Context) {
+	p.eachFollower(ctx, (*follower).run)
+	<-ctx.Done()
+}
+
+func (p *Placer) eachFollower(ctx context.Context, do func(*follower, context.Context)) {
+	var all sync.WaitGroup
+	for _, f := range p.followers {
+		all.Go(func() { do(f, ctx) })
+	}
+	all.Wait()
+}
 
 // Pick chooses a worker, and never waits for one. It takes an address in avoid
 // only if there is no other, and returns nil only if the role has no workers.
 // The caller must End the call.
 func (p *Placer) Pick(role Role, r *Request, avoid ...string) *Call {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	var call *Call
-	for range p.addresses[role] {
-		call = &Call{Address: p.addresses[role][p.next[role]%len(p.addresses[role])]}
-		p.next[role]++
-		if !slices.Contains(avoid, call.Address) {
-			break
-		}
+	g := p.context
+	if role == Generation {
+		g = p.generation
 	}
-	return call
+	if len(g.members) == 0 {
+		return nil
+	}
+	return g.pick(g.question(r, p.language), avoid)
 }

@@ -1,0 +1,69 @@
+package placement
+
+import (
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"baton/internal/api"
+)
+
+const (
+	callTimeout = 30 * time.Second
+	// maxAnswerBytes leaves room for TensorRT-LLM's events, which spend 60 bytes on each token.
+	maxAnswerBytes = 1 << 30
+)
+
+// peer is a worker that can be asked about itself.
+type peer struct {
+	address   string
+	roundTrip func(*http.Request) (*http.Response, error)
+}
+
+// statusError is an answer other than 200.
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprintf("status %d", int(e)) }
+
+// call decodes the answer to a request without a body, and reports who made it.
+func (w peer) call(ctx context.Context, method, target string, answer any) (isBaton bool, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%s %s: %w", method, target, err)
+		}
+	}()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+w.address+target, nil)
+	if err != nil {
+		return false, err
+	}
+	response, err := w.roundTrip(request)
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	isBaton = response.Header.Get(api.WorkerHeader) != ""
+	if response.StatusCode != http.StatusOK {
+		return isBaton, statusError(response.StatusCode)
+	}
+	return isBaton, json.UnmarshalRead(io.LimitReader(response.Body, maxAnswerBytes), answer)
+}
+
+// cacheInfo is the part of /server_info that concerns routing. Older workers leave it out.
+type cacheInfo struct {
+	HashAlgorithm  string `json:"kv_cache_hash_algo"`
+	TokensPerBlock int    `json:"tokens_per_block"`
+}
+
+func (w peer) describe(ctx context.Context) (info cacheInfo, isBaton bool, err error) {
+	isBaton, err = w.call(ctx, http.MethodGet, api.ServerInfoPath, &info)
+	if errors.Is(err, statusError(http.StatusNotFound)) {
+		err = nil // the oldest have no such route
+	}
+	return info, isBaton, err
+}

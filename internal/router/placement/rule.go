@@ -1,0 +1,65 @@
+package placement
+
+import (
+	"fmt"
+
+	"baton/internal/config"
+	"baton/internal/router/policy"
+)
+
+// need is how much a role depends on something.
+type need int
+
+const (
+	unused need = iota
+	useful
+	required
+)
+
+// rule is a role's policy, and what must be known to apply it.
+type rule struct {
+	policy policy.Policy
+	// name is the setting to blame if a need cannot be met.
+	name                string
+	readsPrompt, caches bool
+	tokenizer           need
+}
+
+func newRule(role Role, servers config.Servers, whole config.Disagg) (rule, error) {
+	c := servers.Router
+	r := rule{name: fmt.Sprintf("%s_servers.router.type %s", role, c.Type)}
+	switch c.Type {
+	case config.RouterRoundRobin:
+		r.policy = &policy.RoundRobin{}
+	case config.RouterLoadBalancing:
+		r.policy, r.readsPrompt = &policy.LoadBalancing{UseTokens: c.UseTokens}, c.UseTokens
+	case config.RouterConversation:
+		r.policy, r.readsPrompt = &policy.Conversation{MatchThreshold: c.MatchThreshold, MaxSessions: c.MaxSessions}, true
+		if c.UseTokenIDs {
+			r.name, r.tokenizer = fmt.Sprintf("%s_servers.router.use_token_ids", role), required
+		}
+	case config.RouterKVCacheAware:
+		r.policy, r.readsPrompt, r.caches, r.tokenizer = cacheAware(c), true, true, required
+	case config.RouterLeastWork:
+		r.policy = &policy.LeastWork{Fetches: role == Generation && len(whole.ContextServers.URLs) > 0}
+		if len(servers.URLs) > 1 { // or else there is nothing to choose, and no reason to tokenize
+			r.readsPrompt, r.caches, r.tokenizer = true, true, useful
+		}
+	default:
+		return r, fmt.Errorf("%s is not a routing policy", r.name)
+	}
+	if role == Generation && whole.Conditional != nil && (!r.caches || r.tokenizer != required) {
+		r.name, r.readsPrompt, r.caches, r.tokenizer = "conditional_disagg_config", true, true, required
+	}
+	return r, nil
+}
+
+// cacheAware takes TensorRT-LLM's later rule only for a file that uses its options,
+// so that one written for the first rule keeps its meaning.
+func cacheAware(c config.Router) policy.Policy {
+	unset := config.DefaultRouter(c.Type)
+	if c.LoadWeight == unset.LoadWeight && c.LoadCap == unset.LoadCap {
+		return &policy.CacheShare{MaxBatchSize: c.MaxBatchSize, UseTokens: c.UseTokens}
+	}
+	return &policy.CacheBlocks{MaxBatchSize: c.MaxBatchSize, LoadWeight: c.LoadWeight, LoadCap: c.LoadCap, UseTokens: c.UseTokens}
+}

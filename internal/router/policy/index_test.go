@@ -1,0 +1,71 @@
+package policy
+
+import "testing"
+
+func expectMatch(t *testing.T, x *Index, want int) {
+	t.Helper()
+	if got := x.Match([]uint64{1, 2, 3, 4}); got != want {
+		t.Errorf("matched %d blocks, want %d", got, want)
+	}
+}
+
+func TestOnlyGuessesAge(t *testing.T) {
+	x := NewIndex([]uint64{1, 4})
+	expectMatch(t, x, 1)
+	x.Guess([]uint64{1, 2, 3})
+	x.Age()
+	expectMatch(t, x, 4)
+	x.Store([]uint64{2})
+	x.Age()
+	expectMatch(t, x, 2)
+	x.Guess([]uint64{3})
+	x.Remove([]uint64{3, 2})
+	expectMatch(t, x, 1)
+	if x.Len() != 2 {
+		t.Errorf("%d blocks, want 2", x.Len())
+	}
+}
+
+func TestGuessesAreBounded(t *testing.T) {
+	x, hashes := NewIndex([]uint64{1}), make([]uint64, maxGuesses/2)
+	for round := range 6 {
+		for i := range hashes {
+			hashes[i] = uint64(10 + round*len(hashes) + i)
+		}
+		x.Guess(hashes)
+	}
+	if x.Len() > 2*maxGuesses+1 || x.Match(hashes) != len(hashes) {
+		t.Errorf("%d blocks, with %d of the latest", x.Len(), x.Match(hashes))
+	}
+	expectMatch(t, x, 1)
+}
+
+func TestSequence(t *testing.T) {
+	var s Sequence
+	for i, step := range []struct {
+		id   int64
+		hash uint64 // 0 for created
+		want Arrival
+	}{
+		{0, 0, InOrder}, {1, 11, InOrder}, {1, 11, Repeated},
+		{4, 14, AfterGap}, {2, 12, Late}, {2, 12, Repeated}, {5, 15, InOrder},
+		{0, 0, AfterRestart}, {1, 11, InOrder}, {2, 12, InOrder},
+		{1, 21, AfterRestart}, {2, 22, InOrder}, // its created was lost
+		{5000, 23, AfterGap}, {7, 31, AfterRestart}, {8, 32, InOrder},
+	} {
+		if got := s.Place(step.id, step.hash == 0, []uint64{step.hash}); got != step.want {
+			t.Errorf("step %d: arrival %d, want %d", i, got, step.want)
+		}
+	}
+}
+
+func TestLostRemovalIsNotBelievedForEver(t *testing.T) {
+	x := NewIndex([]uint64{1, 2, 3})
+	x.Apply(Repeated, nil, []uint64{1})
+	x.Apply(AfterGap, []uint64{1}, nil)
+	x.Apply(Late, []uint64{4}, nil)
+	expectMatch(t, x, 4)
+	x.Age()
+	x.Age()
+	expectMatch(t, x, 1)
+}
