@@ -100,7 +100,8 @@ func TestShutdownEndsStreamsWithAnError(t *testing.T) {
 	})
 	response := do(t, http.MethodPost, url+string(Chat), nil)
 	stop()
-	want := "data: first\n\n" + `data: {"error":{"message":"the server is shutting down","type":"server_error","param":null,"code":null}}` + "\n\n"
+	want := "data: first\n\n" + `data: {"error":{"message":"the server is shutting down","type":"server_error","param":null,"code":null},"object":"error",` +
+		`"message":"the server is shutting down","type":"InternalServerError","param":null,"code":503,"detail":"the server is shutting down"}` + "\n\n"
 	if got := readAll(t, response); got != want || response.Header.Get("Content-Type") != "text/event-stream" {
 		t.Errorf("got %q as %s", got, response.Header.Get("Content-Type"))
 	}

@@ -49,6 +49,9 @@ func stateOf(t *testing.T, contextAnswer string) opaqueState {
 func TestF8_HandOverGivesTheSameBits(t *testing.T) {
 	first, second := startLlama(t), startLlama(t)
 	for _, request := range []fields{
+		{"prompt": "Hello there", "max_tokens": 4, "n": 3, "echo": true, "logprobs": 2, "ignore_eos": true, "frequency_penalty": 1, "cache_salt": "a"},
+		{"prompt": "Hello there", "max_tokens": 0, "echo": true, "logprobs": 2, "logit_bias": fields{"1": 100}},
+		{"prompt": "Hello there", "max_tokens": 4, "min_tokens": 2, "truncate_prompt_tokens": 3, "logit_bias": fields{"1": 100}},
 		{"prompt": "Hello there", "max_tokens": 6, "logprobs": 3, "ignore_eos": true},
 		{"prompt": "Hello there", "max_tokens": 1, "ignore_eos": true},
 		chatting("Hello there").with(fields{"max_tokens": 6, "logprobs": true, "top_logprobs": 3, "ignore_eos": true}),
@@ -57,7 +60,7 @@ func TestF8_HandOverGivesTheSameBits(t *testing.T) {
 			answer := first.read(first.open(request.with(contextOnly), ""))
 			response := second.open(handOn(request.with(form), answer), "")
 			expect(t, "header", response.Header.Get(api.HandOverHeader), api.HandOverReceived)
-			expect(t, "outcome", second.outcomeOf(response), first.ask(request.with(fields{"seed": stateOf(t, answer).Seed})))
+			expectAll(t, "outcomes", second.outcomesOf(response), first.askAll(request.with(fields{"seed": stateOf(t, answer).Seed})))
 		}
 	}
 	expect(t, "bytes arrived", second.metric(receivedBytes) != "0", true)

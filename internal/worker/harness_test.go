@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -36,9 +37,10 @@ func configure(t *testing.T, model string) config.Worker {
 
 // running is a worker under test.
 type running struct {
-	t    *testing.T
-	url  string
-	stop func()
+	t      *testing.T
+	url    string
+	stop   func()
+	header http.Header // sent with every request
 }
 
 func startWorker(t *testing.T, cfg config.Worker) running {
@@ -65,7 +67,7 @@ func startWorker(t *testing.T, cfg config.Worker) running {
 			}
 		})
 		t.Cleanup(stop)
-		return running{t, url, stop}
+		return running{t: t, url: url, stop: stop}
 	}
 }
 
@@ -90,6 +92,7 @@ func (w running) call(method, path, body, entry string) *http.Response {
 	if err != nil {
 		w.t.Fatal(err)
 	}
+	maps.Copy(request.Header, w.header)
 	request.Header.Set(api.RequestHeader, entry)
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
@@ -132,8 +135,8 @@ type outcome struct {
 	PromptTokens, CompletionTokens               int64
 }
 
-// outcomeOf joins the chunks of a stream, or reads a whole answer as one chunk.
-func (w running) outcomeOf(response *http.Response) (o outcome) {
+// chunksOf reads a stream, or a whole answer as one chunk.
+func (w running) chunksOf(response *http.Response) (chunks []gjson.Result) {
 	w.t.Helper()
 	body := w.read(response)
 	if response.StatusCode != http.StatusOK {
@@ -143,18 +146,44 @@ func (w running) outcomeOf(response *http.Response) (o outcome) {
 		w.t.Fatalf("the stream is cut: %s", body)
 	}
 	for chunk := range strings.SplitSeq(strings.TrimSuffix(body, "\n\ndata: [DONE]\n\n"), "\n\n") {
-		o.add(gjson.Parse(strings.TrimPrefix(chunk, "data: ")))
+		chunks = append(chunks, gjson.Parse(strings.TrimPrefix(chunk, "data: ")))
 	}
+	return chunks
+}
+
+// outcomesOf joins the chunks of each choice. The first has the request's usage.
+func (w running) outcomesOf(response *http.Response) []outcome {
+	w.t.Helper()
+	all := make([]outcome, 1)
+	for _, chunk := range w.chunksOf(response) {
+		all[0].PromptTokens += chunk.Get("usage.prompt_tokens").Int()
+		all[0].CompletionTokens += chunk.Get("usage.completion_tokens").Int()
+		for _, choice := range chunk.Get("choices").Array() {
+			index := int(choice.Get("index").Int())
+			all = append(all, make([]outcome, max(index+1-len(all), 0))...)
+			all[index].add(choice)
+		}
+	}
+	return all
+}
+
+func (w running) outcomeOf(response *http.Response) outcome {
+	w.t.Helper()
+	all := w.outcomesOf(response)
+	expect(w.t, "choices", len(all), 1)
+	return all[0]
+}
+
+// bare is the choice without the usage.
+func (o outcome) bare() outcome {
+	o.PromptTokens, o.CompletionTokens = 0, 0
 	return o
 }
 
-func (o *outcome) add(chunk gjson.Result) {
-	choice := chunk.Get("choices.0")
+func (o *outcome) add(choice gjson.Result) {
 	o.Text += choice.Get("text").Str + choice.Get("message.content").Str + choice.Get("delta.content").Str
 	o.Finish += choice.Get("finish_reason").Str
 	o.StopReason += choice.Get("stop_reason").String()
-	o.PromptTokens += chunk.Get("usage.prompt_tokens").Int()
-	o.CompletionTokens += chunk.Get("usage.completion_tokens").Int()
 	for _, id := range choice.Get("token_ids").Array() {
 		o.TokenIDs += id.Raw + " "
 	}
@@ -174,6 +203,24 @@ func (w running) ask(f fields) outcome {
 	whole := w.outcomeOf(w.open(f, ""))
 	expect(w.t, "streamed", w.outcomeOf(w.open(f.with(streaming), "")), whole)
 	return whole
+}
+
+func (w running) askAll(f fields) []outcome {
+	w.t.Helper()
+	whole := w.outcomesOf(w.open(f, ""))
+	expectAll(w.t, "streamed", w.outcomesOf(w.open(f.with(streaming), "")), whole)
+	return whole
+}
+
+func (w running) whole(f fields) gjson.Result {
+	w.t.Helper()
+	return w.chunksOf(w.open(f, ""))[0]
+}
+
+// promptOf is the ids that a request's prompt becomes.
+func (w running) promptOf(f fields) string {
+	w.t.Helper()
+	return w.whole(f.with(contextOnly)).Get("prompt_token_ids").Raw
 }
 
 func (w running) expectRefusal(f fields, param, says string) gjson.Result {
@@ -196,9 +243,15 @@ func (w running) metric(series string) string {
 // awaitClean polls, since blocks are freed only after the step that uses them.
 func (w running) awaitClean() {
 	w.t.Helper()
-	for began := time.Now(); w.metric("baton_kv_pinned_blocks") != "0" || w.metric("baton_kv_holds") != "0"; {
+	w.awaitMetric("baton_kv_pinned_blocks", "0")
+	w.awaitMetric("baton_kv_holds", "0")
+}
+
+func (w running) awaitMetric(series, want string) {
+	w.t.Helper()
+	for began := time.Now(); w.metric(series) != want; {
 		if time.Since(began) > patience {
-			w.t.Fatal("blocks stay pinned")
+			w.t.Fatalf("%s stays at %s, not %s", series, w.metric(series), want)
 		}
 	}
 }
@@ -206,6 +259,13 @@ func (w running) awaitClean() {
 func expect[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
+		t.Errorf("%s:\n got %+v\nwant %+v", what, got, want)
+	}
+}
+
+func expectAll[T comparable](t *testing.T, what string, got, want []T) {
+	t.Helper()
+	if !slices.Equal(got, want) {
 		t.Errorf("%s:\n got %+v\nwant %+v", what, got, want)
 	}
 }

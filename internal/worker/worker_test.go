@@ -54,8 +54,12 @@ func TestNotHealthyWhileLoading(t *testing.T) {
 }
 
 // startEndless opens a stream that is far too long to end by itself during a test.
-func startEndless(t *testing.T) (running, *http.Response) {
+func startEndless(t *testing.T, changes ...func(*config.Worker)) (running, *http.Response) {
 	cfg := configure(t, "llama")
+	cfg.ServedModelName = "endless"
+	for _, change := range changes {
+		change(&cfg)
+	}
 	cfg.Model, cfg.LoadFormat, cfg.KVCache.MaxTokens = testmodel.Copy(t, "llama"), config.LoadDummy, 1<<20
 	writeFile(t, cfg.Model, "config.json", strings.Replace(readConfig(t), `"max_position_embeddings": 2048`, `"max_position_embeddings": 1048576`, 1))
 	w := startWorker(t, cfg)
@@ -99,6 +103,7 @@ func TestWithoutATokenizer(t *testing.T) {
 		expect(t, "ids", len(strings.Fields(got.TokenIDs)), 12)
 		w.expectRefusal(fields{"prompt": "Hi"}, "prompt", "no tokenizer")
 		w.expectRefusal(chatting("Hi"), "messages", "no tokenizer")
+		expect(t, "files", w.call(http.MethodGet, api.TokenizerPath, "", "").StatusCode, http.StatusNotFound)
 		w.expectRefusal(ids.with(fields{"stop": "a"}), "stop", "no tokenizer")
 	}
 
