@@ -48,6 +48,9 @@ func (p *Placer) newGroup(role Role, servers config.Servers) (*group, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, first := rule.policy.(*policy.CacheShare); first {
+		p.options.Log.Info("kv_cache_aware scores by the share of the prompt that is cached; another load_weight or a load_cap makes it score by blocks", "role", role)
+	}
 	g := &group{role: role, servers: servers, rule: rule}
 	for i, address := range servers.URLs {
 		m := &member{address: address, position: i, calls: map[*Call]struct{}{}}

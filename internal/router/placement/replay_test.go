@@ -15,7 +15,8 @@ import (
 	"baton/internal/config"
 )
 
-var tracePath = flag.String("trace", "", "the Mooncake trace for BenchmarkTrace, by its absolute path")
+// Not -trace, which is go test's own flag and overwrites the file that it names.
+var tracePath = flag.String("mooncake", "", "the Mooncake trace for BenchmarkReplay, by its absolute path")
 
 const (
 	replayWorkers = 8
@@ -160,10 +161,10 @@ func (r *replay) result() (result replayResult) {
 	return result
 }
 
-// BenchmarkTrace gives the figures in docs/routing.md. They do not depend on the machine.
-func BenchmarkTrace(b *testing.B) {
+// BenchmarkReplay gives the figures in docs/routing.md. They do not depend on the machine.
+func BenchmarkReplay(b *testing.B) {
 	if *tracePath == "" {
-		b.Skip("needs -trace")
+		b.Skip("needs -mooncake")
 	}
 	trace := readTrace(b, *tracePath)
 	later := config.DefaultRouter(config.RouterKVCacheAware)
