@@ -76,7 +76,7 @@ dist:
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=baton_$(or $(VERSION),devel)_$${os}_$$arch; \
 		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -trimpath -o dist/$$name/baton ./cmd/baton; \
-		cp LICENSE README.md dist/$$name; \
+		cp -R LICENSE README.md schema dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done

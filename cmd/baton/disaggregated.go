@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 	"baton/internal/router"
 )
 
-const requestTimeoutHelp = "how long one call to a worker may take, streaming included"
+const requestTimeoutHelp = "how long a worker may stay silent; a stream that keeps moving is never cut off"
 
 var scheduleStyleOption = option{
 	flag: "schedule_style", short: "s", kind: "STYLE",
@@ -48,7 +49,7 @@ func disaggregatedCommand() *cobra.Command {
 			}
 			cfg.ServerStartTimeout, cfg.RequestTimeout = time.Duration(startTimeout), time.Duration(requestTimeout)
 			return flags.run(cmd.Context(), findings, func(ctx context.Context, log *slog.Logger) error {
-				return router.Run(ctx, cfg, router.Options{Log: log, FetchTokenizer: fetchTokenizer})
+				return router.Run(ctx, cfg, router.Options{Log: log, FetchTokenizer: tokenizerFetcher(cfg)})
 			})
 		},
 	}
@@ -66,8 +67,18 @@ func disaggregatedCommand() *cobra.Command {
 	return cmd
 }
 
-func fetchTokenizer(ctx context.Context, name string) (string, error) {
-	return hub.Fetch(ctx, name, hub.Options{SkipWeights: true, Progress: os.Stderr})
+// tokenizerFetcher is the router's only way to the hub. A section's model is
+// fetched at that section's revision.
+func tokenizerFetcher(cfg config.Disagg) func(context.Context, string) (string, error) {
+	return func(ctx context.Context, name string) (string, error) {
+		options := hub.Options{SkipWeights: true, Progress: os.Stderr}
+		for _, section := range cfg.Sections() {
+			if section.Worker.Model == name {
+				options.Revision = cmp.Or(options.Revision, section.Worker.Revision)
+			}
+		}
+		return hub.Fetch(ctx, name, options)
+	}
 }
 
 // seconds is a flag that holds a positive duration, typed as a bare number.

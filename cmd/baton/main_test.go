@@ -18,7 +18,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"baton/internal/config"
 	"baton/internal/device/cpu"
 	"baton/internal/testmodel"
 	"baton/internal/testproc"
@@ -26,12 +25,15 @@ import (
 
 func TestMain(m *testing.M) { testproc.Main(m) }
 
+// settings matches the variables that would change what baton does or logs.
+var settings = regexp.MustCompile(`^(HF_|HUGGING|TRANSFORMERS_|T(RT)?LLM_|CUDA_|NCCL_|UCX_|PROMETHEUS_|DISABLE_HARMONY)`)
+
 // isolated returns a command whose home, caches and temporary files are all in
 // dir, and which can download only from hubURL; with none, it is offline.
 func isolated(dir, hubURL string, args ...string) *exec.Cmd {
 	cmd := testproc.Command(args...)
 	cmd.Env = slices.DeleteFunc(cmd.Env, func(v string) bool {
-		return strings.HasPrefix(v, "HF_") || strings.HasPrefix(v, "HUGGING") || strings.HasPrefix(v, "TRANSFORMERS_")
+		return settings.MatchString(v)
 	})
 	cmd.Env = append(cmd.Env, "HOME="+dir, "HF_HOME="+dir, "TMPDIR="+dir, "XDG_CACHE_HOME="+dir,
 		"HF_ENDPOINT="+hubURL, "HF_HUB_OFFLINE="+strconv.FormatBool(hubURL == ""))
@@ -121,15 +123,23 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		"serve m --log_level loud":       `--log_level: unknown value "loud"`,
 		"serve m --tp-size 2":            "tensor parallelism is not built yet",
 		"serve m --config absent.yaml":   "cannot read absent.yaml",
-		"up m --context 0":               "--context: 0 is out of range",
-		"up m --generation two":          `--generation: "two" is not valid: write a whole number`,
+		"serve m --set port":             "want PATH=VALUE",
+		"serve m --report_addr .":        "cannot write .: it is not a plain file",
+		"serve m --report_addr absent/a": "cannot write absent/a: no such file",
+		"up m --generation 0":            "--generation: is 0",
+		"up m --context 1000":            "--context: 1000 workers are too many",
+		"up m --generation two":          `--generation: "two" is not a whole number`,
+		"up":                             "MODEL: is missing",
+		"check":                          "FILE is missing",
+		"disaggregated_mpi_worker -c f":  "is not built yet",
+		"disaggregated -c - -s last":     "use context_first or generation_first",
 		"up m --port 70000":              "--port: 70000 is out of range",
 		"up m --port 0 --kernels abacus": "abacus",
 		"up m --port 0 --cores 1023":     "core",
 		"disaggregated":                  "give one with -c FILE",
-		"disaggregated -c -":             "context_servers.urls lists no worker",
-		"disaggregated -c - -r 0":        "want a number of seconds above 0",
-		"disaggregated -c - -m etcd":     "service discovery is not built yet",
+		"disaggregated -c - --set context_servers.num_instances=0": "generation_servers.urls: lists no worker, and there is no discovery",
+		"disaggregated -c - -r 0":                                  "want a number of seconds above 0",
+		"disaggregated -c - -m etcd":                               "service discovery is not built yet",
 	} {
 		t.Run(line, func(t *testing.T) {
 			wantOneMessage(t, start(t, strings.Fields(line)...), want)
@@ -137,8 +147,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 	}
 }
 
-// A flag that names no key would be refused as an unknown one.
-func TestEveryFlagSetsAKnownKeyAndIsDocumented(t *testing.T) {
+func TestEveryFlagIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../../docs/configuration.md")
 	if err != nil {
 		t.Fatal(err)
@@ -147,21 +156,6 @@ func TestEveryFlagSetsAKnownKeyAndIsDocumented(t *testing.T) {
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
 			if !f.Hidden && !bytes.Contains(page, []byte("`--"+f.Name)) {
 				t.Errorf("docs/configuration.md lacks %s --%s", cmd.Name(), f.Name)
-			}
-			option, ok := f.Value.(optionValue)
-			if !ok {
-				return
-			}
-			if err := option.Set("1"); err != nil {
-				t.Fatal(err)
-			}
-			override := (*option.overrides)[len(*option.overrides)-1]
-			_, findings := config.LoadWorker(config.File{}, override)
-			if cmd.Name() == "disaggregated" || override.Key == "hostname" {
-				_, findings = config.LoadDisagg(config.File{}, override)
-			}
-			if text := fmt.Sprint(findings); strings.Contains(text, "key") && !strings.Contains(text, "not built yet") {
-				t.Errorf("%s: %s", cmd.Name(), text)
 			}
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,7 +22,11 @@ func serveAndReport(ctx context.Context, path string, log *slog.Logger, serve fu
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	err := serve(ctx, slog.New(readyWatcher{log.Handler(), func(url string) {
-		if err := writeAtomically(path, strings.TrimPrefix(url, "http://")+"\n"); err != nil {
+		address, err := dialable(strings.TrimPrefix(url, "http://"))
+		if err == nil {
+			err = writeAtomically(path, address+"\n")
+		}
+		if err != nil {
 			fail(reportError(path, err))
 		}
 	}}))
@@ -29,6 +34,17 @@ func serveAndReport(ctx context.Context, path string, log *slog.Logger, serve fu
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// dialable replaces a wildcard host with this machine's name, as TensorRT-LLM
+// does, since the reader may be on another machine.
+func dialable(address string) (string, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || !net.ParseIP(host).IsUnspecified() {
+		return address, err
+	}
+	host, err = os.Hostname()
+	return net.JoinHostPort(host, port), err
 }
 
 // clearReport removes the address of an earlier run, which a script that waits

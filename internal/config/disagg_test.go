@@ -44,6 +44,9 @@ func TestDisaggMistakes(t *testing.T) {
 		"context_servers: {router: {typ: round_robin}}":    "did you mean type?",
 		"context_servers: {router: {type: random}}":        "use round_robin",
 		"context_servers: [a:1]":                           "found a list, want a mapping",
+		"generation_servers: {num_instances: 0}":           "nothing could answer a request",
+		"context_servers: {use_tokens: true}":              "it belongs under router",
+		"node_id: 256":                                     "out of range",
 		"max_seq_len: x":                                   `f.yaml:1: max_seq_len: "x" is not a whole number`,
 		"model: a\ncontext_servers: {model: b}":            "f.yaml:2: context_servers.model: differs from the top-level model on line 1",
 		"context_servers: {num_instances: 2, urls: [a:1]}": "num_instances: is 2, but urls lists 1",
@@ -55,18 +58,16 @@ func TestDisaggMistakes(t *testing.T) {
 	} {
 		t.Run(text, func(t *testing.T) {
 			_, findings := LoadDisagg(yamlFile(text))
-			wantFindings(t, slices.DeleteFunc(findings, func(f Finding) bool { return f.Verdict == NoEffect }), Invalid, want)
+			wantFindings(t, only(Invalid, findings), Invalid, want)
 		})
 	}
 }
 
 func TestRouterFeaturesNotBuilt(t *testing.T) {
 	for _, text := range []string{
-		"context_servers: {router: {type: kv_cache_aware}}",
-		"context_servers: {num_instances: 0}",
 		"disagg_cluster: {cluster_uri: 'etcd://a:1'}",
-		"conditional_disagg_config: {max_local_prefill_length: 1}",
-		"schedule_style: generation_first",
+		"otlp_config: {otlp_traces_endpoint: a}",
+		"perf_metrics_max_requests: 1000",
 	} {
 		_, findings := LoadDisagg(yamlFile(text))
 		wantFindings(t, findings, NotBuilt, "is not built yet")

@@ -37,6 +37,9 @@ func changes(v, base reflect.Value) *yaml.Node {
 			out.Content = append(out.Content, quoted(f.name), encode(now, before))
 		}
 	}
+	if r, ok := v.Interface().(Router); ok && r.WeighsLoad && r.LoadWeight == DefaultRouter(r.Type).LoadWeight {
+		out.Content = append(out.Content, quoted("load_weight"), encode(reflect.ValueOf(r.LoadWeight), reflect.Value{}))
+	}
 	if s, ok := v.Interface().(Servers); ok {
 		out.Content = append(out.Content, changes(reflect.ValueOf(s.Worker), base.FieldByName("Worker")).Content...)
 	}

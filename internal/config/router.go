@@ -31,6 +31,9 @@ type Router struct {
 	LoadWeight float64 `yaml:"load_weight" range:"0," for:"kv_cache_aware"`
 	// LoadCap is the share of max_batch_size from which a worker is passed over.
 	LoadCap float64 `yaml:"load_cap" range:"0,inf" for:"kv_cache_aware"`
+	// WeighsLoad says that the file sets load_weight or load_cap, even if only to
+	// its default, and so was written for the rule that has them.
+	WeighsLoad bool `yaml:"-"`
 
 	// MatchThreshold is the share of a prompt that must match a conversation to join it.
 	MatchThreshold float64 `yaml:"match_threshold" range:"0,1" for:"conversation"`
@@ -83,6 +86,7 @@ func (r *Router) check(d *decoder, v *value) {
 		}
 		reflect.ValueOf(r).Elem().FieldByIndex(f.index).Set(defaults.FieldByIndex(f.index))
 	}
+	r.WeighsLoad = r.takes("load_weight") && (v.get("load_weight").isSet() || v.get("load_cap").isSet())
 }
 
 // follow takes what the section says of its workers, where it says anything.

@@ -37,20 +37,23 @@ var discoveryKeys = union(
 var foreignWorkerKeys = union(
 	noEffect("Baton has no GPU graphs, compiler or tuner", `
 		cuda_graph_config torch_compile_config enable_autotuner disable_overlap_scheduler enable_min_latency
-		use_cuda_graph pytorch_backend_config build_config extended_runtime_perf_knob_config`),
+		use_cuda_graph pytorch_backend_config build_config extended_runtime_perf_knob_config
+		enable_build_cache fast_build workspace enable_tqdm`),
 	noEffect("Baton runs its own CPU kernels", `
 		backend attn_backend sampler_type enable_trtllm_sampler sampler_force_async_worker disable_flashinfer_sampling
 		nvfp4_gemm_config force_dynamic_quantization use_cute_dsl_blockscaling_mm use_cute_dsl_blockscaling_bmm`),
 	noEffect("it concerns several GPUs", `
 		gpus_per_node allreduce_strategy moe_config moe_expert_parallel_size moe_tensor_parallel_size
-		moe_cluster_parallel_size attention_dp_config enable_lm_head_tp_in_adp cp_config dwdp_config enable_locality_domains`),
+		moe_cluster_parallel_size attention_dp_config enable_lm_head_tp_in_adp cp_config dwdp_config enable_locality_domains
+		embedding_parallel_mode`),
 	noEffect("Baton runs no Python", `
 		trust_remote_code num_postprocess_workers postprocess_tokenizer_dir num_serve_frontends
 		garbage_collection_gen0_threshold orchestrator_type ray_* checkpoint_format sleep_config
-		num_input_processor_workers num_media_load_workers`),
+		num_input_processor_workers num_media_load_workers tokenizer_mode`),
 	noEffect("Baton sends no usage reports", "telemetry telemetry_config"),
 	noEffect("it concerns GPU profiling", "enable_layerwise_nvtx_marker layer_wise_benchmarks_config enable_energy_metrics"),
 	noEffect("Baton logs a line for each request, not for each step", "print_iter_log"),
+	noEffect("scheduler_config says how batches are made", "batching_type"),
 	noEffect("max_seq_len is what bounds a prompt", "max_input_len"),
 
 	notBuilt("tensor parallelism", "tensor_parallel_size", "1"),
@@ -59,7 +62,7 @@ var foreignWorkerKeys = union(
 	notBuilt("context parallelism", "context_parallel_size", "1"),
 	notBuilt("attention data parallelism", "enable_attention_dp", "false"),
 	notBuilt("beam search", "max_beam_width", "1"),
-	notBuilt("speculative decoding", "speculative_config"),
+	notBuilt("speculative decoding", "speculative_config decoding_config"),
 	notBuilt("guided decoding", "guided_decoding_backend"),
 	notBuilt("parsing of reasoning and tool calls", "reasoning_parser tool_parser"),
 	notBuilt("waiting for a fuller batch", "batch_wait_timeout_ms batch_wait_timeout_iters batch_wait_max_tokens_ratio", "0"),
@@ -74,8 +77,10 @@ var foreignWorkerKeys = union(
 	notBuilt("service discovery", "disagg_cluster_uri"),
 	notBuilt("LoRA", "enable_lora", "false"),
 	notBuilt("LoRA", "lora_config peft_cache_config"),
-	notBuilt("quantization", "quant_config kv_cache_compression_config"),
+	notBuilt("quantization", "quant_config calib_config kv_cache_compression_config"),
 	notBuilt("overriding of the model's own settings", "model_kwargs generation_config"),
+	notBuilt("a revision of the tokenizer's own", "tokenizer_revision"),
+	notBuilt("returning of logits", "gather_generation_logits", "false"),
 	notBuilt("sparse attention", "sparse_attention_config"),
 	notBuilt("an external KV store", "kv_connector_config"),
 	notBuilt("work on images and video", "mm_encoder_only enable_visual_gen", "false"),
@@ -92,7 +97,7 @@ var foreignKVCacheKeys = union(
 		use_uvm sink_token_length cross_kv_cache_fraction attention_dp_events_gather_period_ms use_kv_cache_manager_v2
 		max_util_for_resume pool_ratio avg_seq_len enable_kv_pool_rebalance kv_pool_rebalance_* mamba_*`),
 	noEffect("on a CPU the pool is host memory already, so max_tokens or free_gpu_memory_fraction is the way to cache more",
-		"host_cache_size secondary_offload_min_priority"),
+		"host_cache_size secondary_offload_min_priority onboard_blocks"),
 	notBuilt("an attention window", "max_attention_window"),
 	notBuilt("a KV type other than bfloat16", "dtype", "auto", "bfloat16"),
 )

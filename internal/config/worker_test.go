@@ -15,6 +15,10 @@ func yamlFile(text string) File {
 	return File{Name: "f.yaml", Data: []byte(text)}
 }
 
+func flagValue(key, text string) Override {
+	return Override{Flag: "--" + key, Key: key, Value: text}
+}
+
 // wantFindings checks that each finding has the verdict and contains its wanted text.
 func wantFindings(t *testing.T, got Findings, verdict Verdict, want ...string) {
 	t.Helper()
@@ -60,6 +64,11 @@ chat_template: "{{ messages }}"
 dtype: BFloat16
 load_format: DUMMY
 skip_tokenizer_init: true
+allow_request_chat_template: true
+internal_request_auth_key: 0123
+stream_interval: 9
+env_overrides: {HF_HUB_OFFLINE: 1}
+scheduler_config: {capacity_scheduler_policy: static_batch, context_chunking_policy: equal_progress, waiting_queue_policy: PRIORITY}
 max_batch_size: 3
 max_num_tokens: 4
 max_seq_len: 5
@@ -71,6 +80,10 @@ kv_cache_config:
   max_tokens: 6
   tokens_per_block: 1
   enable_block_reuse: false
+  enable_partial_reuse: false
+  copy_on_partial_reuse: false
+  event_buffer_max_size: 8
+  kv_cache_event_hash_algo: v1_block_key
   free_gpu_memory_fraction: .5
   max_gpu_total_bytes: 8e9
 cache_transceiver_config: {backend: tcp, kv_transfer_timeout_ms: 7}
@@ -79,7 +92,12 @@ cache_transceiver_config: {backend: tcp, kv_transfer_timeout_ms: 7}
 		Model: "org/name", Tokenizer: "org/other", Revision: "0123456", Host: "0.0.0.0", ServerRole: RoleGeneration,
 		ServedModelName: "1.10", ChatTemplate: "{{ messages }}", DType: "bfloat16", LoadFormat: LoadDummy, SkipTokenizerInit: true,
 		MaxBatchSize: 3, MaxNumTokens: 4, MaxSeqLen: 5, Threads: 2, Cores: CoreList{0, 1, 4}, Kernels: "portable",
-		KVCache:     KVCache{MaxTokens: 6, TokensPerBlock: 1, FreeGPUMemoryFraction: new(0.5), MaxGPUTotalBytes: 8e9},
+		AllowRequestChatTemplate: true, InternalRequestAuthKey: "0123", StreamInterval: 9, EnvOverrides: map[string]string{"HF_HUB_OFFLINE": "1"},
+		KVCache: KVCache{
+			MaxTokens: 6, TokensPerBlock: 1, FreeGPUMemoryFraction: new(0.5), MaxGPUTotalBytes: 8e9,
+			EventBufferMaxSize: 8, EventHashAlgo: "v1_block_key",
+		},
+		Scheduler:   Scheduler{CapacityStaticBatch, ChunkingEqualProgress, QueuePriority},
 		Transceiver: Transceiver{Backend: BackendTCP, KVTransferTimeoutMS: 7},
 	}
 	if !reflect.DeepEqual(got, want) {
@@ -172,7 +190,7 @@ func TestMistakes(t *testing.T) {
 }
 
 func TestAllProblemsComeInOneError(t *testing.T) {
-	_, findings := LoadWorker(yamlFile("prot: 1\nbackend: pytorch\ntensor_parallel_size: 2\n"), Override{"--threads", "threads", "x"})
+	_, findings := LoadWorker(yamlFile("prot: 1\nbackend: pytorch\ntensor_parallel_size: 2\n"), flagValue("threads", "x"))
 	const want = `the configuration has 3 problems:
   --threads: "x" is not a whole number: write one in digits, with no unit or separator
   f.yaml:1: prot: unknown key: did you mean port?
@@ -183,8 +201,9 @@ func TestAllProblemsComeInOneError(t *testing.T) {
 }
 
 func TestKeysWithNoEffectAreReportedAndDoNotStopStartUp(t *testing.T) {
-	w, findings := LoadWorker(yamlFile("cuda_graph_config: {batch_sizes: [1]}\nray_placement: 1\nkv_cache_config: {use_uvm: true}\nscheduler_config: {use_python_scheduler: true}"))
-	wantFindings(t, findings, NoEffect, "f.yaml:1: cuda_graph_config: has no effect", "ray_placement", "kv_cache_config.use_uvm", "scheduler_config.use_python_scheduler")
+	w, findings := LoadWorker(yamlFile("cuda_graph_config: {batch_sizes: [1]}\nray_placement: 1\nkv_cache_config: {use_uvm: true}\nscheduler_config: {use_python_scheduler: true,\n context_chunking_policy: force_chunk}"))
+	wantFindings(t, findings, NoEffect, "f.yaml:1: cuda_graph_config: has no effect", "ray_placement", "kv_cache_config.use_uvm", "scheduler_config.use_python_scheduler",
+		`"force_chunk" has no effect: Baton uses FIRST_COME_FIRST_SERVED`)
 	if err := findings.Err(); err != nil || !reflect.DeepEqual(w, DefaultWorker()) {
 		t.Errorf("got %+v, %v; want the defaults", w, err)
 	}
@@ -196,9 +215,7 @@ func TestFeaturesNotBuiltStopStartUpUnlessNeutral(t *testing.T) {
 		{"enable_attention_dp: %s", "False", "True"},
 		{"speculative_config: %s", "{}", "{decoding_type: NGram}"},
 		{"kv_cache_dtype: %s", "AUTO", "fp8"},
-		{"kv_cache_config: {host_cache_size: %s}", "0", "1e9"},
 		{"cache_transceiver_config: {backend: %s}", "default", "ucx"},
-		{"scheduler_config: {waiting_queue_policy: %s}", "FCFS", "priority"},
 		{"server_role: %s", "null", "mm_encoder"},
 	} {
 		mustLoadWorker(t, fmt.Sprintf(c.format, c.neutral))
@@ -213,9 +230,9 @@ func TestFeaturesNotBuiltStopStartUpUnlessNeutral(t *testing.T) {
 func TestAFlagBeatsTheFile(t *testing.T) {
 	w := mustLoadWorker(t,
 		"max_seq_len: 1\nmax_batch_size: 7\ntensor_parallel_size: 2\nkv_cache_config: {max_tokens: 64, free_gpu_memory_fraction: 0.9}",
-		Override{"--max_seq_len", "max_seq_len", "2"},
-		Override{"--tp_size", "tensor_parallel_size", "1"},
-		Override{"--fraction", "kv_cache_config.free_gpu_memory_fraction", "0.1"},
+		flagValue("max_seq_len", "2"),
+		flagValue("tensor_parallel_size", "1"),
+		flagValue("kv_cache_config.free_gpu_memory_fraction", "0.1"),
 	)
 	if w.MaxSeqLen != 2 || w.MaxBatchSize != 7 || w.KVCache.MaxTokens != 64 || w.KVCache.MemoryFraction() != 0.1 {
 		t.Errorf("got %+v", w)
