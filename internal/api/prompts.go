@@ -83,15 +83,3 @@ func checkSequences(prompts, choices int) error {
 	}
 	return nil
 }
-
-// SinglePrompt unwraps a list that holds one prompt, and refuses one that holds several.
-func SinglePrompt(prompt gjson.Result) (gjson.Result, error) {
-	prompts, err := promptFields(field{"prompt", prompt})
-	if err != nil {
-		return prompt, err
-	}
-	if len(prompts) > 1 {
-		return prompt, Invalid("prompt", "a list of several prompts is not supported yet: send one request for each")
-	}
-	return prompts[0].Result, nil
-}
