@@ -12,6 +12,8 @@ package device
 // goroutine may call at any time on blocks that no running operation writes.
 type Device interface {
 	Info() Info
+	// FreeBytes is the memory that is left for weights and the KV cache.
+	FreeBytes() (int64, error)
 
 	// LoadMatrix joins parts of equal input width along the output dimension
 	// and packs them. The matrix keeps their precision (the widest, if they differ).

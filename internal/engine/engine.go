@@ -60,7 +60,8 @@ type Engine struct {
 	goroutines sync.WaitGroup
 	wake       chan struct{}
 	progress   progress
-	abandon    atomic.Bool // nobody wants the step that is running
+	sampled    []device.Token // by the step that is running
+	abandon    atomic.Bool    // nobody wants the step that is running
 
 	// mu is never held during a step or any I/O, so a long step delays no
 	// arrival, cancellation or transfer.

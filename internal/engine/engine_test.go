@@ -17,8 +17,7 @@ import (
 func manual(t *testing.T, s setup) (n node, step func() bool) {
 	n = node{Engine: must(newEngine(s.load(t)))(t)}
 	t.Cleanup(n.Close)
-	tokens := make([]device.Token, maxSampled)
-	return n, func() bool { return n.step(tokens) }
+	return n, n.step
 }
 
 func TestGreedyTokensAreThoseOfTransformers(t *testing.T) {
@@ -43,6 +42,8 @@ func TestWhatCanNeverFitIsRefusedWithItsLimit(t *testing.T) {
 	}{
 		{nil, Request{}, "empty"},
 		{nil, Request{Prompt: []int32{1, 384}}, "token 1 of the prompt is 384"},
+		{nil, Request{Prompt: []int32{1}, CacheSalt: strings.Repeat("s", 1025)}, "limit is 1024"},
+		{nil, Request{Prompt: []int32{1}, Sampling: device.Sampling{Bias: []device.Bias{{ID: 384}}}}, "384 is not a token"},
 		{nil, Request{Prompt: []int32{-1}}, "from 0 to 383"},
 		{nil, request(0, 2048, 1), "limit is 2047: shorten it, or use a model"},
 		{func(o *Options) { o.MaxSeqLen = 50 }, request(0, 50, 1), "limit is 49: shorten it, or raise --max_seq_len"},
@@ -163,6 +164,7 @@ func TestOnlyAStuckStepIsUnhealthy(t *testing.T) {
 		}
 		advancing := e.Healthy()
 		time.Sleep(2 * stallLimit)
+		e.progress.noteHandOver() // these go on while the loop is stuck
 		if stuck := e.Healthy(); idle != nil || advancing != nil || stuck == nil {
 			t.Errorf("idle: %v; advancing: %v; stuck: %v", idle, advancing, stuck)
 		}
@@ -205,4 +207,25 @@ func TestNoHoldOutlivesItsPurpose(t *testing.T) {
 	r.HoldAs, r.EndTokens = &ended, []int32{first[0].ID}
 	n.answer(t, r)
 	expectClean(t, n)
+}
+
+func TestATicketServesOneRequestAtATime(t *testing.T) {
+	n, step := manual(t, setup{})
+	r := request(0, 40, 5)
+	r.HoldAs = new(transfer.NewTicket())
+	expectInUse := func(when string) {
+		if _, err := n.Submit(r); !errors.Is(err, ErrTicketInUse) {
+			t.Errorf("%s: got %v", when, err)
+		}
+	}
+	cancelled := n.submit(t, r)
+	expectInUse("while the first is under way")
+	cancelled.Close()
+	retry := n.submit(t, r)
+	step()
+	finish(t, retry)
+	expectInUse("while its hold exists")
+	if holds := n.Stats().Holds; holds != 1 {
+		t.Errorf("the retry left %d holds, want 1", holds)
+	}
 }

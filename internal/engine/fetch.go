@@ -148,7 +148,7 @@ func (f *fetch) finish(ctx context.Context, result transfer.Result, err error) {
 			f.scheduler.Recompute(f.lead)
 			return
 		}
-		f.progress.note()
+		f.progress.noteHandOver()
 		f.counters.ReceivedBytes += f.received
 		s.handedOver, s.cachedBySender = true, min(max(result.CachedTokens, 0), s.promptTokens)
 		s.timeline.TransferEnd = time.Now()

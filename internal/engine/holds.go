@@ -18,6 +18,14 @@ type hold struct {
 	result   transfer.Result
 }
 
+// revocation is why a ticket will have no hold.
+type revocation bool
+
+const (
+	released     revocation = true
+	attemptEnded revocation = false // another attempt may use the ticket
+)
+
 // holds is the life of every hold: coming while its prompt is read, unclaimed until
 // its lease ends, then being sent, if a receiver came, and then over.
 type holds struct {
@@ -25,7 +33,7 @@ type holds struct {
 	awaited   map[transfer.Ticket]chan struct{} // by early receivers; closed when the hold is made or revoked
 	unclaimed *kvcache.Leases[transfer.Ticket, *hold]
 	sending   map[transfer.Ticket]context.CancelFunc
-	revoked   *kvcache.Leases[transfer.Ticket, struct{}]
+	revoked   *kvcache.Leases[transfer.Ticket, revocation]
 	unwanted  []*hold // to be freed by tendHolds
 	timer     *time.Timer
 }
@@ -36,28 +44,40 @@ func newHolds(lease time.Duration) holds {
 		awaited:   map[transfer.Ticket]chan struct{}{},
 		unclaimed: kvcache.NewLeases[transfer.Ticket, *hold](lease),
 		sending:   map[transfer.Ticket]context.CancelFunc{},
-		revoked:   kvcache.NewLeases[transfer.Ticket, struct{}](lease),
+		revoked:   kvcache.NewLeases[transfer.Ticket, revocation](lease),
 	}
+}
+
+// expect reserves a ticket for a context request, unless another has it.
+func (h *holds) expect(s *Stream) bool {
+	if h.coming[s.holdAs] != nil || h.unclaimed.Has(s.holdAs) || h.sending[s.holdAs] != nil {
+		return false
+	}
+	if why, _ := h.revoked.Take(s.holdAs); why == released {
+		h.revoked.Add(s.holdAs, why, time.Now())
+	}
+	h.coming[s.holdAs] = s
+	return true
 }
 
 func (h *holds) add(ticket transfer.Ticket, added *hold, now time.Time) {
 	h.announce(ticket)
-	if h.isRevoked(ticket, now) || h.sending[ticket] != nil || !h.unclaimed.Add(ticket, added, now) {
+	if h.isRevoked(ticket, now) || !h.unclaimed.Add(ticket, added, now) {
 		h.unwanted = append(h.unwanted, added)
 	}
 }
 
 // revoke is remembered for a lease, since it may have overtaken the request that
 // makes the hold, or a receiver that would wait for it.
-func (h *holds) revoke(ticket transfer.Ticket, now time.Time) {
-	if released, ok := h.unclaimed.Take(ticket); ok {
-		h.unwanted = append(h.unwanted, released)
+func (h *holds) revoke(ticket transfer.Ticket, why revocation, now time.Time) {
+	if unclaimed, ok := h.unclaimed.Take(ticket); ok {
+		h.unwanted = append(h.unwanted, unclaimed)
 	}
 	if interrupt := h.sending[ticket]; interrupt != nil {
 		interrupt() // the sender frees the blocks, once it has stopped reading them
 	}
 	if !h.isRevoked(ticket, now) && h.revoked.Len() < maxRevoked {
-		h.revoked.Add(ticket, struct{}{}, now)
+		h.revoked.Add(ticket, why, now)
 	}
 	h.announce(ticket)
 }
@@ -86,7 +106,7 @@ func (h *holds) stopTimer() {
 func (e *Engine) Release(ticket transfer.Ticket) {
 	e.change(func() {
 		now := time.Now()
-		e.holds.revoke(ticket, now)
+		e.holds.revoke(ticket, released, now)
 		e.tendHolds(now)
 	})
 }

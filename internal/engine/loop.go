@@ -2,24 +2,20 @@ package engine
 
 import (
 	"runtime"
+	"slices"
 	"time"
 
 	"baton/internal/device"
 	"baton/internal/engine/scheduler"
 	"baton/internal/kvcache"
-	"baton/internal/model"
 )
-
-// maxSampled bounds a step's tokens: one for each row, and the forks of the sequences in it.
-const maxSampled = 2*model.MaxRows + MaxChoices
 
 func (e *Engine) loop() {
 	// The device may pin this thread to a core. It is never unlocked, so that it
 	// ends with the loop instead of going back to the runtime.
 	runtime.LockOSThread()
-	tokens := make([]device.Token, maxSampled)
 	for e.ctx.Err() == nil {
-		if e.step(tokens) {
+		if e.step() {
 			continue
 		}
 		select {
@@ -30,18 +26,19 @@ func (e *Engine) loop() {
 }
 
 // step computes one plan, and says whether there was one.
-func (e *Engine) step(tokens []device.Token) bool {
+func (e *Engine) step() bool {
 	if !e.schedule() {
 		return false
 	}
+	e.sampled = slices.Grow(e.sampled[:0], len(e.plan.Sampling))[:len(e.plan.Sampling)]
 	e.progress.begin()
-	e.model.Run(&e.plan.Batch, e.cache, tokens, e.afterLayer)
+	e.model.Run(&e.plan.Batch, e.cache, e.sampled, e.afterLayer)
 	e.progress.end()
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.ctx.Err() == nil { // Close cuts a step short, whoever wants it
-		e.scheduler.Commit(&e.plan, tokens)
+		e.scheduler.Commit(&e.plan, e.sampled)
 		e.dispatch()
 	}
 	return true
@@ -66,7 +63,7 @@ func (e *Engine) schedule() bool {
 }
 
 func (e *Engine) afterLayer() bool {
-	e.progress.note()
+	e.progress.noteLayer()
 	return !e.abandon.Load()
 }
 

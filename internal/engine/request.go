@@ -13,6 +13,9 @@ import (
 // MaxChoices is the most choices that a request may have.
 const MaxChoices = 128
 
+// maxSaltBytes keeps a salt cheap to hash, which happens while the engine is locked.
+const maxSaltBytes = 1024
+
 // Request is a prompt and how to continue it.
 type Request struct {
 	Prompt []int32
@@ -51,6 +54,12 @@ type RequestError struct {
 	Field   string
 	Message string
 	TooLong bool
+}
+
+// ErrTicketInUse refuses a context request whose ticket another has. The caller must not release that ticket.
+var ErrTicketInUse = &RequestError{
+	Field:   "disaggregated_params.disagg_request_id",
+	Message: "another request with this id is under way: give each its own",
 }
 
 func (e *RequestError) Error() string { return e.Message }
@@ -92,7 +101,6 @@ func (e *Engine) newSequences(r *Request) ([]*scheduler.Sequence, error) {
 	choices := make([]*scheduler.Sequence, max(r.Choices, 1))
 	for i := range choices {
 		choices[i] = &scheduler.Sequence{
-			Tokens:    make([]int32, 0, prompt+min(output, outputRoom)),
 			MinLength: prompt + min(r.MinTokens, output),
 			MaxLength: prompt + output,
 			EndTokens: r.EndTokens,
@@ -103,7 +111,7 @@ func (e *Engine) newSequences(r *Request) ([]*scheduler.Sequence, error) {
 		choices[i].Sampling.Choice = i
 	}
 	lead := choices[0]
-	lead.Tokens, lead.Forks = append(lead.Tokens, r.Prompt...), choices[1:]
+	lead.Tokens, lead.Forks = append(make([]int32, 0, prompt+min(output, outputRoom)), r.Prompt...), choices[1:]
 	lead.Remote, lead.KeepKV = r.remote(), r.HoldAs != nil
 	if r.ScorePrompt {
 		lead.Scores = make([]device.Token, 0, prompt-1)
@@ -142,6 +150,8 @@ func (e *Engine) checkOptions(r *Request) error {
 	switch {
 	case r.Choices > MaxChoices:
 		return &RequestError{Field: "n", Message: fmt.Sprintf("%d choices were asked for, limit is %d", r.Choices, MaxChoices)}
+	case len(r.CacheSalt) > maxSaltBytes:
+		return &RequestError{Field: "cache_salt", Message: fmt.Sprintf("it is %d bytes, limit is %d: shorten it", len(r.CacheSalt), maxSaltBytes)}
 	case r.FakeFirst != nil && !e.inVocabulary(*r.FakeFirst):
 		return outside("disaggregated_params.first_gen_tokens", *r.FakeFirst)
 	case r.FakeFirst != nil && r.ScorePrompt:

@@ -49,7 +49,7 @@ func (e *Engine) Healthy() error {
 	if e.ctx.Err() != nil {
 		return ErrClosed
 	}
-	if e.progress.stepping.Load() && e.progress.age() > stallLimit {
+	if e.progress.stepping.Load() && e.progress.since(&e.progress.layer) > stallLimit {
 		return fmt.Errorf("the engine has not finished a layer for %s", stallLimit)
 	}
 	return nil
@@ -57,18 +57,25 @@ func (e *Engine) Healthy() error {
 
 // progress is when the engine last got something done.
 type progress struct {
-	origin   time.Time
-	last     atomic.Int64 // nanoseconds after origin
-	stepping atomic.Bool
+	origin          time.Time
+	layer, handOver atomic.Int64 // nanoseconds after origin
+	stepping        atomic.Bool
 }
 
-func (p *progress) note() { p.last.Store(int64(time.Since(p.origin))) }
+func (p *progress) noteLayer() { p.layer.Store(int64(time.Since(p.origin))) }
+
+func (p *progress) noteHandOver() { p.handOver.Store(int64(time.Since(p.origin))) }
 
 func (p *progress) begin() {
-	p.note()
+	p.noteLayer()
 	p.stepping.Store(true)
 }
 
 func (p *progress) end() { p.stepping.Store(false) }
 
-func (p *progress) age() time.Duration { return time.Since(p.origin) - time.Duration(p.last.Load()) }
+func (p *progress) since(last *atomic.Int64) time.Duration {
+	return time.Since(p.origin) - time.Duration(last.Load())
+}
+
+// age is the time since progress of any kind.
+func (p *progress) age() time.Duration { return min(p.since(&p.layer), p.since(&p.handOver)) }

@@ -68,14 +68,18 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 			err = ErrClosed
 			return
 		}
+		if r.HoldAs != nil {
+			s.holdAs = *r.HoldAs
+			if !e.holds.expect(s) {
+				err = ErrTicketInUse
+				return
+			}
+		}
 		for _, seq := range choices {
 			e.streams[seq] = s
 		}
 		e.scheduler.Add(choices[0])
-		if r.HoldAs != nil {
-			s.holdAs = *r.HoldAs
-			e.holds.coming[s.holdAs] = s
-		} else if r.remote() {
+		if r.remote() {
 			e.startFetch(s, &r)
 		}
 	})
@@ -150,8 +154,7 @@ func (s *Stream) Close() {
 		if e.holds.coming[s.holdAs] == s {
 			delete(e.holds.coming, s.holdAs)
 			if !s.held {
-				e.holds.revoke(s.holdAs, time.Now()) // a receiver may be waiting for it
-				e.tendHolds(time.Now())
+				e.holds.revoke(s.holdAs, attemptEnded, time.Now()) // a receiver may be waiting for it
 			}
 		}
 	})

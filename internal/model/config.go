@@ -18,7 +18,6 @@ import (
 
 // Config is what a checkpoint's config.json and generation_config.json say.
 type Config struct {
-	Architecture string // the model_type
 	Vocabulary   int
 	MaxPositions int
 	DType        device.DType // of the weights, as the file declares it
@@ -111,7 +110,6 @@ func parseConfig(data []byte) (*Config, error) {
 	}
 	digest := sha256.Sum256(append(settings, common.ModelType...))
 	return &Config{
-		Architecture: common.ModelType,
 		Vocabulary:   s.Vocabulary,
 		MaxPositions: s.MaxPositions,
 		DType:        declaredDType(common.DType, common.TorchDType),
@@ -167,6 +165,13 @@ const (
 	maxWidth     = 1 << 20
 	maxPositions = 1 << 26
 )
+
+func checkEpsilon(key string, epsilon float64) error {
+	if epsilon <= 0 || epsilon > 1 {
+		return fmt.Errorf("%s is %g: it must be above 0, and at most 1", key, epsilon)
+	}
+	return nil
+}
 
 func checkSizes(sizes ...size) error {
 	for _, s := range sizes {

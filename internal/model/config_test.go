@@ -38,20 +38,33 @@ func TestWhatCannotRunIsRefusedByName(t *testing.T) {
 		smallLlama:                            "not valid JSON",
 		smallLlama + `,"hidden_size":"16"}`:   "hidden_size has a value of the wrong type: it must be a whole number",
 		smallLlama + `,"eos_token_id":["x"]}`: "eos_token_id",
-		smallLlama + `,"num_hidden_layers":1000000000}`:                   "num_hidden_layers",
-		smallLlama + `,"num_key_value_heads":3}`:                          "multiple of num_key_value_heads",
-		smallLlama + `,"head_dim":5}`:                                     "head_dim",
-		smallLlama + `,"hidden_act":"gelu"}`:                              "hidden_act",
-		smallLlama + `,"use_sliding_window":true}`:                        "use_sliding_window",
-		smallLlama + `,"partial_rotary_factor":0.5}`:                      "partial_rotary_factor",
-		smallLlama + `,"rope_scaling":{"type":"yarn","factor":4}}`:        `"yarn" is not supported`,
-		smallLlama + `,"rope_scaling":{"rope_type":"llama3","factor":8}}`: "low_freq_factor",
-		smallLlama + `,"quantization_config":{"quant_method":"gptq"}}`:    "quantized",
-		`{"model_type":"gpt2","n_embd":100}`:                              "multiple of n_head",
-		`{"model_type":"gpt2","activation_function":"relu"}`:              "activation_function",
+		smallLlama + `,"num_hidden_layers":1000000000}`:                                      "num_hidden_layers",
+		smallLlama + `,"num_key_value_heads":3}`:                                             "multiple of num_key_value_heads",
+		smallLlama + `,"rms_norm_eps":-1}`:                                                   "rms_norm_eps",
+		smallLlama + `,"rope_theta":1e-300}`:                                                 "rope_theta",
+		smallLlama + `,"head_dim":5}`:                                                        "head_dim",
+		smallLlama + `,"hidden_act":"gelu"}`:                                                 "hidden_act",
+		smallLlama + `,"use_sliding_window":true,"sliding_window":64,"max_window_layers":0}`: "use_sliding_window",
+		smallLlama + `,"partial_rotary_factor":0.5}`:                                         "partial_rotary_factor",
+		smallLlama + `,"rope_scaling":{"type":"yarn","factor":4}}`:                           `"yarn" is not supported`,
+		smallLlama + `,"rope_scaling":{"rope_type":"llama3","factor":8}}`:                    "low_freq_factor",
+		smallLlama + `,"quantization_config":{"quant_method":"gptq"}}`:                       "quantized",
+		`{"model_type":"gpt2","n_embd":100}`:                                                 "multiple of n_head",
+		`{"model_type":"gpt2","activation_function":"relu"}`:                                 "activation_function",
 	} {
 		if err := model.Check([]byte(config)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", config, err, want)
+		}
+	}
+}
+
+func TestTheLongestSequence(t *testing.T) {
+	for more, want := range map[string]int{
+		`"rope_scaling":{"type":"linear","factor":4}`:                         400,
+		`"use_sliding_window":true,"sliding_window":64,"max_window_layers":1`: 100, // no layer has a window
+	} {
+		if got := readConfig(t, smallLlama+`,"max_position_embeddings":100,`+more+`}`, "").MaxPositions; got != want {
+			t.Errorf("%s: got %d, want %d", more, got, want)
 		}
 	}
 }

@@ -31,7 +31,7 @@ func newGPT2() architecture {
 func (c *gpt2) resolve() (shape, error) {
 	c.MLP = cmp.Or(c.MLP, 4*c.Hidden)
 	headSize := c.Hidden / max(c.Heads, 1)
-	err := checkSizes(
+	err := cmp.Or(checkSizes(
 		size{"vocab_size", c.Vocabulary, maxWidth},
 		size{"n_positions", c.MaxPositions, maxWidth},
 		size{"n_layer", c.Layers, maxCount},
@@ -39,7 +39,7 @@ func (c *gpt2) resolve() (shape, error) {
 		size{"n_inner", c.MLP, maxWidth},
 		size{"n_head", c.Heads, maxCount},
 		size{"n_embd / n_head", headSize, maxCount},
-	)
+	), checkEpsilon("layer_norm_epsilon", c.Epsilon))
 	switch {
 	case err != nil:
 	case c.Hidden%c.Heads != 0:
@@ -65,7 +65,7 @@ func (c *gpt2) build(l *loader) network {
 		positions: l.matrix(c.Hidden, part{prefix + "wpe", c.MaxPositions}),
 		norm:      l.layerNorm(prefix+"ln_f", c.Hidden, epsilon),
 	}
-	n.head = l.head(n.tokens, c.Tied)
+	n.head = l.head(n.tokens, c.Tied, c.Hidden, c.Vocabulary)
 	for i := range c.Layers {
 		at := fmt.Sprintf("%sh.%d.", prefix, i)
 		n.layers = append(n.layers, layer{attention{

@@ -23,6 +23,8 @@ type llama struct {
 	AttentionBias bool    `json:"attention_bias"`
 	MLPBias       bool    `json:"mlp_bias"`
 	SlidingWindow bool    `json:"use_sliding_window"`
+	Window        int     `json:"sliding_window"`
+	FullLayers    int     `json:"max_window_layers"`
 
 	Rope             ropeConfig `json:"rope_parameters"`
 	OldRope          ropeConfig `json:"rope_scaling"`
@@ -33,7 +35,7 @@ type llama struct {
 }
 
 func llamaDefaults(positions int) *llama {
-	return &llama{MaxPositions: positions, Epsilon: 1e-6, Activation: "silu"}
+	return &llama{MaxPositions: positions, Epsilon: 1e-6, Activation: "silu", Window: 4096, FullLayers: 28}
 }
 
 func newLlama() architecture { return llamaDefaults(2048) }
@@ -63,7 +65,7 @@ func (c *llama) resolve() (shape, error) {
 		size{"num_attention_heads", c.Heads, maxCount},
 		size{"num_key_value_heads", c.KVHeads, maxCount},
 		size{"head_dim", c.HeadSize, maxCount},
-	), c.Rope.resolve(c.OldTheta, c.OldPartialFactor))
+	), checkEpsilon("rms_norm_eps", c.Epsilon), c.Rope.resolve(c.OldTheta, c.OldPartialFactor))
 	c.OldRope, c.OldTheta, c.OldPartialFactor = ropeConfig{}, 0, 0
 	switch {
 	case err != nil:
@@ -73,11 +75,11 @@ func (c *llama) resolve() (shape, error) {
 		err = fmt.Errorf("head_dim is %d: it must be even", c.HeadSize)
 	case c.Activation != "silu":
 		err = fmt.Errorf("hidden_act %q is not supported: choose a model with silu", c.Activation)
-	case c.SlidingWindow:
+	case c.SlidingWindow && c.FullLayers < c.Layers && c.Window > 0 && c.Window < c.MaxPositions:
 		err = errors.New("use_sliding_window is not supported: choose a model with full attention")
 	}
 	return shape{
-		Vocabulary: c.Vocabulary, MaxPositions: c.MaxPositions, Layers: c.Layers, Hidden: c.Hidden, MLP: c.MLP,
+		Vocabulary: c.Vocabulary, MaxPositions: c.Rope.positions(c.MaxPositions), Layers: c.Layers, Hidden: c.Hidden, MLP: c.MLP,
 		Heads: c.Heads, KVHeads: c.KVHeads, HeadSize: c.HeadSize,
 	}, err
 }
@@ -90,7 +92,7 @@ func (c *llama) build(l *loader) network {
 		tokens: l.matrix(c.Hidden, part{"model.embed_tokens", c.Vocabulary}),
 		norm:   l.rmsNorm("model.norm", c.Hidden, epsilon),
 	}
-	n.head = l.head(n.tokens, c.Tied)
+	n.head = l.head(n.tokens, c.Tied, c.Hidden, c.Vocabulary)
 	for i := range c.Layers {
 		at := fmt.Sprintf("model.layers.%d.", i)
 		a := attention{

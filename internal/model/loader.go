@@ -8,9 +8,10 @@ import (
 // loader puts a checkpoint's tensors on a device. After the first error it does
 // nothing, so an architecture lists its weights and Load checks once.
 type loader struct {
-	dev device.Device
-	set weights.Set
-	err error
+	dev   device.Device // nil to check and measure the tensors without reading them
+	set   weights.Set
+	bytes int64
+	err   error
 }
 
 // part is a module of the checkpoint and the width of its output.
@@ -19,16 +20,24 @@ type part struct {
 	out    int
 }
 
-// attempt runs step unless the loader has failed already.
+// attempt runs a step on the device, if there is one and nothing has failed.
 func attempt[T any](l *loader, step func() (T, error)) (value T) {
-	if l.err == nil {
+	if l.err == nil && l.dev != nil {
 		value, l.err = step()
 	}
 	return value
 }
 
-func (l *loader) source(name string, shape ...int) device.Source {
-	return attempt(l, func() (device.Source, error) { return l.set.Source(name, shape...) })
+func (l *loader) source(name string, shape ...int) (source device.Source) {
+	if l.err == nil {
+		source, l.err = l.set.Source(name, shape...)
+	}
+	bytes := int64(source.DType.Size())
+	for _, length := range shape {
+		bytes *= int64(length)
+	}
+	l.bytes += bytes
+	return source
 }
 
 func (l *loader) pack(sources ...device.Source) device.Matrix {
@@ -67,11 +76,11 @@ func (l *loader) transposedLinear(in int, p part) linear {
 }
 
 // head is the output layer, which tied models share with their embedding.
-func (l *loader) head(tokens device.Matrix, tied bool) device.Matrix {
+func (l *loader) head(tokens device.Matrix, tied bool, hidden, vocabulary int) device.Matrix {
 	if tied {
 		return tokens
 	}
-	return l.matrix(tokens.In, part{"lm_head", tokens.Out})
+	return l.matrix(hidden, part{"lm_head", vocabulary})
 }
 
 func (l *loader) rmsNorm(module string, width int, epsilon float32) norm {

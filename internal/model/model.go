@@ -3,6 +3,9 @@
 package model
 
 import (
+	"cmp"
+	"fmt"
+
 	"baton/internal/device"
 	"baton/internal/model/weights"
 )
@@ -37,6 +40,9 @@ type Model struct {
 
 // Load puts the weights that cfg calls for on dev.
 func Load(dev device.Device, cfg *Config, set weights.Set) (*Model, error) {
+	if err := checkFit(dev, cfg, set); err != nil {
+		return nil, err
+	}
 	l := &loader{dev: dev, set: set}
 	m := &Model{Config: cfg, Device: dev, network: cfg.build(l)}
 	first, hidden := &m.layers[0], cfg.shape.Hidden
@@ -53,6 +59,21 @@ func Load(dev device.Device, cfg *Config, set weights.Set) (*Model, error) {
 		return nil, l.err
 	}
 	return m, nil
+}
+
+// checkFit refuses a model that the system would otherwise kill halfway through loading.
+func checkFit(dev device.Device, cfg *Config, set weights.Set) error {
+	measured := &loader{set: set}
+	cfg.build(measured)
+	free, err := dev.FreeBytes()
+	if err := cmp.Or(measured.err, err); err != nil {
+		return err
+	}
+	if measured.bytes > free {
+		return fmt.Errorf("the weights take %.1f GB, but only %.1f GB of memory is free: choose a smaller model, or free some memory",
+			float64(measured.bytes)/1e9, float64(free)/1e9)
+	}
+	return nil
 }
 
 // CacheLayout is the KV cache that the model needs.

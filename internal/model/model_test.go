@@ -120,3 +120,15 @@ func TestWeightsThatDoNotFitTheConfigAreRefusedByName(t *testing.T) {
 		}
 	}
 }
+
+func TestAModelLargerThanMemoryIsRefusedBeforeItIsRead(t *testing.T) {
+	cfg := readConfig(t, smallLlama+`,"num_hidden_layers":1000,"hidden_size":1000000,"head_dim":64,"intermediate_size":1000000}`, "")
+	dev, err := cpu.New(cpu.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = dev.Close() }()
+	if _, err := model.Load(dev, cfg, weights.Dummy(device.BF16)); err == nil || !strings.Contains(err.Error(), "of memory is free") {
+		t.Errorf("got %v", err)
+	}
+}

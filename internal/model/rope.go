@@ -24,20 +24,28 @@ func (r *ropeConfig) resolve(theta, partialFactor float64) error {
 	r.Theta = cmp.Or(r.Theta, theta, 10000)
 	r.PartialFactor = cmp.Or(r.PartialFactor, partialFactor, 1)
 	switch {
-	case r.Theta <= 0:
-		return fmt.Errorf("rope_theta is %g: it must be positive", r.Theta)
+	case r.Theta < 1:
+		return fmt.Errorf("rope_theta is %g: it must be at least 1", r.Theta)
 	case r.PartialFactor != 1:
 		return fmt.Errorf("partial_rotary_factor %g is not supported: choose a model that rotates whole heads", r.PartialFactor)
 	case r.Type == "default":
 		return nil
 	case r.Type != "linear" && r.Type != "llama3":
 		return fmt.Errorf("rope_scaling of type %q is not supported: choose a model with none, linear or llama3", r.Type)
-	case r.Factor <= 0:
-		return fmt.Errorf("rope_scaling.factor is %g or missing: it must be positive", r.Factor)
+	case r.Factor < 1:
+		return fmt.Errorf("rope_scaling.factor is %g or missing: it must be at least 1", r.Factor)
 	case r.Type == "llama3" && (r.LowFactor <= 0 || r.HighFactor <= r.LowFactor || r.OriginalPositions <= 0):
 		return fmt.Errorf("rope_scaling of type %s needs 0 < low_freq_factor < high_freq_factor, and original_max_position_embeddings", r.Type)
 	}
 	return nil
+}
+
+// positions is the longest sequence. With linear scaling, a config declares the length before it.
+func (r *ropeConfig) positions(declared int) int {
+	if r.Type == "linear" {
+		return int(min(float64(declared)*r.Factor, maxPositions))
+	}
+	return declared
 }
 
 func (r *ropeConfig) inverseFrequencies(headSize int) []float32 {

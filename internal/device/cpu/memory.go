@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"baton/internal/host"
 )
 
 const (
@@ -58,3 +60,6 @@ func (m *memory) free() error {
 	*m = memory{}
 	return err
 }
+
+// FreeBytes implements device.Device.
+func (d *Device) FreeBytes() (int64, error) { return host.FreeMemory() }

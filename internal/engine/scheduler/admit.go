@@ -2,11 +2,10 @@ package scheduler
 
 import "slices"
 
-// load is what the admitted sequences, and the forks that they will have, lay claim to.
+// load is what the admitted sequences lay claim to.
 type load struct {
-	sequences int
-	rows      int // still to compute before their next tokens
-	blocks    int // beyond those that they have
+	rows   int // still to compute before their next tokens
+	blocks int // beyond those that they have
 }
 
 func (s *Scheduler) load() (l load) {
@@ -17,8 +16,7 @@ func (s *Scheduler) load() (l load) {
 }
 
 func (s *Scheduler) count(l *load, seq *Sequence) {
-	l.sequences += 1 + len(seq.Forks)
-	l.blocks += s.promised(seq, len(seq.Table.Blocks)) + s.forkBlocks(seq)
+	l.blocks += s.promised(seq, len(seq.Table.Blocks))
 	if seq.stage == running {
 		l.rows += seq.pending()
 	}
@@ -48,33 +46,19 @@ func (s *Scheduler) ownPromise(seq *Sequence, room int) int {
 	return s.promised(seq, s.pool.BlocksFor(room))
 }
 
-// forkBlocks is what a sequence's forks will need beside its prompt's full blocks.
-func (s *Scheduler) forkBlocks(seq *Sequence) int {
-	if seq.MaxLength == len(seq.Tokens)+1 {
-		return 0
-	}
-	room := s.room(seq, len(seq.Tokens))
-	own := s.pool.BlocksFor(room) - len(seq.Tokens)/s.pool.TokensPerBlock()
-	return len(seq.Forks) * (own + s.ownPromise(seq, room))
-}
-
-// admit gives blocks to the sequences at the head of the queue.
+// admit gives blocks to the sequences at the head of the queue. It keeps no room
+// for their forks, or one wide request would stop the queue until the batch was empty.
 func (s *Scheduler) admit() {
 	if len(s.waiting) == 0 || s.policy.Capacity == StaticBatch && s.begun {
 		return
 	}
 	l, taken := s.load(), 0
 	for _, seq := range s.waiting {
-		room := s.room(seq, len(seq.Tokens))
-		spare := l.blocks + s.ownPromise(seq, room)
-		// Alone, a request starts even if its forks must take turns.
-		if len(s.admitted) > 0 {
-			spare += s.forkBlocks(seq)
-			if l.sequences+1+len(seq.Forks) > s.policy.Sequences || s.wouldIdle(seq, l) {
-				break
-			}
+		if len(s.admitted) == s.policy.Sequences || s.wouldIdle(seq, l) {
+			break
 		}
-		cached, ok := s.pool.Open(&seq.Table, seq.reusable(), room, spare)
+		room := s.room(seq, len(seq.Tokens))
+		cached, ok := s.pool.Open(&seq.Table, seq.reusable(), room, l.blocks+s.ownPromise(seq, room))
 		if !ok {
 			break
 		}
@@ -99,11 +83,11 @@ func (s *Scheduler) wouldIdle(seq *Sequence, l load) bool {
 // admitFork starts a fork on its parent's blocks. One that does not fit goes
 // first in line, and later finds the prompt in the cache or computes it again.
 func (s *Scheduler) admitFork(fork, parent *Sequence) {
-	if l := s.load(); l.sequences < s.policy.Sequences {
+	if len(s.admitted) < s.policy.Sequences {
 		// The reserve under MaxUtilization is against newcomers, and this is none.
 		room, spare := s.room(fork, parent.Computed), 0
 		if s.policy.Capacity != MaxUtilization {
-			spare = l.blocks + s.ownPromise(fork, room)
+			spare = s.load().blocks + s.ownPromise(fork, room)
 		}
 		if tail, ok := s.pool.Fork(&fork.Table, &parent.Table, parent.Computed, room, spare); ok {
 			fork.stage, fork.Computed = running, parent.Computed

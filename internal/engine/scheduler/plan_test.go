@@ -136,3 +136,15 @@ func TestChoicesReadTheirPromptOnceAndShareItsBlocks(t *testing.T) {
 	}
 	expectTrace(t, s, "a:9+1 a:9+1 a:9+1 | a:10+1 a:10+1 a:10+1")
 }
+
+func TestAWideRequestDoesNotStopTheQueue(t *testing.T) {
+	s := New(Policy{Sequences: 3, Rows: 16, ChunkedPrefill: true}, pool(100, 4, true))
+	wide := named('b', 2, 1)
+	for range 8 {
+		wide.Forks = append(wide.Forks, &Sequence{MaxLength: wide.MaxLength})
+	}
+	for _, seq := range []*Sequence{named('a', 2, 2), wide, named('c', 2, 1)} {
+		s.Add(seq)
+	}
+	expectTrace(t, s, "a:0+2 b:0+2 c:0+2 | a:2+1")
+}

@@ -171,7 +171,7 @@ func (s *Scheduler) accept(seq *Sequence, tokens []device.Token) {
 	finish := s.gain(seq, &tokens[0])
 	goesOn := finish != EndToken
 	for i, fork := range forks {
-		fork.Tokens = append(fork.Tokens[:0], seq.Tokens[:seq.Computed]...)
+		fork.Tokens = seq.Tokens[:seq.Computed:seq.Computed] // copied when it gains a token
 		fork.Sampling.Seed, fork.stage, fork.replaying = seq.Sampling.Seed, done, true
 		if fork.cancelled {
 			continue
