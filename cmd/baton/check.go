@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,18 +28,18 @@ the keys that have no effect here, mean something else here, or are not built ye
 			if len(paths) == 0 {
 				return errors.New("FILE is missing: give one or more YAML files")
 			}
-			failed := 0
+			var failed []string
 			for _, path := range paths {
 				report, passed := checkFile(path)
 				if _, err := fmt.Println(report); err != nil {
 					return err
 				}
 				if !passed {
-					failed++
+					failed = append(failed, strconv.Quote(path))
 				}
 			}
-			if failed > 0 {
-				return fmt.Errorf("%d of %s failed the check", failed, count(len(paths), "file"))
+			if len(failed) > 0 {
+				return fmt.Errorf("the check failed for %s", strings.Join(failed, ", "))
 			}
 			return nil
 		},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"os"
@@ -96,7 +97,7 @@ func flagStatus(cmd *cobra.Command, f *pflag.Flag) string {
 	if !ok {
 		return supported
 	}
-	_ = option.Set("2") // it only records
+	_ = option.Set(cmp.Or(f.NoOptDefVal, "2")) // it only records
 	override := (*option.overrides)[len(*option.overrides)-1]
 	_, findings := config.LoadWorker(config.File{}, override)
 	if cmd.Name() == "disaggregated" {

@@ -37,8 +37,12 @@ func Check(file File) (Kind, Findings) {
 func kindOf(root *value) Kind {
 	all := slices.Concat(keyNames(workerType), keyNames(disaggType), keyNames(serversType), keyNames(metadataType))
 	isDisagg, isMetadata := false, false
-	for _, child := range root.children {
-		switch name, _ := Nearest(child.name, all); {
+	for i, child := range root.children {
+		name := child.name
+		if i < maxSuggestions {
+			name, _ = Nearest(name, all)
+		}
+		switch {
 		case slices.Contains(sectionNames, name):
 			return DisaggFile
 		case knows(workerType, name):

@@ -46,7 +46,11 @@ func (c *Disagg) checkDeployment(d *decoder, v *value) {
 			d.invalid(count, "%d workers are too many for one machine: baton up starts at most %d of each role", s.NumInstances, maxWorkers)
 		}
 	}
-	mixed := slices.IndexFunc(generation.URLs, func(url string) bool { return slices.Contains(context.URLs, url) })
+	sorted := slices.Sorted(slices.Values(context.URLs))
+	mixed := slices.IndexFunc(generation.URLs, func(url string) bool {
+		_, found := slices.BinarySearch(sorted, url)
+		return found
+	})
 	if name := firstDifference(context.Worker, generation.Worker); mixed >= 0 && name != "" {
 		address := items(v.at("generation_servers.urls"))[mixed]
 		d.invalid(address, "%s is one worker in both sections, but their %s differs: make it equal, or use two addresses", address, name)

@@ -43,6 +43,8 @@ func (key foreignKey) judge(d *decoder, v *value) {
 	case key.verdict == NoEffect:
 		d.report(NoEffect, v, "has no effect: %s", key.about)
 	case key.isNeutral(v):
+	case key.wants(v) != "":
+		d.invalid(v, "found %s, want %s", v, key.wants(v))
 	case len(key.neutral) > 0:
 		d.report(NotBuilt, v, "%s is not built yet: set this to %s, or leave it out", key.about, key.neutral[0])
 	default:
@@ -82,6 +84,21 @@ func (key foreignKey) isNeutral(v *value) bool {
 	return v.text == "" || slices.ContainsFunc(key.neutral, func(neutral string) bool {
 		return strings.EqualFold(neutral, v.text) || sameScalar(neutral, v.text)
 	})
+}
+
+// wants names the type that v lacks, going by the key's neutral value, or returns "".
+func (key foreignKey) wants(v *value) string {
+	if len(key.neutral) == 0 {
+		return ""
+	}
+	_, wantsNumber := parseNumber(key.neutral[0])
+	if _, isNumber := parseNumber(v.text); wantsNumber && !isNumber {
+		return "a number"
+	}
+	if _, isBool := parseBool(v.text); key.neutral[0] == "false" && !isBool {
+		return "true or false"
+	}
+	return ""
 }
 
 func noEffect(reason, names string) foreignKeys {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -106,7 +107,7 @@ func (d *decoder) decodeWorker(v *value, w *Worker) {
 		if winner := v.at(key); !winner.isSet() {
 			v = v.with(key, *child)
 		} else if child.isSet() && !child.equal(winner) {
-			d.report(NoEffect, child, "has no effect where %s is set too", key)
+			d.report(NoEffect, child, "has no effect where %s is set too", cmp.Or(winner.path, winner.source))
 		}
 	}
 	d.decodeStruct(v, reflect.ValueOf(w).Elem())

@@ -8,9 +8,16 @@ import (
 	"strings"
 )
 
+// maxSuggestions keeps a large file that is no config at all from taking seconds.
+const maxSuggestions = 1000
+
 // unknownKey reports a key that none of the given types has, with the most
 // likely remedy: another spelling, another depth, or another file.
 func (d *decoder) unknownKey(v *value, types ...reflect.Type) {
+	if len(d.findings) >= maxSuggestions {
+		d.invalid(v, "unknown key")
+		return
+	}
 	var names []string
 	for _, t := range types {
 		names = append(names, keyNames(t)...)

@@ -89,7 +89,8 @@ var foreignWorkerKeys = union(
 	notBuilt("gRPC", "grpc openengine_enable_load_metrics", "false"),
 	notBuilt("gRPC", "grpc_protocol"),
 	notBuilt("sleep mode", "enable_sleep_mode", "false"),
-	notBuilt("reserving capacity for agents", "agent_percentage agent_types", "0"),
+	notBuilt("reserving capacity for agents", "agent_percentage", "0"),
+	notBuilt("reserving capacity for agents", "agent_types"),
 )
 
 var foreignKVCacheKeys = union(

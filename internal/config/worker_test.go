@@ -147,6 +147,8 @@ func TestMistakes(t *testing.T) {
 		"\nkv_cache_config:\n  max_token: 1":             "f.yaml:3: kv_cache_config.max_token: unknown key: did you mean max_tokens?",
 		"tensor_parallel_sze: 1":                         "did you mean tensor_parallel_size?",
 		"scheduler_config: {waiting_queue_polcy: fcfs}":  "did you mean waiting_queue_policy?",
+		"tensor_parallel_size: two":                      `found "two", want a number`,
+		"enable_attention_dp: [1]":                       "found a list, want true or false",
 		"colour: blue":                                   "colour: unknown key: remove it",
 		"tokens_per_block: 16":                           "it belongs under kv_cache_config",
 		"kv_cache_config: {max_seq_len: 16}":             "it belongs among the worker's own options",
