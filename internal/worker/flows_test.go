@@ -90,6 +90,14 @@ func TestARefusedContextLegReleasesTheOther(t *testing.T) {
 	expect(t, "outcome", second.outcomeOf(generation), second.ask(request))
 }
 
+func TestARepeatedIDSparesTheFirstHold(t *testing.T) {
+	w := startLlama(t)
+	request := fields{"prompt": "Hi", "disaggregated_params": fields{"request_type": "context_only", "schedule_style": 1, "disagg_request_id": 5}}
+	w.whole(request)
+	w.expectRefusal(request, api.RequestIDField, "another request")
+	expect(t, "holds", w.metric("baton_kv_holds"), "1")
+}
+
 func TestAStaleEndpointHeals(t *testing.T) {
 	cfg := configure(t, "llama")
 	first, second := startWorker(t, cfg), startLlama(t)

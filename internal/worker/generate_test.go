@@ -122,9 +122,9 @@ func TestTemplateSeesArgumentsAndEntryTime(t *testing.T) {
 	cfg := configure(t, "llama")
 	cfg.ChatTemplate = `{{ messages[0].content }} {{ mood }} {{ add_generation_prompt }} {{ strftime_now('%Y') }}`
 	w := startWorker(t, cfg)
-	entry := api.NewEntry(api.Chat)
-	entry.Time = time.Unix(0, 0)
 	promptOf := func(f fields) string {
+		entry := api.NewEntry(api.Chat)
+		entry.Time = time.Unix(0, 0)
 		return gjson.Get(w.read(w.open(f.with(contextOnly), entry.Header())), "prompt_token_ids").Raw
 	}
 	expect(t, "prompt", promptOf(chatting("Hi").with(fields{"chat_template_kwargs": fields{"mood": "calm"}, "add_generation_prompt": false})),

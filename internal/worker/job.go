@@ -43,7 +43,7 @@ func (s *service) generate(endpoint api.Endpoint, to *api.Responder, r *http.Req
 	}
 	defer func() {
 		j.close(r.Context(), log)
-		if err != nil {
+		if err != nil && !errors.Is(err, errTicketInUse) {
 			j.releaseHold(body)
 		}
 	}()
@@ -144,6 +144,9 @@ func (s *service) hasBadPrompt(r *run) bool {
 
 func (r *run) submit(to *engine.Engine) (err error) {
 	r.stream, err = to.Submit(r.work)
+	if errors.Is(err, engine.ErrTicketInUse) {
+		return errTicketInUse
+	}
 	refusal, refused := errors.AsType[*engine.RequestError](err)
 	if !refused {
 		return err

@@ -11,6 +11,9 @@ import (
 	"baton/internal/transfer"
 )
 
+// errTicketInUse leaves the hold alone, since that belongs to the other request.
+var errTicketInUse = api.Invalid(api.RequestIDField, "another request has this id, or this %s ticket: give each its own", api.RequestHeader)
+
 // checkSignature comes before any address in the request is read.
 func (s *service) checkSignature(r *api.Request, header http.Header) error {
 	want := api.Sign(string(s.cfg.InternalRequestAuthKey), []byte(r.Disaggregated.Raw))
@@ -102,12 +105,15 @@ func (j *job) entryTicket() (transfer.Ticket, error) {
 	return ticket, nil
 }
 
-// releaseHold follows a failed request. If it was a context request, a hold may
-// exist, or a generation worker be waiting for one.
+// releaseHold follows a context request that failed, and has been closed.
 func (j *job) releaseHold(body []byte) {
 	params := api.SalvageDisaggregated(body)
-	submitted := len(j.runs) > 0 && j.runs[0].stream != nil
-	if params.Type != api.ContextOnly || !params.GenerationFirst && !submitted {
+	needed := params.GenerationFirst // a generation worker is waiting
+	if len(j.runs) > 0 && j.runs[0].stream != nil {
+		// Before the first token, closing has told it, and leaves the ticket free for a retry.
+		needed = !j.runs[0].stream.Timeline().FirstToken.IsZero()
+	}
+	if params.Type != api.ContextOnly || !needed {
 		return
 	}
 	if ticket, err := j.heldTicket(&params); err == nil {
