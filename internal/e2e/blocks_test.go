@@ -41,6 +41,10 @@ func startGate(t *testing.T, generation server) (*gate, string) {
 }
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method != http.MethodPost {
+		g.forward.ServeHTTP(w, r)
+		return
+	}
 	body, _ := io.ReadAll(r.Body)
 	switch g.stallAt.Swap("") {
 	case "between the legs":
@@ -50,7 +54,7 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "mid-transfer":
 		const field = "disaggregated_params.encoded_opaque_state"
 		state, _ := base64.StdEncoding.DecodeString(gjson.GetBytes(body, field).Str)
-		state, _ = sjson.SetBytes(state, "address", g.stallTransfer(gjson.GetBytes(state, "address").Str))
+		state = resealed(withAddress(state, g.stallTransfer(gjson.GetBytes(state, "address").Str)))
 		body, _ = sjson.SetBytes(body, field, base64.StdEncoding.EncodeToString(state))
 	}
 	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
@@ -163,8 +167,8 @@ func TestA3_H1_ARefusalReachesTheClientAndReleasesTheHold(t *testing.T) {
 	c := layout{context: "max_seq_len: 200", generation: "max_seq_len: 100"}.start(t)
 	c.router.expectRefusal(randomPrompt(1, 250), "250 tokens, limit is 199")
 	c.router.expectRefusal(randomPrompt(2, 150), "150 tokens, limit is 99")
-	if contextCalls, generationCalls := c.router.metric("ctx_total_requests_total"), c.router.metric("gen_total_requests_total"); contextCalls != 4 || generationCalls != 2 {
-		t.Errorf("%g context and %g generation calls, want 4 and 2", contextCalls, generationCalls)
+	if first, second := c.router.metric("ctx_total_requests_total"), c.router.metric("gen_total_requests_total"); first != 4 || second != 2 {
+		t.Errorf("%g context and %g generation calls, want 4 and 2", first, second)
 	}
 	c.expectClean()
 }

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -28,8 +29,13 @@ func (r request) streamed() request {
 	return r.with(request{"stream": true, "stream_options": request{"include_usage": true}})
 }
 
-// forms is r unstreamed and streamed.
-func (r request) forms() []request { return []request{r, r.streamed()} }
+// forms is r unstreamed and, unless it has best_of, streamed.
+func (r request) forms() []request {
+	if r["best_of"] != nil {
+		return []request{r}
+	}
+	return []request{r, r.streamed()}
+}
 
 func chat(content string) request {
 	return request{"messages": []request{{"role": "user", "content": content}}}
@@ -47,11 +53,28 @@ func randomPrompt(seed, length int) request {
 
 // outcome is what must be the same however a request is served, streamed or not.
 type outcome struct {
-	Text                           string
-	TokenIDs                       []int64
-	LogProbs                       []string // the JSON of each token's entry
-	Finish, StopReason             string
+	choice                                  // the first
+	Others                         []choice // by index, from 1
 	PromptTokens, CompletionTokens int64
+}
+
+type choice struct {
+	Text               string
+	TokenIDs           []int64
+	LogProbs           []string // the JSON of each token's entry
+	Finish, StopReason string
+}
+
+func (o outcome) choices() []choice { return append([]choice{o.choice}, o.Others...) }
+
+func (o *outcome) at(index int) *choice {
+	if index == 0 {
+		return &o.choice
+	}
+	for len(o.Others) < index {
+		o.Others = append(o.Others, choice{})
+	}
+	return &o.Others[index-1]
 }
 
 type answer struct {
@@ -77,6 +100,7 @@ func (s server) post(ctx context.Context, r request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(call.Header, s.header)
 	call.Header.Set("Content-Type", "application/json")
 	return http.DefaultClient.Do(call)
 }
@@ -94,7 +118,7 @@ func (s server) read(ctx context.Context, r request) (string, error) {
 	return string(body), err
 }
 
-// ask fails unless the reply is well formed: one finish reason, one usage, and in a stream one final [DONE].
+// ask fails unless the reply is well formed: one finish reason a choice, one usage, and in a stream one final [DONE].
 func (s server) ask(r request) (a answer, err error) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 10*patience)
 	defer cancel()
@@ -115,42 +139,50 @@ func (s server) ask(r request) (a answer, err error) {
 			return a, fmt.Errorf("%w: %s", err, chunk)
 		}
 	}
-	if a.Finish == "" || a.PromptTokens == 0 {
+	if slices.ContainsFunc(a.choices(), func(c choice) bool { return c.Finish == "" }) || a.PromptTokens == 0 {
 		return a, fmt.Errorf("no finish reason or no usage: %s", body)
 	}
 	return a, nil
 }
 
 func (a *answer) add(chunk string) error {
-	root := gjson.Parse(chunk)
-	choice := root.Get("choices.0")
 	switch {
 	case !gjson.Valid(chunk):
 		return errors.New("not JSON")
-	case choice.Get("disaggregated_params").Type != gjson.Null:
-		return errors.New("internals shown")
-	case choice.Exists() && a.Finish != "" || a.PromptTokens != 0:
-		return errors.New("more after the end")
+	case a.PromptTokens != 0:
+		return errors.New("more after the usage")
 	}
-	delta := choice.Get("text").Str + choice.Get("message.content").Str + choice.Get("delta.content").Str
-	a.Text, a.deltas = a.Text+delta, append(a.deltas, delta)
-	for _, id := range choice.Get("token_ids").Array() {
-		a.TokenIDs = append(a.TokenIDs, id.Int())
+	for _, part := range gjson.Get(chunk, "choices").Array() {
+		c := a.at(int(part.Get("index").Int()))
+		switch {
+		case part.Get("disaggregated_params").Type != gjson.Null:
+			return errors.New("internals shown")
+		case c.Finish != "":
+			return errors.New("more after a choice's end")
+		}
+		a.deltas = append(a.deltas, c.add(part))
 	}
-	for _, entry := range choice.Get("logprobs.content").Array() {
-		a.LogProbs = append(a.LogProbs, entry.Raw)
-	}
-	for i := range choice.Get("logprobs.tokens").Array() {
-		a.LogProbs = append(a.LogProbs, choice.Get(fmt.Sprintf(
-			`logprobs.{"token":tokens.%[1]d,"logprob":token_logprobs.%[1]d,"top_logprobs":top_logprobs.%[1]d,"offset":text_offset.%[1]d}`, i)).Raw)
-	}
-	if choice.Exists() {
-		a.Finish, a.StopReason = choice.Get("finish_reason").Str, choice.Get("stop_reason").String()
-	}
-	usage := root.Get("usage")
+	usage := gjson.Get(chunk, "usage")
 	a.PromptTokens, a.CompletionTokens = usage.Get("prompt_tokens").Int(), usage.Get("completion_tokens").Int()
 	a.cachedTokens = usage.Get("prompt_tokens_details.cached_tokens").Int()
 	return nil
+}
+
+func (c *choice) add(part gjson.Result) (delta string) {
+	delta = part.Get("text").Str + part.Get("message.content").Str + part.Get("delta.content").Str
+	c.Text += delta
+	for _, id := range part.Get("token_ids").Array() {
+		c.TokenIDs = append(c.TokenIDs, id.Int())
+	}
+	for _, entry := range part.Get("logprobs.content").Array() {
+		c.LogProbs = append(c.LogProbs, entry.Raw)
+	}
+	for i := range part.Get("logprobs.tokens").Array() {
+		c.LogProbs = append(c.LogProbs, part.Get(fmt.Sprintf(
+			`logprobs.{"token":tokens.%[1]d,"logprob":token_logprobs.%[1]d,"top_logprobs":top_logprobs.%[1]d,"offset":text_offset.%[1]d}`, i)).Raw)
+	}
+	c.Finish, c.StopReason = part.Get("finish_reason").Str, part.Get("stop_reason").String()
+	return delta
 }
 
 func (s server) mustAsk(r request) answer {

@@ -42,7 +42,8 @@ type server struct {
 	t       *testing.T
 	url     string
 	process *testproc.Process
-	args    []string // all but the port
+	args    []string    // all but the port
+	header  http.Header // goes with each request to generate
 }
 
 func startServer(t *testing.T, port string, args []string) server {
@@ -52,6 +53,11 @@ func startServer(t *testing.T, port string, args []string) server {
 }
 
 func (s server) address() string { return strings.TrimPrefix(s.url, "http://") }
+
+func (s server) withHeader(header http.Header) server {
+	s.header = header
+	return s
+}
 
 // restart kills s, unless it is dead already, and starts it again on the same port.
 func (s *server) restart() {

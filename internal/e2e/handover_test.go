@@ -73,8 +73,8 @@ func TestF5_OnlyTheContextWorkersCacheCounts(t *testing.T) {
 	for form := range 2 {
 		r := randomPrompt(form, 1000).with(request{"max_tokens": 3})
 		c.generation.mustAsk(r)
-		if first, again := c.router.mustAsk(r.forms()[form]), c.router.mustAsk(r.forms()[form]); first.cachedTokens != 0 || again.cachedTokens != 992 {
-			t.Errorf("%d and then %d tokens cached, want 0 and 992", first.cachedTokens, again.cachedTokens)
+		if first, again := c.router.mustAsk(r.forms()[form]), c.router.mustAsk(r.forms()[form]); first.cachedTokens != 0 || again.cachedTokens != 999 {
+			t.Errorf("%d and then %d tokens cached, want 0 and 999", first.cachedTokens, again.cachedTokens)
 		}
 		if unseen := c.router.mustAsk(r.with(randomPrompt(10+form, 1000)).forms()[form]); unseen.cachedTokens != 0 {
 			t.Errorf("%d tokens of a new prompt were cached", unseen.cachedTokens)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -31,7 +32,7 @@ const (
 // only the addresses that the operator listed.
 type client struct {
 	transport *http.Transport
-	patience  time.Duration // for each wait on a worker
+	patience  time.Duration // for each wait on a worker, in a call that has no deadline
 }
 
 func newClient(patience time.Duration) *client {
@@ -55,8 +56,11 @@ type message struct {
 // call returns a successful response, which the caller must close, or a *callError.
 func (c *client) call(ctx context.Context, w *worker, m message) (*response, error) {
 	r := &response{worker: w, patience: c.patience}
+	if _, bounded := ctx.Deadline(); bounded {
+		r.patience = math.MaxInt64 // a short --request_timeout must not cut off a release
+	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
-	r.watchdog = time.AfterFunc(c.patience, func() { r.cancel(errSilent) })
+	r.watchdog = time.AfterFunc(r.patience, func() { r.cancel(errSilent) })
 	var written atomic.Bool
 	trace := &httptrace.ClientTrace{WroteRequest: func(info httptrace.WroteRequestInfo) { written.Store(info.Err == nil) }}
 	received, err := c.roundTrip(httptrace.WithClientTrace(r.ctx, trace), w, m)

@@ -153,6 +153,18 @@ func TestAWorkerWithNoPartnerServesTheWholeRequest(t *testing.T) {
 	}
 }
 
+func TestAConversationKeepsItsWorker(t *testing.T) {
+	other := newStandIn(t, foreign, holding)
+	r, contextWorker, _ := startPair(t, foreign, holding, holding, func(cfg *config.Disagg) {
+		cfg.ContextServers.URLs = append(cfg.ContextServers.URLs, other.address())
+		cfg.ContextServers.Router = config.DefaultRouter(config.RouterConversation)
+	})
+	for i, id := range "abbbb" {
+		r.post(api.Completions, fmt.Sprintf(`{"prompt":"%d","conversation_params":{"conversation_id":"%c"}}`, i, id))
+	}
+	expect(t, "calls", [2]int{len(contextWorker.calls), len(other.calls)}, [2]int{1, 4})
+}
+
 func TestARequestsTemplateNeedsTheOperatorsLeave(t *testing.T) {
 	strict, _, _ := startPair(t, baton, holding, holding)
 	lenient, contextWorker, _ := startPair(t, baton, holding, holding, func(cfg *config.Disagg) { cfg.AllowRequestChatTemplate = true })

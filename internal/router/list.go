@@ -14,15 +14,19 @@ import (
 	"baton/internal/router/dialect"
 )
 
-// fanOut is how many prompts of one list are with the workers at a time.
-const fanOut = 16
+const (
+	// fanOut is how many prompts of one list are with the workers at a time.
+	fanOut = 16
+	// maxWithheldBytes ends a stream's wait for its first prompts.
+	maxWithheldBytes = 1 << 20
+)
 
 // promptList merges the flows of a request's prompts into one reply.
 type promptList struct {
 	mu     sync.Mutex
 	out    output
 	merger *dialect.Merger
-	bytes  int // of the whole answers so far
+	bytes  int // of the answers or chunks so far
 	// silent is those of the first prompts that have yet to send a chunk. The stream
 	// waits for them, so that the refusal of one is still an HTTP status.
 	silent map[int]bool
@@ -53,12 +57,11 @@ func runList(ctx context.Context, request *dialect.Request, out output, run func
 // namePrompt says which prompt of the list a worker has refused.
 func namePrompt(err error, prompt int) error {
 	refusal, ok := errors.AsType[*api.Error](err)
-	if !ok || !strings.HasPrefix(refusal.Param, "prompt") || strings.HasPrefix(refusal.Param, "prompt_") {
+	if !ok || refusal.Param != "prompt" {
 		return err
 	}
 	renamed := *refusal
-	name := fmt.Sprintf("prompt[%d]", prompt)
-	renamed.Param = strings.Replace(refusal.Param, "prompt", name, 1)
+	renamed.Param = fmt.Sprintf("prompt[%d]", prompt)
 	renamed.Message = renamed.Param + ": " + strings.TrimPrefix(refusal.Message, refusal.Param+": ")
 	return &renamed
 }
@@ -110,7 +113,8 @@ func (p listPart) event(event api.Event) error {
 		return nil
 	}
 	p.out.queue(api.Event{Data: chunk})
-	if delete(p.silent, p.prompt); len(p.silent) > 0 {
+	delete(p.silent, p.prompt)
+	if p.bytes += len(chunk); len(p.silent) > 0 && p.bytes < maxWithheldBytes {
 		return nil
 	}
 	return p.out.flush()

@@ -68,17 +68,18 @@ func (a *ContextAnswer) lists(name string) bool { return a.params.Get(name).Exis
 // paramsFor is the disaggregated_params of the generation request.
 func (a *ContextAnswer) paramsFor(to Profile) editor {
 	params := editor{json: []byte(a.params.Raw)}
-	if to.Old && !a.from.Old {
-		params = onlyOldParams(a.params)
+	knowsStyle, knowsUsage := a.lists(styleField), a.lists(usageField)
+	switch {
+	case to.Old && !a.from.Old:
+		params, knowsStyle, knowsUsage = onlyOldParams(a.params), false, false
+	case !a.from.Old && !knowsStyle:
+		knowsStyle, knowsUsage = true, true // it was sent schedule_style, so this is no full list; Baton's never is
 	}
 	params.set(typeField, generationOnly)
-	if to.Old {
-		return params
+	if knowsStyle {
+		params.set(styleField, string(ContextFirst))
 	}
-	params.set(styleField, string(ContextFirst))
-	// ctx_usage came later than schedule_style, and only such a list tells the two revisions apart.
-	tooOld := a.lists(styleField) && !a.lists(usageField) || a.from.Old
-	if usage := a.root.Get("usage"); usage.IsObject() && !tooOld {
+	if usage := a.root.Get("usage"); knowsUsage && usage.IsObject() {
 		params.set(usageField, usage.Raw)
 	}
 	return params

@@ -13,8 +13,7 @@ var oldParams = []string{"request_type", "first_gen_tokens", "ctx_request_id", "
 // Profile is what is known of a worker's revision. Workers refuse a field that
 // they do not know, so the body for each is written to its profile.
 type Profile struct {
-	// Old is a TensorRT-LLM from before /server_info, which came after
-	// disagg_request_id and together with schedule_style.
+	// Old is a TensorRT-LLM with no /server_info. It may know no more than oldParams.
 	Old bool
 
 	rendezvous string // JSON: the disaggregated_params of its /server_info

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -99,7 +100,7 @@ func conversationID(params gjson.Result) (string, error) {
 	if id == "" {
 		return "", api.Invalid(conversationField+".conversation_id", "must be a string that is not empty")
 	}
-	return id, nil
+	return strings.Clone(id), nil // or whoever remembers it keeps the whole body
 }
 
 // takePrompts unwraps a list of one prompt, and sets a longer list aside.
