@@ -24,7 +24,7 @@ type Disagg struct {
 	Conditional *Conditional `yaml:"conditional_disagg_config"`
 	// ScheduleStyle says which of the two workers is called first.
 	ScheduleStyle string `yaml:"schedule_style" enum:"context_first,generation_first"`
-	// NodeID is part of every request id. Unset, the router chooses one.
+	// NodeID is part of every request id. Unset, it is random.
 	NodeID *int `yaml:"node_id" range:"0,255"`
 	// GenTokidsCtxbytes relays the token ids of a chat prompt as base64.
 	GenTokidsCtxbytes bool `yaml:"gen_tokids_ctxbytes"`

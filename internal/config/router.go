@@ -39,7 +39,7 @@ type Router struct {
 	MatchThreshold float64 `yaml:"match_threshold" range:"0,1" for:"conversation"`
 	// UseTokenIDs hashes token ids, not characters.
 	UseTokenIDs bool `yaml:"use_token_ids" for:"conversation"`
-	// HashSkipCount is the number of leading characters or tokens left out of the hashes.
+	// HashSkipCount is the number of leading tokens left out of the hashes.
 	HashSkipCount int `yaml:"hash_skip_count" range:"0," for:"conversation"`
 	// MaxSessions bounds the conversations that are remembered.
 	MaxSessions int `yaml:"max_sessions" range:"1," for:"conversation"`
