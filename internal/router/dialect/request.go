@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -100,7 +99,7 @@ func conversationID(params gjson.Result) (string, error) {
 	if id == "" {
 		return "", api.Invalid(conversationField+".conversation_id", "must be a string that is not empty")
 	}
-	return strings.Clone(id), nil // or whoever remembers it keeps the whole body
+	return id, nil
 }
 
 // takePrompts unwraps a list of one prompt, and sets a longer list aside.
