@@ -23,7 +23,7 @@ GO_BUILD = go build -ldflags '-X baton/internal/version.stamped=$(VERSION)'
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race integration fuzz lint lint-go lint-python generate tidy-check dist bench clean venv python-tools golangci
+.PHONY: build run test race integration fuzz lint lint-go lint-python generate tidy-check dist bench bench-routing clean venv python-tools golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -85,6 +85,10 @@ dist:
 bench: build venv
 	$(PIP_INSTALL) -r tools/bench/requirements.txt
 	"$(PYTHON)" tools/bench/main.py --baton bin/baton $(BENCH_FLAGS)
+
+bench-routing:
+	@test -f "$(TRACE)" || { echo 'name the trace with TRACE=FILE: docs/routing.md says which' >&2; exit 1; }
+	go test ./internal/router/placement -run '^$$' -bench Replay -benchtime 1x -mooncake "$(abspath $(TRACE))"
 
 clean:
 	rm -rf bin dist .mypy_cache .ruff_cache

@@ -24,6 +24,8 @@ const (
 	ampleTokens = 6_000_000
 	// traceBlock is how many tokens each of a trace's ids stands for.
 	traceBlock = 512
+	// bestReuse is the share of the trace's tokens that one cache without limit would reuse.
+	bestReuse = 0.32
 )
 
 // replaySpeeds are prefill tokens per second and worker, for a light, a middling and a heavy load.
@@ -161,14 +163,15 @@ func (r *replay) result() (result replayResult) {
 	return result
 }
 
-// BenchmarkReplay gives the figures in docs/routing.md. They do not depend on the machine.
+// BenchmarkReplay gives the figures in docs/routing.md. They do not depend on the
+// machine, so it also fails if least_work misses its targets.
 func BenchmarkReplay(b *testing.B) {
 	if *tracePath == "" {
 		b.Skip("needs -mooncake")
 	}
 	trace := readTrace(b, *tracePath)
 	later := config.DefaultRouter(config.RouterKVCacheAware)
-	later.LoadCap = 1
+	later.LoadCap, later.WeighsLoad = 1, true
 	routers := []config.Router{later}
 	for _, name := range []string{config.RouterKVCacheAware, config.RouterRoundRobin, config.RouterLoadBalancing, config.RouterConversation, config.RouterLeastWork} {
 		routers = append(routers, config.DefaultRouter(name))
@@ -184,6 +187,9 @@ func BenchmarkReplay(b *testing.B) {
 					var result replayResult
 					for b.Loop() {
 						result = runReplay(b, trace, router, cacheTokens, speed)
+					}
+					if router.Type == config.RouterLeastWork && cacheTokens == ampleTokens && (result.reuse < 0.95*bestReuse || result.imbalance > 1.25) {
+						b.Errorf("too little reuse, or too uneven: %+v", result)
 					}
 					b.ReportMetric(0, "ns/op")
 					b.ReportMetric(100*result.reuse, "%reused")

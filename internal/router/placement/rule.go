@@ -57,8 +57,7 @@ func newRule(role Role, servers config.Servers, whole config.Disagg) (rule, erro
 // cacheAware takes TensorRT-LLM's later rule only for a file that uses its options,
 // so that one written for the first rule keeps its meaning.
 func cacheAware(c config.Router) policy.Policy {
-	unset := config.DefaultRouter(c.Type)
-	if c.LoadWeight == unset.LoadWeight && c.LoadCap == unset.LoadCap {
+	if !c.WeighsLoad {
 		return &policy.CacheShare{MaxBatchSize: c.MaxBatchSize, UseTokens: c.UseTokens}
 	}
 	return &policy.CacheBlocks{MaxBatchSize: c.MaxBatchSize, LoadWeight: c.LoadWeight, LoadCap: c.LoadCap, UseTokens: c.UseTokens}
