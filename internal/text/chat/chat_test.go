@@ -199,3 +199,18 @@ func FuzzRender(f *testing.F) {
 		expect(t, template, in, first)
 	})
 }
+
+func TestASmallInputCannotMakeAHugePrompt(t *testing.T) {
+	template := load(t, folderWith(t, map[string]string{"tokenizer_config.json": "{}"}), "{{ tools | tojson(indent=4) }}")
+	deep := strings.Repeat("[", 100) + strings.Repeat("0,", 30_000) + "0" + strings.Repeat("]", 100)
+	greeting := []byte(`[{"role":"user","content":"Hi"}]`)
+	for field, in := range map[string]chat.Input{
+		"tools":                {Messages: greeting, Tools: []byte(`[{"x":` + deep + `}]`)},
+		"chat_template_kwargs": {Messages: greeting, Kwargs: []byte(`{"x":` + deep + `}`)},
+		"messages":             {Messages: []byte(`[{"role":"assistant","tool_calls":[{"function":{"name":"f","arguments":"{\"x\":` + deep + `}"}}]}]`)},
+	} {
+		if _, err := template.Render(in); err == nil || !strings.HasPrefix(err.Error(), field+" has too many JSON values") {
+			t.Errorf("%s: got %v", field, err)
+		}
+	}
+}

@@ -42,6 +42,9 @@ type Input struct {
 
 // Render returns the prompt. Any error is a fault in the input, worded for the client.
 func (t *Template) Render(in Input) (string, error) {
+	if err := checkWeight(in); err != nil {
+		return "", err
+	}
 	variables, err := t.variables(in)
 	if err != nil {
 		return "", err
