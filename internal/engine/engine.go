@@ -27,7 +27,7 @@ var ErrClosed = errors.New("the worker is shutting down")
 type Options struct {
 	MaxBatchSize   int // sequences in a step
 	MaxNumTokens   int // rows in a step; without ChunkedPrefill, also the longest prompt
-	MaxSeqLen      int // prompt plus output; 0 is the model's limit
+	MaxSeqLen      int // prompt plus output; 0, or more than the model's limit, is that limit
 	ChunkedPrefill bool
 	// See scheduler.Policy.
 	Capacity                  scheduler.Capacity
@@ -91,8 +91,8 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	options.MaxSeqLen = cmp.Or(options.MaxSeqLen, m.Config.MaxPositions)
 	if options.MaxSeqLen > m.Config.MaxPositions {
-		return nil, fmt.Errorf("max_seq_len is %d, but the model has only %d positions: lower it or leave it unset",
-			options.MaxSeqLen, m.Config.MaxPositions)
+		options.Log.Warn("max_seq_len is cut to the model's limit", "max_seq_len", options.MaxSeqLen, "limit", m.Config.MaxPositions)
+		options.MaxSeqLen = m.Config.MaxPositions
 	}
 	layout := m.CacheLayout(options.TokensPerBlock)
 	blocks, err := cacheBlocks(options, m.Device.BlockBytes(layout))

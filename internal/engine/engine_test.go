@@ -46,6 +46,7 @@ func TestWhatCanNeverFitIsRefusedWithItsLimit(t *testing.T) {
 		{nil, Request{Prompt: []int32{1}, Sampling: device.Sampling{Bias: []device.Bias{{ID: 384}}}}, "384 is not a token"},
 		{nil, Request{Prompt: []int32{-1}}, "from 0 to 383"},
 		{nil, request(0, 2048, 1), "limit is 2047: shorten it, or use a model"},
+		{func(o *Options) { o.MaxSeqLen = 4096 }, request(0, 2048, 1), "limit is 2047"},
 		{func(o *Options) { o.MaxSeqLen = 50 }, request(0, 50, 1), "limit is 49: shorten it, or raise --max_seq_len"},
 		{func(o *Options) { o.MaxCacheTokens = 64 }, request(0, 65, 1), "limit is 64: shorten it, or enlarge the KV cache"},
 		{func(o *Options) { o.MaxCacheTokens = 64 }, request(0, 60, 6), "lower max_tokens to 5"},
@@ -74,14 +75,9 @@ func TestOutputEndsAtTheFirstLimit(t *testing.T) {
 	}
 }
 
-func TestImpossibleOptionsAreRefused(t *testing.T) {
-	for want, adjust := range map[string]func(*Options){
-		"only 2048 positions": func(o *Options) { o.MaxSeqLen = 2049 },
-		"one block needs":     func(o *Options) { o.MaxCacheBytes = 100 },
-	} {
-		if _, err := New(setup{adjust: adjust}.load(t)); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+func TestACacheWithoutABlockIsRefused(t *testing.T) {
+	if _, err := New(setup{adjust: func(o *Options) { o.MaxCacheBytes = 100 }}.load(t)); err == nil || !strings.Contains(err.Error(), "one block needs") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"baton/internal/device"
@@ -57,10 +58,7 @@ type RequestError struct {
 }
 
 // ErrTicketInUse refuses a context request whose ticket another has. The caller must not release that ticket.
-var ErrTicketInUse = &RequestError{
-	Field:   "disaggregated_params.disagg_request_id",
-	Message: "another request with this id is under way: give each its own",
-}
+var ErrTicketInUse = errors.New("another request has this ticket")
 
 func (e *RequestError) Error() string { return e.Message }
 
@@ -90,9 +88,6 @@ const outputRoom = 1024
 
 // newSequences checks r and makes its choices, the first of which has the rest as forks.
 func (e *Engine) newSequences(r *Request) ([]*scheduler.Sequence, error) {
-	if err := cmp.Or(e.checkPrompt(r), e.checkOptions(r)); err != nil {
-		return nil, err
-	}
 	output, err := e.outputLimit(r)
 	if err != nil {
 		return nil, err
@@ -119,8 +114,17 @@ func (e *Engine) newSequences(r *Request) ([]*scheduler.Sequence, error) {
 	return choices, nil
 }
 
-// outputLimit is the most tokens that a choice gets. What could never fit is refused at once.
+// Check returns any *RequestError that Submit would, and starts nothing.
+func (e *Engine) Check(r Request) error {
+	_, err := e.outputLimit(&r)
+	return err
+}
+
+// outputLimit is the most tokens that a choice gets. What could never be served is refused at once.
 func (e *Engine) outputLimit(r *Request) (int, error) {
+	if err := cmp.Or(e.checkPrompt(r), e.checkOptions(r)); err != nil {
+		return 0, err
+	}
 	prompt := len(r.Prompt)
 	allowed := e.limits.MaxSeqLen - prompt
 	fitting := e.limits.CacheTokens + 1 - prompt // the last token needs no KV

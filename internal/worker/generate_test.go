@@ -101,6 +101,14 @@ func TestEndTokens(t *testing.T) {
 	expect(t, "included", w.ask(stopping.with(fields{"include_stop_str_in_output": true})), want)
 }
 
+func TestTheTokenizersEndTokenEndsAnAnswer(t *testing.T) {
+	cfg := configure(t, "llama")
+	cfg.Model = testmodel.Copy(t, "llama")
+	writeFile(t, cfg.Model, "generation_config.json", `{"eos_token_id":5}`)
+	got := startWorker(t, cfg).ask(sampled.with(fields{"prompt": "Hi", "ignore_eos": false, "logit_bias": fields{"1": 100}}))
+	expect(t, "the end", fmt.Sprint(got.Finish, " after ", got.CompletionTokens), "stop after 1")
+}
+
 // The template writes the begin-of-sequence token, and the tokenizer would add one too.
 func TestG5_OneBeginToken(t *testing.T) {
 	w := startLlama(t)

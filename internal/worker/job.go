@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"slices"
 
 	"baton/internal/api"
 	"baton/internal/engine"
@@ -120,30 +119,23 @@ func (j *job) setPrompt(ctx context.Context, to *run, prompt api.Prompt) (err er
 	return err
 }
 
-// submit begins with a prompt that the engine refuses if it refuses any, so that a
-// bad list costs no prefill.
-func (j *job) submit() error {
-	first := slices.MaxFunc(j.runs, func(a, b *run) int { return len(a.work.Prompt) - len(b.work.Prompt) })
-	if i := slices.IndexFunc(j.runs, j.service.hasBadPrompt); i >= 0 {
-		first = j.runs[i]
-	}
-	for _, next := range slices.Concat([]*run{first}, j.runs) {
-		if next.stream != nil {
-			continue
+// submit checks every prompt first, so that a bad list costs no prefill.
+func (j *job) submit() (err error) {
+	for _, r := range j.runs {
+		if err := j.service.engine.Check(r.work); err != nil {
+			return r.explain(err)
 		}
-		if err := next.submit(j.service.engine); err != nil {
-			return err
+	}
+	for _, r := range j.runs {
+		if r.stream, err = j.service.engine.Submit(r.work); err != nil {
+			return r.explain(err)
 		}
 	}
 	return nil
 }
 
-func (s *service) hasBadPrompt(r *run) bool {
-	return len(r.work.Prompt) == 0 || slices.ContainsFunc(r.work.Prompt, s.lacksToken)
-}
-
-func (r *run) submit(to *engine.Engine) (err error) {
-	r.stream, err = to.Submit(r.work)
+// explain words the engine's refusal for the client.
+func (r *run) explain(err error) error {
 	if errors.Is(err, engine.ErrTicketInUse) {
 		return errTicketInUse
 	}

@@ -16,7 +16,6 @@ import (
 	"baton/internal/device/cpu"
 	"baton/internal/engine"
 	"baton/internal/engine/scheduler"
-	"baton/internal/host"
 	"baton/internal/model"
 	"baton/internal/model/hub"
 	"baton/internal/model/weights"
@@ -135,7 +134,7 @@ var capacities = map[string]scheduler.Capacity{
 
 // newEngine runs after loading, so that free memory does not count the weights.
 func newEngine(cfg config.Worker, m *model.Model, fingerprint transfer.Fingerprint, log *slog.Logger) (*engine.Engine, error) {
-	freeBytes, err := host.FreeMemory()
+	freeBytes, err := m.Device.FreeBytes()
 	if err != nil {
 		return nil, fmt.Errorf("size the KV cache: %w", err)
 	}

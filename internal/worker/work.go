@@ -54,6 +54,12 @@ func (s *service) describeWork(r *api.Request, seed uint64) engine.Request {
 		work.MaxTokens, work.EndTokens = 1, nil
 	case !r.IgnoreEOS:
 		work.EndTokens = slices.Concat(r.StopTokenIDs, s.model.Config.EndTokens)
+		// Many fine-tunes keep the base model's config, and name their own end token only here.
+		if tok := s.language.tokenizer; tok != nil {
+			if id, ok := tok.EOS(); ok {
+				work.EndTokens = append(work.EndTokens, id)
+			}
+		}
 	}
 	return work
 }
