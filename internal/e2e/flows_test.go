@@ -146,11 +146,11 @@ func TestF7_SeveralChoicesAndPrompts(t *testing.T) {
 			c.expectReference(r.with(request{"prompt": many, "echo": true}))
 			best := r.with(request{"prompt": many[:2], "n": 2, "best_of": 3})
 			c.router.expect(best, c.reference.mustAsk(best).outcome)
+			expectHandedOver(c.generation) // now, since a refusal may cut another prompt's hand-over short
 
 			for _, server := range []server{c.reference, c.router} {
 				server.expectRefusal(r.with(request{"prompt": [][]int{{7}, {384}}}), "prompt[1]: ")
 			}
-			expectHandedOver(c.generation)
 			c.expectClean()
 		})
 	}
