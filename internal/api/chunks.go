@@ -1,8 +1,6 @@
 package api
 
-// Chunks writes a Reply as a stream. The router uses it too, so a request that
-// ends in the context phase looks as it would from one worker. The caller flushes
-// the Responder.
+// Chunks writes a Reply as a stream. The caller flushes the Responder.
 type Chunks struct {
 	to        *Responder
 	reply     Reply

@@ -138,3 +138,15 @@ func TestAnEarlyClaimEndsWithItsContextLeg(t *testing.T) {
 	}
 	expectRecomputed(t, generation, generationLeg, setup{}.start(t).answer(t, r))
 }
+
+func TestACancelledClaimIsNotCountedAsAFailure(t *testing.T) {
+	from, on := setup{}.start(t), setup{}.start(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	_, claimed := claimEarly(ctx, t, from, on)
+	cancel()
+	r := request(1, 50, 2)
+	r.Claimed = <-claimed
+	if on.answer(t, r); on.Stats().Recomputed != 0 {
+		t.Errorf("got %+v", on.Stats())
+	}
+}

@@ -14,9 +14,11 @@ const dialTimeout = 5 * time.Second
 
 // Claim is a hold on another worker that is reserved for this one, or the reason why it is not.
 type Claim struct {
-	address  string
-	receiver *transfer.Receiver
-	err      error
+	address string
+	// cancelled says that whoever asked has gone, so a failure is no fault of the transfer.
+	cancelled func() bool
+	receiver  *transfer.Receiver
+	err       error
 }
 
 // Claim asks for a hold that may not exist yet, and waits while the context worker
@@ -27,7 +29,7 @@ func (e *Engine) Claim(ctx context.Context, from transfer.Handle) *Claim {
 }
 
 func (e *Engine) claim(ctx context.Context, from transfer.Handle, early bool) *Claim {
-	c, timeout := &Claim{address: from.Address}, e.options.TransferTimeout
+	c, timeout := &Claim{address: from.Address, cancelled: func() bool { return ctx.Err() != nil }}, e.options.TransferTimeout
 	dialer := net.Dialer{Timeout: min(dialTimeout, timeout)}
 	conn, err := dialer.DialContext(ctx, "tcp", from.Address)
 	if c.err = err; err == nil {

@@ -27,8 +27,7 @@ func (e *Engine) startFetch(s *Stream, r *Request) {
 	f := &fetch{Engine: e, stream: s, lead: s.choices[0]}
 	e.start(func() {
 		if r.FakeFirst != nil {
-			result, err := f.fake(ctx, *r.FakeFirst)
-			f.finish(ctx, result, err)
+			f.finish(f.fake(ctx, *r.FakeFirst))
 			return
 		}
 		claim := r.Claimed
@@ -36,10 +35,11 @@ func (e *Engine) startFetch(s *Stream, r *Request) {
 			claim = e.claim(ctx, *r.FetchFrom, false)
 		}
 		result, err := f.run(ctx, claim)
-		f.finish(ctx, result, err)
-		if err != nil && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil && !claim.cancelled() {
+			e.change(func() { e.counters.Recomputed++ })
 			e.options.Log.Warn("the hand-over failed, so the prompt is computed again here", "context_worker", claim.address, "error", err)
 		}
+		f.finish(result, err)
 	})
 }
 
@@ -138,13 +138,10 @@ func (f *fetch) check(result transfer.Result) error {
 }
 
 // finish gives the sequence back to the scheduler, now that nothing writes its blocks.
-func (f *fetch) finish(ctx context.Context, result transfer.Result, err error) {
+func (f *fetch) finish(result transfer.Result, err error) {
 	s := f.stream
 	f.change(func() {
 		if err != nil {
-			if ctx.Err() == nil {
-				f.counters.Recomputed++
-			}
 			f.scheduler.Recompute(f.lead)
 			return
 		}

@@ -74,6 +74,10 @@ func (j *job) claim(ctx context.Context, work *engine.Request) error {
 		return err
 	}
 	work.Claimed = j.service.engine.Claim(ctx, transfer.Handle{Address: peer.transferAddress(), Ticket: ticket})
+	if err := ctx.Err(); err != nil {
+		work.Claimed.Close()
+		return err
+	}
 	return nil
 }
 

@@ -98,7 +98,13 @@ func (p *prompt) flag(name string, otherwise bool) bool {
 	return otherwise
 }
 
-func (p *prompt) raw(name string) jsontext.Value { return jsontext.Value(p.fields[name].Raw) }
+// raw is a field as a worker gives it to the template, for which an empty list is none.
+func (p *prompt) raw(name string) jsontext.Value {
+	if field := p.fields[name]; !field.IsArray() || field.Get("0").Exists() {
+		return jsontext.Value(field.Raw)
+	}
+	return nil
+}
 
 // keep is how many of the prompt's last tokens a worker will use.
 func (p *prompt) keep() int { return p.count("truncate_prompt_tokens", math.MaxInt32) }
