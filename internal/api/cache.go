@@ -30,7 +30,8 @@ type ServerInfo struct {
 type KVUpdate struct {
 	Epoch          string `json:"epoch"` // differs from process to process
 	TokensPerBlock int    `json:"tokens_per_block"`
-	Next           int64  `json:"next"` // the from of the next call
+	Next           int64  `json:"next"`              // the from of the next call
+	NoReuse        bool   `json:"no_reuse,omitzero"` // the worker keeps no blocks
 	// One of these is nil. A Snapshot, even an empty one, replaces all that the
 	// follower knew: its epoch was another, or events have been lost.
 	Events   []KVEvent `json:"events,omitzero"`

@@ -15,6 +15,9 @@ func (r *Request) chatSchema() schema {
 		"prompt_token_ids":      r.readChatIDs,
 		packedIDsField:          r.readPackedIDs,
 		"tools":                 objects(&r.Tools, checkTool),
+		"metadata":              anyObject, // these three are labels, which change no answer
+		"prompt_cache_key":      text(new(string)),
+		"safety_identifier":     text(new(string)),
 		"documents":             objects(&r.Documents, func(field) error { return nil }),
 		"chat_template":         someText(&r.Template),
 		"chat_template_kwargs":  rawObject(&r.TemplateArguments),
@@ -102,4 +105,11 @@ func (c *Conversation) Continued() string {
 		texts = append(texts, part.Get("text").Str)
 	}
 	return strings.Join(texts, "\n")
+}
+
+func anyObject(f field) error {
+	if !f.IsObject() {
+		return f.want("an object")
+	}
+	return nil
 }

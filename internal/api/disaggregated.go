@@ -70,9 +70,19 @@ func SalvageDisaggregated(body []byte) Disaggregated {
 	return d
 }
 
+// maxParams is far more members than any revision has.
+const maxParams = 256
+
 func (d *Disaggregated) read(f field) error {
 	d.Type, d.Raw = "", f.Raw
-	if err := d.schema().read(f); err != nil || d.Type != "" {
+	known := d.schema()
+	// TensorRT-LLM's revisions add and drop members, and its router sends the unset ones as null.
+	for name, value := range f.ForEach {
+		if value.Type == gjson.Null && len(known) < maxParams {
+			known[name.Str] = unsupported()
+		}
+	}
+	if err := known.read(f); err != nil || d.Type != "" {
 		return err
 	}
 	return Invalid(f.name+".request_type", "is required")

@@ -15,6 +15,10 @@ import (
 const (
 	// WorkerHeader is on every response of a Baton worker. Its value is the version.
 	WorkerHeader = "Baton-Worker"
+	// VocabularyHeader and LanguageHeader are there too once its model is loaded: the number of
+	// token ids, and a digest that is equal for workers that make the same ids of a request.
+	VocabularyHeader = "Baton-Vocabulary"
+	LanguageHeader   = "Baton-Language"
 	// RequestHeader carries an Entry from the router to a Baton worker.
 	RequestHeader = "Baton-Request"
 	// HandOverHeader is on the answer to a generation_only request.
@@ -26,6 +30,9 @@ const (
 	HandOverReceived   = "received"
 	HandOverRecomputed = "recomputed"
 )
+
+// HealthGeneratePath answers 200 if a token can be generated.
+const HealthGeneratePath = "/health_generate"
 
 // HoldsPath, followed by a ticket, names a hold on a Baton worker. DELETE releases it.
 const HoldsPath = "/baton/holds/"

@@ -235,3 +235,16 @@ func FuzzParseRequest(f *testing.F) {
 		checkAccepted(t, r, body)
 	})
 }
+
+func TestWhatChangesNoAnswerIsAccepted(t *testing.T) {
+	const chat = `{"model":"m","messages":[{"role":"user","content":"hi"}],`
+	for members, accepted := range map[string]bool{
+		`"metadata":{"a":"b"},"prompt_cache_key":"k","safety_identifier":"s"`:             true,
+		`"disaggregated_params":{"request_type":"context_only","remote_tail_start":null}`: true,
+		`"disaggregated_params":{"request_type":"context_only","remote_tail_start":3}`:    false,
+	} {
+		if _, err := ParseRequest(Chat, []byte(chat+members+"}")); (err == nil) != accepted {
+			t.Errorf("%s: got error %v", members, err)
+		}
+	}
+}

@@ -284,3 +284,16 @@ func TestG6_ThePromptKeepsTheClientsOrder(t *testing.T) {
 		}
 	}
 }
+
+func TestABadListCostsNoPrefill(t *testing.T) {
+	c := layout{}.start(t)
+	prompts := make([]any, 40)
+	for i := range prompts {
+		prompts[i] = randomPrompt(i, 5)["prompt"]
+	}
+	c.router.expectRefusal(request{"prompt": append(prompts, []int{7, 384})}, "prompt[40]: has 384")
+	c.router.expectRefusal(request{"prompt": prompts, "user": strings.Repeat("u", 1<<20)}, "over 32 MiB in all")
+	if calls := c.router.metric(contextCalls); calls != 0 {
+		t.Errorf("%g context calls", calls)
+	}
+}

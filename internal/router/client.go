@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"baton/internal/api"
 	"baton/internal/router/dialect"
 )
 
@@ -68,11 +67,14 @@ func (c *client) call(ctx context.Context, w *worker, m message) (*response, err
 	if err != nil {
 		defer r.cancel(nil)
 		failure := r.explain(err)
+		if failure.unsent && ctx.Err() == nil { // so far, only if it could not connect
+			w.down.Store(true)
+		}
 		failure.unsent = failure.unsent || !written.Load()
 		return nil, failure
 	}
 	r.header, r.body = received.Header, received.Body
-	w.isBaton.Store(r.header.Get(api.WorkerHeader) != "")
+	w.heard(received)
 	if received.StatusCode/100 != 2 {
 		defer r.close()
 		body, _ := io.ReadAll(io.LimitReader(r, maxErrorBytes)) // even without it, the status says enough

@@ -50,3 +50,9 @@ func isRefusal(err error) bool {
 	e, ok := errors.AsType[*api.Error](err)
 	return ok && e.Status/100 == 4
 }
+
+// refusedByWorker is isRefusal for an error that may have come after a reply began.
+func refusedByWorker(err error) bool {
+	failure, ok := errors.AsType[*callError](err)
+	return ok && failure.workerStatus != 0 && isRefusal(err)
+}

@@ -44,8 +44,12 @@ func (f *flow) run(ctx context.Context) error {
 	case cfg.BenchmarkGenOnly:
 		return f.generate(ctx, nil, func(dialect.Profile) ([]byte, error) { return f.prompt.BenchmarkBody() })
 	case cfg.Conditional != nil && f.reserveWarmWorker(cfg.Conditional):
-		return f.aggregated(ctx)
-	case cfg.ScheduleStyle == config.GenerationFirst:
+		// A generation worker may have limits and options that suit only a hand-over.
+		if err := f.aggregated(ctx); !refusedByWorker(err) {
+			return err
+		}
+	}
+	if f.router.cfg.ScheduleStyle == config.GenerationFirst {
 		return f.generationFirst(ctx)
 	}
 	return f.contextFirst(ctx)

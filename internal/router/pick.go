@@ -49,15 +49,16 @@ func (f *flow) cancelReservation() {
 	}
 }
 
-// pick shuns the workers that have failed this flow, and after them the address
-// of partner, which is the other leg's worker or nil, for as long as another is left.
+// pick shuns the workers that have failed this flow, then those that are down, and then
+// the address of partner, which is the other leg's worker or nil, for as long as another is left.
 func (f *flow) pick(g *group, partner *worker) *leg {
-	avoid := f.failedAddresses()
-	if !g.hasOtherThan(avoid) {
-		avoid = nil
-	}
+	unwanted := [][]string{f.failedAddresses(), g.downAddresses()}
 	if partner != nil {
-		if more := append(slices.Clip(avoid), partner.address); g.hasOtherThan(more) {
+		unwanted = append(unwanted, []string{partner.address})
+	}
+	var avoid []string
+	for _, addresses := range unwanted {
+		if more := slices.Concat(avoid, addresses); g.hasOtherThan(more) {
 			avoid = more
 		}
 	}

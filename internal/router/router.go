@@ -67,6 +67,7 @@ func Run(ctx context.Context, cfg config.Disagg, o Options) error {
 		}
 		r.ready.Store(true)
 		r.log.Info("ready", "url", url, "context", r.cfg.ContextServers.URLs, "generation", r.cfg.GenerationServers.URLs)
+		group.Go(func() error { return r.watchWorkers(running) })
 		r.placer.Run(running)
 		return nil
 	})
@@ -110,8 +111,10 @@ func (r *router) workers() []*worker { return slices.Concat(r.context.workers, r
 
 func (r *router) handler() http.Handler {
 	mux := api.NewMux(r.metrics.registry)
-	mux.Handle(http.MethodGet, api.HealthPath, r.route(health))
-	mux.Handle(http.MethodGet, api.ModelsPath, r.route(r.models))
+	mux.Handle(http.MethodGet, api.HealthPath, r.route(r.health))
+	mux.Handle(http.MethodGet, api.HealthGeneratePath, r.route(r.healthGenerate))
+	mux.Handle(http.MethodGet, api.ModelsPath, r.route(r.describe))
+	mux.Handle(http.MethodGet, api.ServerInfoPath, r.route(r.describe))
 	mux.Handle(http.MethodGet, clusterInfoPath, r.clusterInfo)
 	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
 		mux.Handle(http.MethodPost, string(endpoint), r.route(func(to *api.Responder, request *http.Request) error {

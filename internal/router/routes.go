@@ -32,31 +32,26 @@ func (r *router) route(handle func(*api.Responder, *http.Request) error) http.Ha
 	}
 }
 
-func health(to *api.Responder, _ *http.Request) error {
-	to.AnswerEmpty(http.StatusOK)
-	return nil
-}
-
-// models asks each worker in turn, until one answers.
-func (r *router) models(to *api.Responder, request *http.Request) (err error) {
+// describe answers /v1/models or /server_info as the first worker that can does.
+func (r *router) describe(to *api.Responder, request *http.Request) (err error) {
 	for _, w := range r.workers() {
-		var list []byte
-		if list, err = r.modelsOf(request.Context(), w); err == nil {
-			return to.AnswerRaw(list)
+		var description []byte
+		if description, err = r.descriptionBy(request.Context(), w, request.URL.Path); err == nil {
+			return to.AnswerRaw(description)
 		}
 	}
 	return err
 }
 
-func (r *router) modelsOf(ctx context.Context, w *worker) ([]byte, error) {
-	list, err := r.client.get(ctx, w, api.ModelsPath)
+func (r *router) descriptionBy(ctx context.Context, w *worker, path string) ([]byte, error) {
+	description, err := r.client.get(ctx, w, path)
 	if err != nil {
 		return nil, err
 	}
-	if list, err = dialect.ForClient(list); err != nil {
+	if description, err = dialect.DescriptionForClient(description); err != nil {
 		return nil, w.failed(err)
 	}
-	return list, nil
+	return description, nil
 }
 
 // clusterInfo answers before the router is ready too, since that is what it tells.
@@ -68,5 +63,5 @@ func (r *router) clusterInfo(w http.ResponseWriter, _ *http.Request) {
 	_ = api.WriteJSON(w, http.StatusOK, struct { // fails only if the client has gone
 		Ready   bool        `json:"is_ready"`
 		Servers serverLists `json:"server_lists"`
-	}{r.ready.Load(), serverLists{r.cfg.ContextServers.URLs, r.cfg.GenerationServers.URLs}})
+	}{r.ready.Load() && r.lacking() == nil, serverLists{r.cfg.ContextServers.URLs, r.cfg.GenerationServers.URLs}})
 }

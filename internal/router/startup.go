@@ -23,7 +23,26 @@ func (r *router) prepare(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	if err := r.checkLanguages(); err != nil {
+		return err
+	}
 	return r.placer.Prepare(ctx)
+}
+
+// checkLanguages keeps an answer from depending on which worker rendered its prompt.
+func (r *router) checkLanguages() error {
+	if r.cfg.Conditional == nil {
+		return nil
+	}
+	workers := r.workers()
+	first := workers[0].announced.Load()
+	for _, w := range workers {
+		if other := w.announced.Load(); first != nil && other != nil && other.language != first.language {
+			return fmt.Errorf("with conditional_disagg_config a worker of either role may read a prompt, but %v and %v differ in "+
+				"tokenizer or chat template: start them with the same", workers[0], w)
+		}
+	}
+	return nil
 }
 
 func (r *router) forEachWorker(do func(*worker) error) error {

@@ -25,7 +25,7 @@ type cacheEvents struct {
 // followEvents changes nothing, so any number of routers can follow one worker.
 func followEvents(s *service, to *api.Responder, r *http.Request) error {
 	query := r.URL.Query()
-	update := api.KVUpdate{Epoch: s.events.epoch, TokensPerBlock: s.cfg.KVCache.TokensPerBlock}
+	update := api.KVUpdate{Epoch: s.events.epoch, TokensPerBlock: s.cfg.KVCache.TokensPerBlock, NoReuse: !s.cfg.KVCache.EnableBlockReuse}
 	if query.Get("epoch") == update.Epoch {
 		from, err := strconv.ParseUint(query.Get("from"), 10, 63)
 		if err != nil {

@@ -3,7 +3,9 @@ package worker
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"net/http"
@@ -78,6 +80,14 @@ func (l language) digest() string {
 		return ""
 	}
 	return l.tokenizer.Digest()
+}
+
+func (l language) digestWithTemplate() string {
+	text := l.digest()
+	if l.template != nil {
+		text += l.template.FileText()
+	}
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text)))
 }
 
 // files is what another process needs to arrive at this worker's ids.

@@ -83,6 +83,7 @@ func (s *service) readFiles(ctx context.Context, cfg config.Worker, dir string, 
 	})
 	err = group.Wait()
 	fingerprint.Config, fingerprint.Tokenizer = modelConfig.Digest, s.language.digest()
+	s.languageDigest = s.language.digestWithTemplate()
 	return fingerprint, err
 }
 

@@ -3,6 +3,7 @@ package worker
 import (
 	"log/slog"
 	"net/http"
+	"strconv"
 	"sync/atomic"
 
 	"baton/internal/api"
@@ -23,7 +24,7 @@ func (s *server) handler() http.Handler {
 	mux := api.NewMux(newMetrics(s.cfg, s.service.Load))
 	mux.Handle(http.MethodGet, api.HealthPath, s.route(health))
 	mux.Handle(http.MethodGet, api.ModelsPath, s.route(models))
-	mux.Handle(http.MethodGet, "/health_generate", s.route(healthGenerate))
+	mux.Handle(http.MethodGet, api.HealthGeneratePath, s.route(healthGenerate))
 	mux.Handle(http.MethodGet, api.ServerInfoPath, s.route(serverInfo))
 	mux.Handle(http.MethodPost, api.DrainEventsPath, s.route(drainEvents))
 	mux.Handle(http.MethodGet, api.KVEventsPath, s.route(followEvents))
@@ -37,6 +38,10 @@ func (s *server) handler() http.Handler {
 	announcement := version.String()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(api.WorkerHeader, announcement)
+		if loaded := s.service.Load(); loaded != nil {
+			w.Header().Set(api.VocabularyHeader, strconv.Itoa(loaded.model.Config.Vocabulary))
+			w.Header().Set(api.LanguageHeader, loaded.languageDigest)
+		}
 		mux.ServeHTTP(w, r)
 	})
 }

@@ -21,6 +21,8 @@ type service struct {
 	model    *model.Model
 	engine   *engine.Engine
 	language language
+	// languageDigest covers the chat template too, which a hand-over need not agree on.
+	languageDigest string
 
 	events cacheEvents
 

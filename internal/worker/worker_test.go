@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -131,13 +132,15 @@ func TestStartFailsClearly(t *testing.T) {
 		"choose another port": func(cfg *config.Worker) { cfg.Model, cfg.Port = t.TempDir(), taken.Addr().(*net.TCPAddr).Port },
 		"model.safetensors":   damaged("model.safetensors"),
 		"tokenizer.json":      damaged("tokenizer.json"),
-		"max_seq_len":         func(cfg *config.Worker) { cfg.MaxSeqLen = 1 << 20 },
+		"one block needs":     func(cfg *config.Worker) { cfg.KVCache.MaxGPUTotalBytes = 100 },
 		"abacus":              func(cfg *config.Worker) { cfg.Kernels = "abacus" },
 		"has no tokenizer":    func(cfg *config.Worker) { cfg.SkipTokenizerInit, cfg.ChatTemplate = true, "{{ 1 }}" },
 	} {
 		cfg := configure(t, "llama")
 		change(&cfg)
-		if err := Run(t.Context(), cfg, silent); err == nil || !strings.Contains(err.Error(), says) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // in case it does start
+		defer cancel()
+		if err := Run(ctx, cfg, silent); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want an error that says %q", err, says)
 		}
 	}

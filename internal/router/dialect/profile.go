@@ -62,3 +62,15 @@ func onlyOldParams(params gjson.Result) editor {
 	}
 	return kept
 }
+
+// DescriptionForClient is what a worker says of itself, less the way to its holds.
+func DescriptionForClient(body []byte) ([]byte, error) {
+	if !isObject(body) {
+		return nil, errNotObject
+	}
+	edited := editor{json: body}
+	if gjson.GetBytes(body, paramsField).Exists() {
+		edited.set(paramsField, "null")
+	}
+	return edited.json, edited.err
+}

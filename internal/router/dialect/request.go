@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -120,9 +121,26 @@ func (r *Request) takePrompts(body *editor) error {
 		r.prompts = append(r.prompts, prompt.Raw)
 	}
 	body.set("prompt", "null")
+	if repeated := len(body.json) * len(prompts); repeated > api.MaxBodyBytes {
+		return api.Invalid("prompt", "has %d prompts, and the other %d bytes of the request go with each, which is over %d MiB in all: split the request",
+			len(prompts), len(body.json), api.MaxBodyBytes>>20)
+	}
 	// No worker sees the whole list, so none could refuse one prompt before another's prefill.
 	_, err = api.ParseRequest(api.Completions, []byte(`{"model":"any","prompt":`+written.Raw+`}`))
 	return err
+}
+
+// CheckListedIDs refuses a list in which some prompt has an id that the model
+// lacks, which a worker would find only after others had been computed.
+func (r *Request) CheckListedIDs(vocabulary int) error {
+	for i, prompt := range r.prompts {
+		for _, id := range gjson.Parse(prompt).ForEach {
+			if id.Int() >= int64(vocabulary) && id.Type == gjson.Number {
+				return api.Invalid(fmt.Sprintf("prompt[%d]", i), "has %d, but ids must be from 0 to %d", id.Int(), vocabulary-1)
+			}
+		}
+	}
+	return nil
 }
 
 // Prompts is how many the request has.

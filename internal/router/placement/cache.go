@@ -13,6 +13,7 @@ const defaultBlockSize = 32
 // cache is the router's picture of one worker's blocks. No I/O happens under its lock.
 type cache struct {
 	tokensPerBlock atomic.Int64
+	noReuse        atomic.Bool // so a guess would be wrong
 
 	mu    sync.Mutex
 	index *policy.Index

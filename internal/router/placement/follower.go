@@ -171,6 +171,7 @@ func (f *follower) update(ctx context.Context) error {
 		return err
 	}
 	f.adoptBlockSize(update.TokensPerBlock)
+	f.cache.noReuse.Store(update.NoReuse)
 	if update.Snapshot != nil {
 		f.cache.reset(update.Snapshot)
 		if update.Epoch == f.epoch {

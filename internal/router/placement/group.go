@@ -49,7 +49,7 @@ func (p *Placer) newGroup(role Role, servers config.Servers) (*group, error) {
 		return nil, err
 	}
 	if _, first := rule.policy.(*policy.CacheShare); first {
-		p.options.Log.Info("kv_cache_aware scores by the share of the prompt that is cached; another load_weight or a load_cap makes it score by blocks", "role", role)
+		p.options.Log.Info("kv_cache_aware scores by the share of the prompt that is cached; setting load_weight or load_cap makes it score by blocks", "role", role)
 	}
 	g := &group{role: role, servers: servers, rule: rule}
 	for i, address := range servers.URLs {
@@ -136,7 +136,7 @@ func (c *Call) End(succeeded bool) {
 	}
 	delete(c.member.calls, c)
 	if f := c.member.follower; f != nil {
-		if succeeded && c.group.servers.Router.TrackRoutedBlocks {
+		if succeeded && c.group.servers.Router.TrackRoutedBlocks && !f.cache.noReuse.Load() {
 			f.cache.edit(func(index *policy.Index) { index.Guess(c.blocks.Hashes) })
 		}
 		f.wake()
