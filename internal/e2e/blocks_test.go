@@ -131,9 +131,8 @@ func TestA1_ADisconnectAtAnyStageStopsTheWorkAndFreesTheBlocks(t *testing.T) {
 			gate.stallAt.Store(stage)
 			disconnect := begin(short, stream)
 			<-gate.stalled
-			if c.context.metric(holds) != 1 {
-				t.Fatalf("%s, there is no hold", stage)
-			}
+			// The hold of the request before may outlive its answer by a moment.
+			c.context.await(holds, func(count float64) bool { return count == 1 })
 			disconnect()
 			c.expectClean()
 		}
