@@ -91,6 +91,10 @@ type refusal struct {
 
 func (r *refusal) Error() string { return fmt.Sprintf("status %d: %s", r.status, r.body.Raw) }
 
+// poster has connections of its own. net/http pools one before it delivers a response
+// without a body, so a request that is cancelled at once can break a health check.
+var poster = &http.Client{Transport: &http.Transport{}}
+
 func (s server) post(ctx context.Context, r request) (*http.Response, error) {
 	path := "/v1/completions"
 	if r["messages"] != nil {
@@ -102,7 +106,7 @@ func (s server) post(ctx context.Context, r request) (*http.Response, error) {
 	}
 	maps.Copy(call.Header, s.header)
 	call.Header.Set("Content-Type", "application/json")
-	return http.DefaultClient.Do(call)
+	return poster.Do(call)
 }
 
 func (s server) read(ctx context.Context, r request) (string, error) {

@@ -64,6 +64,7 @@ func (s *server) restart() {
 	s.t.Helper()
 	s.process.Kill()
 	http.DefaultClient.CloseIdleConnections()
+	poster.CloseIdleConnections()
 	*s = startServer(s.t, s.url[strings.LastIndex(s.url, ":")+1:], s.args)
 }
 

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"encoding/json/jsontext"
-	"io"
-	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -178,20 +176,6 @@ func TestTheBenchmarkModeDecodesWithNoContextWorker(t *testing.T) {
 			t.Errorf("got %+v", got)
 		}
 	}
-}
-
-func (s server) get(path string) gjson.Result {
-	s.t.Helper()
-	response, err := http.Get(s.url + path)
-	if err != nil {
-		s.t.Fatal(err)
-	}
-	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(response.Body)
-	if err != nil || response.StatusCode != http.StatusOK {
-		s.t.Fatalf("GET %s: %s %s %v", path, response.Status, body, err)
-	}
-	return gjson.ParseBytes(body)
 }
 
 // contextLeg is r as TensorRT-LLM's router sends it to a context worker.

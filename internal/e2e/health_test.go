@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"baton/internal/testmodel"
 )
 
@@ -22,6 +24,15 @@ func (s server) fetch(path string) (status int, body string) {
 		s.t.Fatal(err)
 	}
 	return response.StatusCode, string(text)
+}
+
+func (s server) get(path string) gjson.Result {
+	s.t.Helper()
+	status, body := s.fetch(path)
+	if status != http.StatusOK {
+		s.t.Fatalf("GET %s: %d %s", path, status, body)
+	}
+	return gjson.Parse(body)
 }
 
 func (s server) awaitStatus(path string, want int) {

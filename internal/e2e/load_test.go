@@ -61,17 +61,23 @@ func TestJ1_LoadCountsDoNotDrift(t *testing.T) {
 	hasty := startServer(t, "0", append(patient.args, "-r", "0.005"))
 
 	var begun atomic.Int32
+	// A router soon learns that a worker is down, so only a call that is under way is sure to be repeated.
+	shaky.context.process.Signal(syscall.SIGSTOP)
+	var stuck sync.WaitGroup
+	patient.await(loadOn("context", shaky.context), func(load float64) bool {
+		stuck.Go(func() { _, _ = patient.ask(randomPrompt(1, 10).with(request{"max_tokens": 1})) })
+		return load > 0
+	})
 	traffic := sendMixedTraffic(steady.reference, []server{patient, early}, hasty, &begun)
-	for _, worker := range []*server{&shaky.context, &shaky.generation} {
-		retries := "ctx_retry_requests_total"
-		if worker == &shaky.generation {
-			retries = "gen_retry_requests_total"
-		}
-		patient.await(contextCalls, positive)
-		worker.process.Kill()
-		patient.await(retries, positive)
-		worker.restart()
+	shaky.context.process.Kill()
+	stuck.Wait()
+	patient.await("ctx_retry_requests_total", positive)
+	shaky.context.restart()
+	shaky.generation.process.Kill()
+	for until := begun.Load() + 50; begun.Load() < until; {
+		time.Sleep(time.Millisecond)
 	}
+	shaky.generation.restart()
 	for begun.Load() < 1000 {
 		patient.get("/health")
 		steady.generation.get("/health")
@@ -87,6 +93,12 @@ func TestJ1_LoadCountsDoNotDrift(t *testing.T) {
 		}
 		c.expectClean()
 	}
+
+	before := shaky.generation.metric(generatedTokens)
+	shaky.generation.await(generatedTokens, func(tokens float64) bool { // until the router has seen that it is back
+		patient.mustAsk(randomPrompt(1, 10).with(request{"max_tokens": 2}))
+		return tokens > before
+	})
 
 	// Frozen workers keep their requests in flight. The restarted one gets its half, and no more.
 	var clients sync.WaitGroup
