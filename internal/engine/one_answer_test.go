@@ -51,7 +51,11 @@ func (w workload) check(t *testing.T, what string, n node, prepare func(*testing
 }
 
 func TestOneAnswer(t *testing.T) {
-	for _, kernels := range cpu.KernelSets() {
+	sets := cpu.KernelSets()
+	if testing.Short() {
+		sets = sets[:1] // under the race detector, the portable kernels take minutes
+	}
+	for _, kernels := range sets {
 		for _, name := range testmodel.Names() {
 			t.Run(kernels+"/"+name, func(t *testing.T) { testOneAnswer(t, setup{model: name, kernels: kernels}) })
 		}
