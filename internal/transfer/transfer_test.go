@@ -337,7 +337,9 @@ func FuzzWire(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, k byte) {
 		framed := appendFrame(nil, kind(k), data)
 		for _, input := range [][]byte{data, slices.Concat(greeting, framed), slices.Concat(opened, framed, fromSender[len(opened):])} {
-			<-send(t.Context(), replay(input), testIdentity)
+			if err := <-send(t.Context(), replay(input), testIdentity); err == nil && !bytes.Contains(input, []byte(testTicket.String())) {
+				t.Fatal("the hold was sent without its ticket")
+			}
 			layers, _, err := receive(t.Context(), replay(input), testIdentity, 0)
 			if err == nil && (len(layers[0]) != len(layers[1]) || len(layers[0])%testIdentity.Layout.WireBytesPerToken() != 0) {
 				t.Fatalf("layers of %d and %d bytes passed", len(layers[0]), len(layers[1]))

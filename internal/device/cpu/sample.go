@@ -39,7 +39,7 @@ type sampler struct {
 	kept []float32 // their logits
 
 	adjuster adjuster
-	_    [cacheLine]byte
+	_        [cacheLine]byte
 }
 
 // Sample implements device.Device.
