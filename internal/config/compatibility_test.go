@@ -30,7 +30,7 @@ func TestCompatibilityTableIsCurrent(t *testing.T) {
 		rows.add("Metadata key", statusOf(NotBuilt), "Service discovery", f.name)
 	}
 	rows.addForeign("Metadata key", "", foreignKeysOf[metadataType])
-	for _, name := range []string{genOnlyVariable, noRetryVariable, blockSizeVariable} {
+	for _, name := range []string{genOnlyVariable, noRetryVariable, blockSizeVariable, transferTimesVariable} {
 		rows.add("Variable", "Supported", "", name)
 	}
 	rows.addForeign("Variable", "", union(foreignWorkerVariables, foreignRouterVariables))

@@ -85,6 +85,8 @@ func (d *decoder) decodeField(v *value, f field, out reflect.Value) {
 	switch target := out.Addr().Interface().(type) {
 	case *CoreList:
 		d.decodeCores(v, target)
+	case *Buckets:
+		d.decodeBuckets(v, target)
 	case *[]string:
 		*target = d.scalars(v)
 	case *map[string]string:

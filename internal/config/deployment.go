@@ -38,6 +38,7 @@ func (c *Disagg) checkDeployment(d *decoder, v *value) {
 		if !section.get("allow_request_chat_template").isSet() {
 			s.Worker.AllowRequestChatTemplate = c.AllowRequestChatTemplate
 		}
+		c.shareTelemetry(section, &s.Worker)
 		if s.NumInstances > maxWorkers && !d.explains {
 			count := section.get("num_instances")
 			if !count.isSet() {
@@ -54,6 +55,19 @@ func (c *Disagg) checkDeployment(d *decoder, v *value) {
 	if name := firstDifference(context.Worker, generation.Worker); mixed >= 0 && name != "" {
 		address := items(v.at("generation_servers.urls"))[mixed]
 		d.invalid(address, "%s is one worker in both sections, but their %s differs: make it equal, or use two addresses", address, name)
+	}
+}
+
+// shareTelemetry gives a worker what the router's telemetry needs of it, where its section is silent.
+func (c *Disagg) shareTelemetry(section *value, w *Worker) {
+	if !section.get("return_perf_metrics").isSet() {
+		w.ReturnPerfMetrics = c.ReturnsPerfMetrics() || c.PerfMetricsMaxRequests > 0
+	}
+	if !section.get("perf_metrics_max_requests").isSet() {
+		w.PerfMetricsMaxRequests = c.PerfMetricsMaxRequests
+	}
+	if !section.get("otlp_traces_endpoint").isSet() {
+		w.OTLPTracesEndpoint = c.OTLP.TracesEndpoint
 	}
 }
 

@@ -33,6 +33,16 @@ type Disagg struct {
 	// InternalRequestAuthKey, if set, signs generation requests.
 	InternalRequestAuthKey Secret `yaml:"internal_request_auth_key"`
 
+	// ReturnPerfMetrics turns on the Server-Timing headers.
+	// Use [Disagg.ReturnsPerfMetrics].
+	ReturnPerfMetrics bool `yaml:"return_perf_metrics"`
+	// PerfMetricsMaxRequests bounds the entries kept for /perf_metrics; 0 keeps none.
+	PerfMetricsMaxRequests int `yaml:"perf_metrics_max_requests" range:"0,16777216"`
+	// PerfMetricsOutputDir is a folder that gets each request's entry as a line of JSON.
+	PerfMetricsOutputDir string `yaml:"perf_metrics_output_dir"`
+	// OTLP says where the router sends its spans.
+	OTLP OTLP `yaml:"otlp_config"`
+
 	// ServerStartTimeout bounds the wait for every listed worker to be healthy.
 	ServerStartTimeout time.Duration `yaml:"-"`
 	// RequestTimeout bounds one whole call to a worker, streaming included.

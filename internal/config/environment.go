@@ -10,9 +10,10 @@ import (
 
 // The variables of TensorRT-LLM that set a field.
 const (
-	genOnlyVariable   = "TRTLLM_DISAGG_BENCHMARK_GEN_ONLY"
-	noRetryVariable   = "TRTLLM_DISAGG_NO_RETRY"
-	blockSizeVariable = "TRTLLM_KVCACHE_AWARE_ROUTER_HASH_TOKENS_PER_BLOCK"
+	genOnlyVariable       = "TRTLLM_DISAGG_BENCHMARK_GEN_ONLY"
+	transferTimesVariable = "TRTLLM_KVCACHE_TIME_OUTPUT_PATH"
+	noRetryVariable       = "TRTLLM_DISAGG_NO_RETRY"
+	blockSizeVariable     = "TRTLLM_KVCACHE_AWARE_ROUTER_HASH_TOKENS_PER_BLOCK"
 )
 
 // downloadVariable matches the variables that are read when a model is fetched.
@@ -114,6 +115,8 @@ func (d *decoder) readWorkerVariable(v *value, w *Worker) bool {
 	switch {
 	case v.name == genOnlyVariable:
 		d.decodeSwitch(v, &w.BenchmarkGenOnly)
+	case v.name == transferTimesVariable:
+		w.TransferTimesDir = v.text
 	case namesTransport && w.Transceiver.Backend != BackendDefault:
 		d.report(NoEffect, v, "has no effect where cache_transceiver_config.backend is not DEFAULT")
 	case isForeign:

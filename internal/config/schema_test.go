@@ -157,6 +157,8 @@ func (m schemaMaker) property(f field, byDefault reflect.Value) object {
 	case kind == reflect.Map:
 		schema = orText("object")
 		schema["additionalProperties"] = object{"type": scalarTypes}
+	case f.typ == reflect.TypeFor[Buckets]():
+		schema = object{"type": []string{"array", "number", "string", "null"}, "minItems": 1, "items": numberSchema(f, reflect.Float64)}
 	case kind == reflect.Slice:
 		schema = object{"type": append([]string{"array"}, scalarTypes...), "items": object{"type": []string{"string", "integer"}}}
 	case kind == reflect.Bool:
@@ -221,7 +223,7 @@ func anyCase(choices ...string) string {
 func fieldComments(t *testing.T) map[string]string {
 	t.Helper()
 	comments := map[string]string{}
-	for _, name := range []string{"worker.go", "disagg.go", "router.go", "metadata.go"} {
+	for _, name := range []string{"worker.go", "disagg.go", "router.go", "metadata.go", "telemetry.go"} {
 		file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ParseComments)
 		if err != nil {
 			t.Fatal(err)

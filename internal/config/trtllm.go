@@ -52,7 +52,6 @@ var foreignWorkerKeys = union(
 		num_input_processor_workers num_media_load_workers tokenizer_mode`),
 	noEffect("Baton sends no usage reports", "telemetry telemetry_config"),
 	noEffect("it concerns GPU profiling", "enable_layerwise_nvtx_marker layer_wise_benchmarks_config enable_energy_metrics"),
-	noEffect("Baton logs a line for each request, not for each step", "print_iter_log"),
 	noEffect("scheduler_config says how batches are made", "batching_type"),
 	noEffect("max_seq_len is what bounds a prompt", "max_input_len"),
 
@@ -66,13 +65,6 @@ var foreignWorkerKeys = union(
 	notBuilt("guided decoding", "guided_decoding_backend"),
 	notBuilt("parsing of reasoning and tool calls", "reasoning_parser tool_parser"),
 	notBuilt("waiting for a fuller batch", "batch_wait_timeout_ms batch_wait_timeout_iters batch_wait_max_tokens_ratio", "0"),
-	notBuilt("per-request performance data", "return_perf_metrics", "false"),
-	notBuilt("per-request performance data", "perf_metrics_max_requests", "0"),
-	notBuilt("per-iteration reporting", "enable_iter_perf_stats enable_iter_req_stats", "false"),
-	notBuilt("per-iteration reporting", "max_stats_len", "1000"),
-	notBuilt("per-iteration reporting", "iter_stats_max_iterations request_stats_max_iterations"),
-	notBuilt("configuring of metrics", "prometheus_metrics_config"),
-	notBuilt("tracing", "otlp_traces_endpoint"),
 	discoveryKeys,
 	notBuilt("service discovery", "disagg_cluster_uri"),
 	notBuilt("LoRA", "enable_lora", "false"),
@@ -118,10 +110,6 @@ var foreignDisaggKeys = union(
 		gen_strip_message_history server_keep_alive_timeout bounded_replay_on_generation
 		subagent_affinity_scope conversation_affinity_header_for_subagents`),
 	discoveryKeys,
-	notBuiltSection("tracing", "otlp_config", "otlp_traces_endpoint"),
-	notBuilt("per-request performance data", "return_perf_metrics", "false"),
-	notBuilt("per-request performance data", "perf_metrics_max_requests", "0"),
-	notBuilt("per-request performance data", "perf_metrics_output_dir"),
 )
 
 var foreignRouterKeys = union(
@@ -143,7 +131,6 @@ var (
 			TRTLLM_ENABLE_KVCACHE_RECEIVE_PARALLEL TRTLLM_KVCACHE_SEND_MAX_CONCURRENCY_NUM`),
 		noEffect("Baton has neither a harmony adapter nor a store of responses", "DISABLE_HARMONY_ADAPTER TRTLLM_RESPONSES_API_DISABLE_STORE"),
 		notBuilt("waiting for a fuller batch", "TLLM_BENCHMARK_REQ_QUEUES_SIZE", "0"),
-		notBuilt("per-request performance data", "TRTLLM_KVCACHE_TIME_OUTPUT_PATH"),
 		transportVariables,
 	)
 

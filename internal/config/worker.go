@@ -66,6 +66,33 @@ type Worker struct {
 	// Scheduler says which requests run in a step.
 	Scheduler Scheduler `yaml:"scheduler_config"`
 
+	// ReturnPerfMetrics turns on /perf_metrics and the Server-Timing headers.
+	// Use [Worker.ReturnsPerfMetrics].
+	ReturnPerfMetrics bool `yaml:"return_perf_metrics"`
+	// PerfMetricsMaxRequests bounds the entries kept for /perf_metrics; 0 keeps none.
+	PerfMetricsMaxRequests int `yaml:"perf_metrics_max_requests" range:"0,16777216"`
+	// PerfMetricsOutputDir is a folder that gets each entry as a line of JSON.
+	PerfMetricsOutputDir string `yaml:"perf_metrics_output_dir"`
+	// EnableIterPerfStats keeps each step's statistics for /metrics.
+	EnableIterPerfStats bool `yaml:"enable_iter_perf_stats"`
+	// EnableIterReqStats adds the state of each request to them.
+	EnableIterReqStats bool `yaml:"enable_iter_req_stats"`
+	// MaxStatsLen bounds the steps kept for /metrics.
+	MaxStatsLen int `yaml:"max_stats_len" range:"1,1048576"`
+	// IterStatsMaxIterations is a further bound on those steps; 0 is none.
+	IterStatsMaxIterations int `yaml:"iter_stats_max_iterations" range:"0,"`
+	// RequestStatsMaxIterations bounds how many of the newest steps list their requests; 0 is no bound.
+	RequestStatsMaxIterations int `yaml:"request_stats_max_iterations" range:"0,"`
+	// PrintIterLog logs a line for each step.
+	PrintIterLog bool `yaml:"print_iter_log"`
+	// Histograms replaces the buckets of the time histograms.
+	Histograms Histograms `yaml:"prometheus_metrics_config"`
+	// OTLPTracesEndpoint is the URL of an OpenTelemetry collector; empty sends no spans.
+	OTLPTracesEndpoint string `yaml:"otlp_traces_endpoint"`
+	// TransferTimesDir is a folder that gets the times of KV transfers as CSV.
+	// TRTLLM_KVCACHE_TIME_OUTPUT_PATH sets it.
+	TransferTimesDir string `yaml:"-"`
+
 	// EnvOverrides are variables that replace those of the environment.
 	EnvOverrides map[string]string `yaml:"env_overrides"`
 	// BenchmarkGenOnly treats every hand-over as done, so the text means
@@ -151,6 +178,7 @@ func DefaultWorker() Worker {
 		MaxNumTokens:         8192,
 		EnableChunkedPrefill: true,
 		StreamInterval:       1,
+		MaxStatsLen:          1000,
 		KVCache: KVCache{
 			TokensPerBlock: 32, EventHashAlgo: "auto",
 			EnableBlockReuse: true, EnablePartialReuse: true, CopyOnPartialReuse: true,
@@ -197,6 +225,10 @@ func (w *Worker) check(d *decoder, v *value) {
 	}
 	if len(w.Cores) > 0 && w.Threads > len(w.Cores) {
 		d.invalid(v.get("threads"), "is %d, but cores lists only %d: list a core for each thread, or leave one of the two out", w.Threads, len(w.Cores))
+	}
+	d.checkCollector(v, w.OTLPTracesEndpoint)
+	if w.EnableIterReqStats && !w.EnableIterPerfStats {
+		d.report(NoEffect, v.get("enable_iter_req_stats"), "has no effect without enable_iter_perf_stats")
 	}
 	if overrides := v.get("env_overrides"); w.EnvOverrides != nil {
 		d.readOverrides(overrides, w)

@@ -2,15 +2,93 @@
 // records to the worker and the router.
 package telemetry
 
-import "time"
+import (
+	"fmt"
+	"net/url"
+	"strconv"
+	"time"
+)
 
-// Timeline is when one request reached each stage on one worker. Each time is
-// taken once, on the monotonic clock, and is zero if the stage was not reached.
+// Timeline is when one request reached each stage on one worker, and what it
+// used there. Each time is taken once, on the monotonic clock, and is zero if
+// the stage was not reached.
 type Timeline struct {
-	Arrival        time.Time
-	TransferStart  time.Time
-	TransferEnd    time.Time
-	FirstScheduled time.Time
-	FirstToken     time.Time
-	LastToken      time.Time
+	ServerArrival time.Time // at the HTTP handler
+	Arrival       time.Time // in the engine, rendered and tokenized
+	// The transfer starts when the KV has room here. One that failed has no end.
+	TransferStart time.Time
+	TransferEnd   time.Time
+	// FirstScheduled is TransferEnd after a hand-over, which brings the first token.
+	FirstScheduled   time.Time
+	FirstToken       time.Time
+	ServerFirstToken time.Time // when the HTTP handler had that token
+	LastToken        time.Time
+
+	FirstIteration, LastIteration int64
+
+	PromptTokens int
+	CachedTokens int // of the prompt, found in this worker's own cache
+	OutputTokens int
+	KVBytes      int64 // received in a hand-over
+	Blocks       BlockCounts
+}
+
+// TimelineHeader is on a Baton worker's answers. It has the stages that were
+// reached when the status was sent, as nanoseconds after the server arrival, so
+// it needs no agreement between clocks.
+const TimelineHeader = "Baton-Timeline"
+
+type namedTime struct {
+	name string
+	at   *time.Time
+}
+
+func (t *Timeline) times() []namedTime {
+	return []namedTime{
+		{"arrival", &t.Arrival}, {"transfer_start", &t.TransferStart}, {"transfer_end", &t.TransferEnd},
+		{"first_scheduled", &t.FirstScheduled}, {"first_token", &t.FirstToken},
+		{"server_first_token", &t.ServerFirstToken}, {"last_token", &t.LastToken},
+	}
+}
+
+// Header is t as the value of TimelineHeader.
+func (t Timeline) Header() string {
+	text := fmt.Appendf(make([]byte, 0, 256), "prompt_tokens=%d&cached_tokens=%d&output_tokens=%d&kv_bytes=%d",
+		t.PromptTokens, t.CachedTokens, t.OutputTokens, t.KVBytes)
+	for _, stage := range t.times() {
+		if !stage.at.IsZero() {
+			text = fmt.Appendf(text, "&%s=%d", stage.name, stage.at.Sub(t.ServerArrival))
+		}
+	}
+	return string(text)
+}
+
+// ParseTimeline reads a TimelineHeader, and lays its times out from serverArrival.
+// It skips unknown keys, so that versions can mix.
+func ParseTimeline(header string, serverArrival time.Time) (Timeline, error) {
+	values, err := url.ParseQuery(header)
+	if err != nil || !values.Has("arrival") {
+		return Timeline{}, fmt.Errorf("the %s header is not a URL query with an arrival", TimelineHeader)
+	}
+	number := func(name string, bits int) int64 {
+		n, parseErr := strconv.ParseUint(values.Get(name), 10, bits)
+		if parseErr != nil && values.Has(name) {
+			err = fmt.Errorf("%s in the %s header is not a whole number from 0 to 2^%d", name, TimelineHeader, bits)
+		}
+		return int64(n)
+	}
+	const countBits, sizeBits = 31, 56 // so that sums of them cannot overflow
+	t := Timeline{
+		ServerArrival: serverArrival, KVBytes: number("kv_bytes", sizeBits), PromptTokens: int(number("prompt_tokens", countBits)),
+		CachedTokens: int(number("cached_tokens", countBits)), OutputTokens: int(number("output_tokens", countBits)),
+	}
+	for _, stage := range t.times() {
+		if values.Has(stage.name) {
+			*stage.at = serverArrival.Add(time.Duration(number(stage.name, sizeBits)))
+		}
+	}
+	if err != nil {
+		return Timeline{}, err
+	}
+	return t, nil
 }
