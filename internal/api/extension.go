@@ -25,6 +25,9 @@ const (
 	HandOverHeader = "Baton-Hand-Over"
 )
 
+// RequestIDHeader is on every response. For a request that generates text, it is the Entry's ID.
+const RequestIDHeader = "X-Request-Id"
+
 // The values of HandOverHeader.
 const (
 	HandOverReceived   = "received"

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/hex"
 	"net/http"
 	"time"
 
@@ -47,5 +48,8 @@ func (m *Mux) Handle(method, path string, handler http.HandlerFunc) {
 func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// This covers handlers that write by themselves; a Responder renews it for each write.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)) // on failure, so will the write
+	if w.Header().Get(RequestIDHeader) == "" {
+		w.Header().Set(RequestIDHeader, "req-"+hex.EncodeToString(randomBytes(16)))
+	}
 	m.routes.ServeHTTP(w, r)
 }

@@ -41,7 +41,7 @@ func startGate(t *testing.T, generation server) (*gate, string) {
 }
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.Method != http.MethodPost {
+	if r.URL.Path != "/v1/completions" {
 		g.forward.ServeHTTP(w, r)
 		return
 	}

@@ -4,25 +4,31 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
 	"baton/internal/router/placement"
+	"baton/internal/telemetry"
 )
 
 // serve checks a client's request, and runs a flow for each of its prompts.
-func (r *router) serve(endpoint api.Endpoint, to *api.Responder, received *http.Request) error {
+func (r *router) serve(endpoint api.Endpoint, to *api.Responder, received *http.Request) (err error) {
 	defer r.track(received)()
-	entry := api.NewEntry(endpoint)
+	ctx, x := received.Context(), r.newExchange(endpoint, received.Header)
+	defer func() { r.end(x, statusOf(ctx, err)) }()
+	to.Header().Set(api.RequestIDHeader, x.entry.ID)
 	request, err := r.admit(endpoint, received)
+	x.admitted = time.Now()
 	if err != nil {
 		r.metrics.invalid.Inc()
+		r.records.Add(x.record(telemetry.Path{Arrival: x.arrival, End: x.admitted}, statusOf(ctx, err)))
 		return err
 	}
-	r.metrics.countRequest(request.Streaming.Enabled)
+	r.metrics.countRequest(request.Streaming.Enabled, x.admitted.Sub(x.arrival))
 
-	run := func(ctx context.Context, index int, to sink) error { return r.runFlow(ctx, request, index, entry, to) }
-	ctx, out := received.Context(), output{to, r.metrics}
+	run := func(ctx context.Context, index int, to sink) error { return r.runFlow(ctx, request, index, x, to) }
+	out := output{to, r.metrics, x}
 	if request.Prompts() == 1 {
 		err = run(ctx, 0, out)
 	} else {
@@ -30,18 +36,26 @@ func (r *router) serve(endpoint api.Endpoint, to *api.Responder, received *http.
 	}
 	if err != nil {
 		r.metrics.countFailure(api.AsError(ctx, err))
+	} else if x.wantsTiming && request.Streaming.Enabled {
+		x.sendClosingEvent(to)
 	}
 	return err
 }
 
-func (r *router) runFlow(ctx context.Context, request *dialect.Request, index int, entry api.Entry, to sink) error {
-	prompt, err := request.Prompt(index)
-	if err != nil {
+func statusOf(ctx context.Context, err error) int {
+	if err == nil {
+		return http.StatusOK
+	}
+	return api.AsError(ctx, err).Status
+}
+
+func (r *router) runFlow(ctx context.Context, request *dialect.Request, index int, x *exchange, to sink) (err error) {
+	f := &flow{router: r, exchange: x, request: request, index: index, entry: x.entry, to: to}
+	defer func() { f.finish(statusOf(ctx, err)) }()
+	if f.prompt, err = request.Prompt(index); err != nil {
 		return err
 	}
-	f := &flow{router: r, request: request, prompt: prompt, entry: entry, to: to, placement: placement.Request{
-		Endpoint: request.Endpoint, Body: prompt.Body(), Conversation: request.Conversation, Entered: entry.Time,
-	}}
+	f.placement = placement.Request{Endpoint: request.Endpoint, Body: f.prompt.Body(), Conversation: request.Conversation, Entered: x.entry.Time}
 	return f.run(ctx)
 }
 

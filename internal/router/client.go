@@ -3,6 +3,7 @@ package router
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"maps"
 	"math"
@@ -94,6 +95,22 @@ func (c *client) roundTrip(ctx context.Context, w *worker, m message) (*http.Res
 	}
 	maps.Copy(request.Header, m.header)
 	return c.transport.RoundTrip(request)
+}
+
+// observe calls a route that is only for telemetry. How that goes says nothing of whether
+// w can serve, so unlike call it leaves w's state alone.
+func (c *client) observe(ctx context.Context, w *worker, m message) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, getTimeout)
+	defer cancel()
+	response, err := c.roundTrip(ctx, w, m)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }() // it was only read
+	if response.StatusCode/100 != 2 {
+		return nil, fmt.Errorf("%s %s: status %d", m.method, m.path, response.StatusCode)
+	}
+	return io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
 }
 
 // get reads a small answer that should come at once.

@@ -9,15 +9,19 @@ import (
 	"baton/internal/config"
 	"baton/internal/router/dialect"
 	"baton/internal/router/placement"
+	"baton/internal/telemetry"
 )
 
 // errNoPair says that there are no two workers to share a request, so one serves it whole.
 var errNoPair = errors.New("no pair of workers")
 
-// flow is one prompt's way through the workers. None of the client's headers
-// go with it, so every id and address that a worker sees is the router's own.
+// flow is one prompt's way through the workers. Of the client's headers only its
+// trace goes with it, so every id and address that a worker sees is the router's own.
 type flow struct {
+	journey
 	router    *router
+	exchange  *exchange
+	index     int // of the prompt, in the request's list
 	request   *dialect.Request
 	prompt    *dialect.Prompt
 	placement placement.Request
@@ -42,12 +46,16 @@ func (f *flow) run(ctx context.Context) error {
 
 	switch cfg := &f.router.cfg; {
 	case cfg.BenchmarkGenOnly:
+		f.way = telemetry.FlowGenerationOnly
+		f.joinOn(dialect.BenchmarkContextID)
 		return f.generate(ctx, nil, func(dialect.Profile) ([]byte, error) { return f.prompt.BenchmarkBody() })
 	case cfg.Conditional != nil && f.reserveWarmWorker(cfg.Conditional):
 		// A generation worker may have limits and options that suit only a hand-over.
-		if err := f.aggregated(ctx); !refusedByWorker(err) {
+		if err := f.aggregated(ctx, telemetry.FlowConditional); !refusedByWorker(err) {
 			return err
 		}
+		f.generation = nil
+		f.retries++
 	}
 	if f.router.cfg.ScheduleStyle == config.GenerationFirst {
 		return f.generationFirst(ctx)
@@ -64,12 +72,14 @@ func (f *flow) reserveWarmWorker(limit *config.Conditional) bool {
 }
 
 // aggregated has a generation worker read the prompt too.
-func (f *flow) aggregated(ctx context.Context) error {
+func (f *flow) aggregated(ctx context.Context, way telemetry.Flow) error {
+	f.way, f.context, f.contextID = way, nil, 0
 	return f.generate(ctx, nil, func(dialect.Profile) ([]byte, error) { return f.prompt.Body(), nil })
 }
 
 // contextFirst calls the generation worker with the context worker's answer.
 func (f *flow) contextFirst(ctx context.Context) error {
+	f.way = telemetry.FlowContextFirst
 	var first *leg
 	var answer *dialect.ContextAnswer
 	err := f.retry(ctx, func() (err error) {
@@ -80,11 +90,11 @@ func (f *flow) contextFirst(ctx context.Context) error {
 	})
 	switch {
 	case errors.Is(err, errNoPair):
-		return f.aggregated(ctx)
+		return f.aggregated(ctx, telemetry.FlowAggregated)
 	case err != nil:
 		return err
 	case answer.Finished():
-		f.holder = nil
+		f.holder, f.way = nil, telemetry.FlowContextOnly
 		return f.relayContextAnswer(answer)
 	}
 	f.placement.PromptIDs = answer.PromptIDs()
@@ -93,6 +103,7 @@ func (f *flow) contextFirst(ctx context.Context) error {
 
 // generationFirst calls both workers at once. Only the generation worker's reply counts.
 func (f *flow) generationFirst(ctx context.Context) error {
+	f.way = telemetry.FlowGenerationFirst
 	var first *leg
 	var reply *reply
 	err := f.retry(ctx, func() (err error) {
@@ -103,7 +114,7 @@ func (f *flow) generationFirst(ctx context.Context) error {
 	})
 	switch {
 	case errors.Is(err, errNoPair):
-		return f.aggregated(ctx)
+		return f.aggregated(ctx, telemetry.FlowAggregated)
 	case err != nil:
 		return err
 	case reply.handOver() == api.HandOverRecomputed:
@@ -117,6 +128,7 @@ func (f *flow) generationFirst(ctx context.Context) error {
 func (f *flow) callBoth(ctx context.Context, first, second *leg) (reply *reply, err error) {
 	both, cancel := context.WithCancelCause(ctx)
 	requestID := f.router.ids.next()
+	f.joinOn(requestID)
 	var legs sync.WaitGroup
 	legs.Go(func() {
 		if err := f.prefillEarly(both, first, requestID); err != nil {

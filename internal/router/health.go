@@ -17,10 +17,11 @@ const (
 )
 
 // watchWorkers probes every worker until ctx ends, so that one is known to be
-// down, or back, without a request having to find out.
+// down, or back, without a request having to find out. It follows their clocks too.
 func (r *router) watchWorkers(ctx context.Context) error {
 	var watchers sync.WaitGroup
 	for _, w := range r.workers() {
+		watchers.Go(func() { r.followClock(ctx, w) })
 		watchers.Go(func() {
 			for {
 				select {
@@ -63,7 +64,8 @@ func (r *router) healthGenerate(to *api.Responder, received *http.Request) error
 	}
 	ctx, cancel := context.WithTimeout(received.Context(), trialTimeout)
 	defer cancel()
-	if err := r.runFlow(ctx, request, 0, api.NewEntry(api.Completions), discard{}); err != nil {
+	x := &exchange{entry: api.NewEntry(api.Completions), trial: true}
+	if err := r.runFlow(ctx, request, 0, x, discard{}); err != nil {
 		return api.Errorf(http.StatusInternalServerError, "no token was generated: %v", err)
 	}
 	return to.AnswerText("The workers generated a token.")

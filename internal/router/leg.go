@@ -3,10 +3,12 @@ package router
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
 	"baton/internal/router/placement"
+	"baton/internal/telemetry"
 )
 
 // leg is one attempt at one worker. It is that worker's load from its pick to its end.
@@ -14,6 +16,10 @@ type leg struct {
 	worker  *worker
 	call    *placement.Call
 	profile dialect.Profile // set by begin
+
+	visit  telemetry.Visit
+	header http.Header // of its answer
+	usage  dialect.Usage
 }
 
 // bodyFunc writes a request's body for a worker with the given profile.
@@ -22,6 +28,7 @@ type bodyFunc func(dialect.Profile) ([]byte, error)
 // begin counts l as a call, and learns how to speak to its worker. If that fails, l has ended.
 func (f *flow) begin(ctx context.Context, l *leg) (err error) {
 	l.worker.group.calls.begun.Inc()
+	f.note(l)
 	if l.profile, err = f.router.profileOf(ctx, l.worker); err != nil {
 		l.end(ctx, false, err)
 	}
@@ -31,7 +38,7 @@ func (f *flow) begin(ctx context.Context, l *leg) (err error) {
 // end says whether the worker got as far as computing the prompt, and what went wrong, if anything.
 func (l *leg) end(ctx context.Context, computed bool, err error) {
 	l.call.End(computed)
-	l.worker.group.calls.countEnd(ctx, err)
+	l.worker.group.calls.countEnd(ctx, err, time.Since(l.visit.Sent))
 }
 
 func (f *flow) send(ctx context.Context, l *leg, body []byte) (*response, error) {
@@ -42,6 +49,11 @@ func (f *flow) send(ctx context.Context, l *leg, body []byte) (*response, error)
 	if signature := dialect.Sign(string(f.router.cfg.InternalRequestAuthKey), body); signature != "" {
 		m.header.Set(api.SignatureHeader, signature)
 	}
+	if f.exchange.wantsTiming {
+		m.header.Set(telemetry.ReturnMetricsHeader, "1")
+	}
+	f.exchange.span.Inject(m.header)
+	l.visit.Sent = time.Now()
 	return f.router.client.call(ctx, l.worker, m)
 }
 
@@ -55,12 +67,18 @@ func (f *flow) prefill(ctx context.Context, l *leg) (answer *dialect.ContextAnsw
 			f.releaseHold()
 		}
 	}()
-	body, err := f.askContext(ctx, l, f.router.ids.next(), dialect.ContextFirst)
+	requestID := f.router.ids.next()
+	f.joinOn(requestID)
+	body, err := f.askContext(ctx, l, requestID, dialect.ContextFirst)
 	if err != nil {
 		return nil, err
 	}
+	l.placeTimelineLast()
 	if answer, err = dialect.ParseContextAnswer(l.profile, body); err != nil {
 		return nil, l.worker.failed(err)
+	}
+	if id := answer.ContextID(); id != 0 && id != requestID {
+		f.joinOn(id) // an older worker numbers requests by itself
 	}
 	if answer.OffersPackedIDs() {
 		l.worker.packsIDs.Store(true)
@@ -85,7 +103,12 @@ func (f *flow) askContext(ctx context.Context, l *leg, requestID int64, style di
 		return nil, err
 	}
 	defer response.close()
-	return response.readAll()
+	answer, err := response.readAll()
+	if err == nil {
+		l.answered(response.header)
+		l.usage.Update(answer)
+	}
+	return answer, err
 }
 
 // open runs a generation leg until there is something to relay. The reply then owns l.

@@ -3,6 +3,8 @@ package router
 import (
 	"bytes"
 	"context"
+	"net/http"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
@@ -28,24 +30,37 @@ func (f *flow) relay(ctx context.Context, from *reply) (err error) {
 	case api.HandOverRecomputed:
 		f.releaseHold()
 	}
+	f.firstToken = time.Now()
 	if !f.request.Streaming.Enabled {
+		f.finish(http.StatusOK)
 		return f.to.answer(from.whole)
 	}
-	for event := from.first; err == nil; event, err = from.next() {
-		if err := f.to.event(event); err != nil || isDone(event) {
+	event := from.first
+	for !isDone(event) {
+		if err := f.to.event(event); err != nil {
+			return err
+		}
+		if event, err = from.next(); err != nil {
 			return err
 		}
 	}
-	return err
+	f.finish(http.StatusOK)
+	if err := f.to.event(event); err != nil {
+		return err
+	}
+	f.noteClosingEvent(from)
+	return nil
 }
 
 // relayContextAnswer serves a request that its first tokens ended.
 func (f *flow) relayContextAnswer(answer *dialect.ContextAnswer) error {
+	f.firstToken = time.Now()
 	if !f.request.Streaming.Enabled {
 		body, err := answer.Body()
 		if err != nil {
 			return err
 		}
+		f.finish(http.StatusOK)
 		return f.to.answer(body)
 	}
 	chunks, err := answer.Chunks(f.request.Endpoint, f.request.Streaming)
@@ -57,17 +72,24 @@ func (f *flow) relayContextAnswer(answer *dialect.ContextAnswer) error {
 			return err
 		}
 	}
+	f.finish(http.StatusOK)
 	return f.to.event(doneEvent)
 }
 
 // output is the sink that writes to the client.
 type output struct {
-	to      *api.Responder
-	metrics *metrics
+	to       *api.Responder
+	metrics  *metrics
+	exchange *exchange
 }
 
 func (o output) answer(body []byte) error {
 	o.metrics.responses.Inc()
+	if o.exchange.wantsTiming {
+		for name, value := range o.exchange.timingHeaders() {
+			o.to.Header().Set(name, value)
+		}
+	}
 	return o.to.AnswerRaw(body)
 }
 

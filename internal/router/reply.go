@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
@@ -17,6 +18,7 @@ type reply struct {
 	whole    []byte           // unstreamed
 	events   *api.EventReader // streamed
 	first    api.Event
+	latest   time.Time // of the last chunk; zero before the first
 }
 
 // awaitReply reads a whole answer, or a stream's first chunk. A status of 200
@@ -30,11 +32,13 @@ func awaitReply(l *leg, from *response, streamed bool) (_ *reply, err error) {
 		}
 	} else {
 		r.whole, err = from.forClient()
+		l.usage.Update(r.whole)
 	}
 	if err != nil {
 		from.close()
 		return nil, err
 	}
+	l.answered(from.header)
 	return r, nil
 }
 
@@ -48,7 +52,11 @@ func (r *reply) next() (api.Event, error) {
 		return event, r.response.explain(err)
 	case dialect.IsErrorEvent(event.Data):
 		return event, r.leg.worker.failed(errors.New(dialect.ParseError(http.StatusBadGateway, event.Data).Message))
-	case dialect.MayHaveInternals(event.Data):
+	case len(event.Data) == 0 || isDone(event):
+		return event, nil
+	}
+	r.countChunk(event.Data)
+	if dialect.MayHaveInternals(event.Data) {
 		chunk, err := dialect.ForClient(event.Data)
 		if err != nil {
 			return event, r.leg.worker.failed(err)
@@ -56,6 +64,18 @@ func (r *reply) next() (api.Event, error) {
 		return api.Event{Data: chunk}, nil
 	}
 	return event, nil
+}
+
+// countChunk times events, not reads, of which one may bring several events or a part of one.
+func (r *reply) countChunk(chunk []byte) {
+	now, calls := time.Now(), r.leg.worker.group.calls
+	if r.latest.IsZero() {
+		calls.firstToken.Observe(now.Sub(r.leg.visit.Sent).Seconds())
+	} else {
+		calls.perToken.Observe(now.Sub(r.latest).Seconds())
+	}
+	r.latest = now
+	r.leg.usage.Update(chunk)
 }
 
 // handOver is empty unless the worker is Baton's, and was to fetch a hold.

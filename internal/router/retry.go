@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -21,8 +22,14 @@ const (
 // retry runs attempt until it succeeds, or fails in a way that may not be repeated.
 func (f *flow) retry(ctx context.Context, attempt func() error) error {
 	for {
+		began := time.Now()
 		err := attempt()
 		failure, ok := errors.AsType[*callError](err)
+		if ok {
+			f.firstTried = cmp.Or(f.firstTried, began)
+		} else if err == nil {
+			f.firstTried = time.Time{}
+		}
 		if !ok || ctx.Err() != nil || isRefusal(err) {
 			return err
 		}
@@ -32,7 +39,8 @@ func (f *flow) retry(ctx context.Context, attempt func() error) error {
 		if !mayRetry(&f.router.cfg, f.failures) {
 			return err
 		}
-		f.router.log.Info("trying again", "error", err)
+		f.router.log.Info("trying again", "request_id", f.entry.ID, "error", err)
+		f.retries++
 		g.calls.retried.Inc()
 		if g.hasOtherThan(f.failedAddresses()) {
 			continue

@@ -19,6 +19,9 @@ import (
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/router/placement"
+	"baton/internal/telemetry"
+	"baton/internal/telemetry/tracing"
+	"baton/internal/ui"
 )
 
 // router is the state that requests share.
@@ -31,6 +34,10 @@ type router struct {
 	context, generation *group
 	releaser            *releaser
 	metrics             *metrics
+	tracer              *tracing.Tracer
+	records             *telemetry.Ring[telemetry.Request]
+	joiner              *joiner
+	perf                perfMetrics
 	ready               atomic.Bool
 
 	mu   sync.Mutex
@@ -54,6 +61,14 @@ func Run(ctx context.Context, cfg config.Disagg, o Options) error {
 	}
 	defer r.client.close()
 	defer r.releaser.close()
+	if r.tracer, err = tracing.Open(cfg.OTLP.TracesEndpoint, "baton-router", r.log); err != nil {
+		return err
+	}
+	defer r.tracer.Close()
+	if err := r.openPerfMetrics(); err != nil {
+		return err
+	}
+	defer r.closePerfMetrics()
 	listener, url, err := api.Listen(cfg.Hostname, cfg.Port)
 	if err != nil {
 		return err
@@ -68,6 +83,7 @@ func Run(ctx context.Context, cfg config.Disagg, o Options) error {
 		r.ready.Store(true)
 		r.log.Info("ready", "url", url, "context", r.cfg.ContextServers.URLs, "generation", r.cfg.GenerationServers.URLs)
 		group.Go(func() error { return r.watchWorkers(running) })
+		group.Go(func() error { return r.keepCollecting(running) })
 		r.placer.Run(running)
 		return nil
 	})
@@ -100,6 +116,10 @@ func newRouter(cfg config.Disagg, o Options) (_ *router, err error) {
 	r.metrics = newMetrics(r.activeRequests)
 	r.context = newGroup(placement.Context, cfg.ContextServers.URLs, r.metrics.callCounters("ctx", "context"))
 	r.generation = newGroup(placement.Generation, cfg.GenerationServers.URLs, r.metrics.callCounters("gen", "generation"))
+	for _, w := range r.workers() {
+		r.metrics.watchWorker(w)
+	}
+	r.records = telemetry.NewRing[telemetry.Request](keptRecords)
 	r.releaser = newReleaser(r.client, r.log)
 	r.placer, err = placement.New(placement.Options{
 		Config: cfg, RoundTrip: r.client.transport.RoundTrip, FetchTokenizer: o.FetchTokenizer, Metrics: r.metrics.registry, Log: r.log,
@@ -116,6 +136,10 @@ func (r *router) handler() http.Handler {
 	mux.Handle(http.MethodGet, api.ModelsPath, r.route(r.describe))
 	mux.Handle(http.MethodGet, api.ServerInfoPath, r.route(r.describe))
 	mux.Handle(http.MethodGet, clusterInfoPath, r.clusterInfo)
+	mux.Handle(http.MethodGet, telemetry.PerfMetricsPath, r.route(r.servePerfMetrics))
+	mux.Handle(http.MethodGet, telemetry.RequestsPath, r.serveRequests)
+	mux.Handle(http.MethodGet, telemetry.WorkersPath, r.serveWorkers)
+	mux.Handle(http.MethodGet, ui.Path, ui.Handler(ui.Source{Requests: r.records.Snapshot, Workers: r.workerStates}).ServeHTTP)
 	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
 		mux.Handle(http.MethodPost, string(endpoint), r.route(func(to *api.Responder, request *http.Request) error {
 			return r.serve(endpoint, to, request)

@@ -21,6 +21,9 @@ type worker struct {
 	down      atomic.Bool                  // the latest call could not connect, or got a 503
 	packsIDs  atomic.Bool                  // an answer has shown that it can return ids in base64
 	known     atomic.Pointer[learned]      // nil if it must be asked again
+
+	clock      atomic.Pointer[clockSample] // nil until a handshake succeeds
+	clockTried chan struct{}               // closed after the first, however it went
 }
 
 // announcement is what a Baton worker's headers say of its model.
@@ -52,7 +55,7 @@ type group struct {
 func newGroup(role placement.Role, addresses []string, calls *callCounters) *group {
 	g := &group{role: role, calls: calls}
 	for _, address := range addresses {
-		g.workers = append(g.workers, &worker{group: g, address: address})
+		g.workers = append(g.workers, &worker{group: g, address: address, clockTried: make(chan struct{})})
 	}
 	return g
 }

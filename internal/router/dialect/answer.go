@@ -47,6 +47,9 @@ func ParseContextAnswer(from Profile, body []byte) (*ContextAnswer, error) {
 // Finished reports whether the first tokens ended every choice, and so nothing is held.
 func (a *ContextAnswer) Finished() bool { return !a.params.Exists() }
 
+// ContextID is the ctx_request_id of an answer that is handed on, or 0.
+func (a *ContextAnswer) ContextID() int64 { return a.params.Get(contextIDField).Int() }
+
 // OffersPackedIDs reports whether the answer shows that its worker can return ids in base64.
 func (a *ContextAnswer) OffersPackedIDs() bool { return a.lists(packField) }
 

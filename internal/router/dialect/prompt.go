@@ -94,6 +94,9 @@ func (p *Prompt) EarlyGenerationBody(from Profile, requestID int64) ([]byte, err
 	return body.json, body.err
 }
 
+// BenchmarkContextID is the ctx_request_id in every BenchmarkBody.
+const BenchmarkContextID = 1
+
 // BenchmarkBody asks a worker to decode as if it had been handed the prompt's KV.
 func (p *Prompt) BenchmarkBody() ([]byte, error) {
 	body := p.with(editor{json: []byte(`{"request_type":"generation_only","first_gen_tokens":[7],"ctx_request_id":1}`)})

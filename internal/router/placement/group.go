@@ -57,14 +57,16 @@ func (p *Placer) newGroup(role Role, servers config.Servers) (*group, error) {
 		if rule.caches {
 			m.follower = p.follow(address, configuredBlockSize(servers))
 		}
-		p.metrics.watchRequests(role, address, func() int {
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			return len(m.calls)
-		})
+		p.metrics.watchRequests(role, address, func() int { return g.requests(m) })
 		g.members = append(g.members, m)
 	}
 	return g, nil
+}
+
+func (g *group) requests(m *member) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(m.calls)
 }
 
 // configuredBlockSize is what the file says of the workers' blocks, or 0.
@@ -124,6 +126,14 @@ func (m *member) candidate(promptTokens int, prompt policy.Blocks) policy.Candid
 	}
 	c.CachedTokens, c.MissingTokens = c.CachedBlocks*prompt.Size, promptTokens-coming*prompt.Size
 	return c
+}
+
+// BlockSize is the unit of MatchedTokens, or 0 if the pick did not look at the worker's cache.
+func (c *Call) BlockSize() int {
+	if c.PromptTokens == 0 {
+		return 0
+	}
+	return c.blocks.Size
 }
 
 // End takes the call off its worker. Succeeded says that the worker computed the

@@ -108,14 +108,24 @@ func (p *Placer) eachFollower(ctx context.Context, do func(*follower, context.Co
 	all.Wait()
 }
 
+func (p *Placer) group(role Role) *group {
+	if role == Generation {
+		return p.generation
+	}
+	return p.context
+}
+
+// Requests is the number of live calls on a worker that the config lists.
+func (p *Placer) Requests(role Role, address string) int {
+	g := p.group(role)
+	return g.requests(g.members[slices.Index(g.servers.URLs, address)])
+}
+
 // Pick chooses a worker, and never waits for one. It takes an address in avoid
 // only if there is no other, and returns nil only if the role has no workers.
 // The caller must End the call.
 func (p *Placer) Pick(role Role, r *Request, avoid ...string) *Call {
-	g := p.context
-	if role == Generation {
-		g = p.generation
-	}
+	g := p.group(role)
 	if len(g.members) == 0 {
 		return nil
 	}

@@ -1,0 +1,81 @@
+package router
+
+import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"time"
+
+	"github.com/tidwall/sjson"
+
+	"baton/internal/telemetry"
+)
+
+// half is one worker's entry for a request. It keeps its bytes, and so the fields that Baton does not know.
+type half struct {
+	key       halfKey
+	isContext bool
+	raw       jsontext.Value
+	timing    telemetry.Timing
+	isBaton   bool
+	fetched   time.Time
+	taken     bool
+}
+
+// halfKey has the address, since an older TensorRT-LLM numbers requests by itself.
+type halfKey struct {
+	address    string
+	contextID  int64
+	responseID string // only if there is no contextID
+}
+
+// parseHalves reads a worker's /perf_metrics. A garbled entry costs only itself.
+func parseHalves(address string, isContext func(telemetry.Timing) bool, body []byte) (halves []*half, err error) {
+	var elements []jsontext.Value
+	if json.Unmarshal(body, &elements) != nil {
+		return nil, errors.New("its answer is not a JSON array")
+	}
+	for _, raw := range elements {
+		var entry telemetry.WorkerEntry
+		if json.Unmarshal(raw, &entry) != nil || entry.Metrics.Timing.Begun() == 0 {
+			err = errors.New("its answer has an element that is not a request's metrics")
+			continue
+		}
+		h := &half{key: halfKey{address: address, contextID: entry.ContextID}, raw: raw, timing: entry.Metrics.Timing, isBaton: entry.Baton != nil}
+		if h.isBaton && entry.ContextID == 0 {
+			h.key.responseID = entry.Baton.ID
+		}
+		h.isContext = isContext(h.timing)
+		halves = append(halves, h)
+	}
+	return halves, err
+}
+
+// fittedTo moves a Baton worker's times by the least that puts them within the call that caused
+// them. They are outside it if the request ended under another router's offset, or before any.
+func (h *half) fittedTo(call side) jsontext.Value {
+	if !h.isBaton {
+		return h.raw
+	}
+	var shift float64
+	if !call.answered.IsZero() {
+		shift = min(0, telemetry.SteadySeconds(call.answered)-max(h.timing.FirstToken, h.timing.ServerFirstToken))
+	}
+	if shift = max(shift, telemetry.SteadySeconds(call.sent)-h.timing.Begun()); shift == 0 {
+		return h.raw
+	}
+	t := h.timing
+	for _, at := range []*float64{&t.ServerArrival, &t.Arrival, &t.TransferStart, &t.TransferEnd, &t.FirstScheduled, &t.FirstToken, &t.ServerFirstToken, &t.LastToken} {
+		if *at != 0 {
+			*at += shift
+		}
+	}
+	moved, err := json.Marshal(t)
+	if err == nil {
+		moved, err = sjson.SetRawBytes(h.raw, "perf_metrics.timing_metrics", moved)
+	}
+	if err != nil {
+		return h.raw
+	}
+	return moved
+}

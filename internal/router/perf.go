@@ -1,0 +1,127 @@
+package router
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"baton/internal/api"
+	"baton/internal/router/placement"
+	"baton/internal/telemetry"
+)
+
+const (
+	// collectTimeout is how long a slow worker can keep the others' entries waiting.
+	collectTimeout = 2 * time.Second
+	// A router that writes a file collects by itself, at this interval and when it stops.
+	collectInterval    = time.Second
+	lastCollectTimeout = 500 * time.Millisecond
+	// fileBacklog is the least number of requests that may wait to be written.
+	fileBacklog = 1 << 14
+)
+
+// perfMetrics is where joined entries go.
+type perfMetrics struct {
+	collecting sync.Mutex
+	unread     *telemetry.Ring[joined]
+	file       *telemetry.Appender // nil without perf_metrics_output_dir
+}
+
+func (r *router) openPerfMetrics() (err error) {
+	capacity := r.cfg.PerfMetricsMaxRequests
+	r.perf.unread = telemetry.NewRing[joined](capacity)
+	if dir := r.cfg.PerfMetricsOutputDir; dir != "" {
+		capacity = max(capacity, fileBacklog)
+		if r.perf.file, err = telemetry.OpenEntries(dir, "disagg", r.log); err != nil {
+			return err
+		}
+		r.metrics.watchDropped(r.perf.file.Dropped)
+	}
+	if capacity > 0 {
+		r.joiner = newJoiner(capacity)
+	}
+	return nil
+}
+
+// closePerfMetrics must follow the last request.
+func (r *router) closePerfMetrics() {
+	if r.perf.file == nil {
+		return
+	}
+	if r.ready.Load() {
+		r.collect(lastCollectTimeout, 0)
+	}
+	r.perf.file.Close()
+}
+
+func (r *router) servePerfMetrics(to *api.Responder, _ *http.Request) error {
+	if r.cfg.PerfMetricsMaxRequests > 0 {
+		r.collect(collectTimeout, partnerWait)
+	}
+	return to.Answer(r.perf.unread.Drain())
+}
+
+func (r *router) keepCollecting(ctx context.Context) error {
+	for r.perf.file != nil {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(collectInterval):
+			r.collect(collectTimeout, partnerWait)
+		}
+	}
+	return nil
+}
+
+// collect drains every worker at once. It cannot be cancelled, since a worker forgets what it has sent.
+func (r *router) collect(timeout, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	var mu sync.Mutex
+	var halves []*half
+	err := r.forEachWorker(func(w *worker) error {
+		drained, err := r.drain(ctx, w)
+		mu.Lock()
+		defer mu.Unlock()
+		halves = append(halves, drained...)
+		return err
+	})
+	if err != nil {
+		r.metrics.uncollected.Inc()
+		r.log.Debug("not every worker gave its /perf_metrics", "error", err)
+	}
+	r.perf.collecting.Lock()
+	defer r.perf.collecting.Unlock()
+	for _, entry := range r.joiner.join(halves, time.Now(), patience) {
+		r.perf.unread.Add(entry)
+		if r.perf.file != nil {
+			r.perf.file.AppendEntry(entry)
+		}
+	}
+}
+
+func (r *router) drain(ctx context.Context, w *worker) ([]*half, error) {
+	isContext := func(telemetry.Timing) bool { return w.group.role == placement.Context }
+	if slices.Contains(r.cfg.ContextServers.URLs, w.address) && slices.Contains(r.cfg.GenerationServers.URLs, w.address) {
+		isContext = func(t telemetry.Timing) bool { return t.TransferEnd == 0 }
+	}
+	if !w.isBaton.Load() {
+		// TensorRT-LLM adds the offset when it is read, so it has to be this router's by then.
+		select {
+		case <-w.clockTried:
+		case <-time.After(collectTimeout / 2):
+		}
+		_ = r.postOffset(ctx, w) // its entries are worth having on any clock
+	}
+	body, err := r.client.observe(ctx, w, message{method: http.MethodGet, path: telemetry.PerfMetricsPath})
+	if err != nil {
+		return nil, w.failed(err)
+	}
+	halves, err := parseHalves(w.address, isContext, body)
+	if err != nil {
+		return halves, w.failed(err)
+	}
+	return halves, nil
+}

@@ -1,0 +1,75 @@
+package router
+
+import (
+	"context"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"baton/internal/api"
+	"baton/internal/telemetry"
+)
+
+const (
+	// keptRecords is how many of the latest requests can always be looked up.
+	keptRecords     = 4096
+	cacheUseTimeout = time.Second
+)
+
+func (r *router) serveRequests(w http.ResponseWriter, request *http.Request) {
+	records, query := r.records.Snapshot(), request.URL.Query()
+	if query.Has("id") {
+		id := query.Get("id")
+		records = slices.DeleteFunc(records, func(record telemetry.Request) bool { return record.ID != id })
+	}
+	if query.Has("limit") {
+		limit, err := strconv.Atoi(query.Get("limit"))
+		if err != nil || limit < 1 {
+			api.WriteError(w, api.Invalid("limit", "must be a whole number above 0"))
+			return
+		}
+		records = latest(records, limit)
+	}
+	_ = api.WriteJSON(w, http.StatusOK, telemetry.Requests{Version: telemetry.RecordsVersion, Requests: records}) // fails only if the client has gone
+}
+
+func (r *router) serveWorkers(w http.ResponseWriter, request *http.Request) {
+	workers := telemetry.Workers{Version: telemetry.RecordsVersion, Workers: r.workerStates(request.Context())}
+	_ = api.WriteJSON(w, http.StatusOK, workers) // fails only if the client has gone
+}
+
+func (r *router) workerStates(ctx context.Context) []telemetry.WorkerState {
+	ctx, cancel := context.WithTimeout(ctx, cacheUseTimeout)
+	defer cancel()
+	workers := r.workers()
+	states := make([]telemetry.WorkerState, len(workers))
+	var calls sync.WaitGroup
+	for i, worker := range workers {
+		calls.Go(func() {
+			states[i] = telemetry.WorkerState{
+				Role: string(worker.group.role), Address: worker.address, Up: !worker.down.Load(),
+				Requests: r.placer.Requests(worker.group.role, worker.address), CacheUse: r.cacheUse(ctx, worker),
+			}
+		})
+	}
+	calls.Wait()
+	return states
+}
+
+var cacheUseSeries = regexp.MustCompile(`\ntrtllm_kv_cache_utilization(?:\{.*\})? (\S+)`)
+
+// cacheUse reads w's Prometheus page, the one place that tells it without being drained.
+func (r *router) cacheUse(ctx context.Context, w *worker) *float64 {
+	page, err := r.client.observe(ctx, w, message{method: http.MethodGet, path: api.MetricsPath})
+	match := cacheUseSeries.FindSubmatch(page)
+	if err != nil || match == nil {
+		return nil
+	}
+	if share, err := strconv.ParseFloat(string(match[1]), 64); err == nil && share >= 0 && share <= 1 {
+		return &share
+	}
+	return nil
+}
