@@ -21,8 +21,6 @@ const publicFiles = "../../../shared/configs/trtllm/*.yaml"
 // lacking names, for each file that cannot serve yet, a feature that it needs.
 var lacking = map[string]string{
 	"disagg_config_cache_aware_balance_sd.yaml":                              "service discovery",
-	"disagg_config_conversation.yaml":                                        "per-request performance data",
-	"disagg_config_metrics.yaml":                                             "per-request performance data",
 	"disagg_config_ngram.yaml":                                               "speculative decoding",
 	"disagg_config_ctxtp2_genpp2.yaml":                                       "pipeline parallelism",
 	"disagg_config_ctxtp2pp2_gentp2pp2.yaml":                                 "tensor parallelism",

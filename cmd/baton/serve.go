@@ -31,12 +31,13 @@ var workerOptions = slices.Concat(
 		{flag: "threads", kind: "N", help: "compute threads of a worker (default one for each physical core that it has)"},
 		{flag: "cores", kind: "LIST", help: "CPUs to pin the compute threads to, such as 0-3,8"},
 		{flag: "kernels", kind: "NAME", help: "one of the kernel sets that baton version lists (default the first)"},
+		{flag: "otlp_traces_endpoint", kind: "URL", help: "OpenTelemetry collector that gets the spans, such as grpc://localhost:4317"},
 		{flag: "kv_cache_dtype", key: "kv_cache_config.dtype", kind: "VALUE"},
 	},
 	hidden("VALUE", `
 		backend custom_tokenizer max_beam_width tensor_parallel_size pipeline_parallel_size context_parallel_size
 		moe_expert_parallel_size moe_cluster_parallel_size gpus_per_node num_postprocess_workers reasoning_parser
-		tool_parser metadata_server_config_file disagg_cluster_uri otlp_traces_endpoint
+		tool_parser metadata_server_config_file disagg_cluster_uri
 		custom_module_dirs middleware post_processor_hook generation_config media_io_kwargs video_pruning_rate
 		num_serve_frontends num_input_processor_workers num_media_load_workers agent_percentage agent_types
 		visual_gen_args grpc_protocol`),

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"slices"
@@ -23,6 +24,8 @@ var logLevels = map[string]slog.Level{
 	"error": slog.LevelError, "internal_error": slog.LevelError,
 }
 
+var logFormats = map[string]func(io.Writer, slog.Leveler) slog.Handler{"text": console.NewLogHandler, "json": console.NewJSONLogHandler}
+
 // serverFlags are what serve, disaggregated and up have in common.
 type serverFlags struct {
 	configPath string
@@ -30,6 +33,7 @@ type serverFlags struct {
 	sets       setFlag
 	reportPath string
 	logLevel   string
+	logFormat  string
 	level      slog.LevelVar
 	supervised bool
 }
@@ -38,6 +42,7 @@ func (s *serverFlags) addTo(cmd *cobra.Command, configShort, configHelp string) 
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVarP(&s.configPath, "config", configShort, "", configHelp)
 	cmd.Flags().StringVarP(&s.logLevel, "log_level", "l", "info", "`LEVEL` of the log: debug, info, warning or error")
+	cmd.Flags().StringVar(&s.logFormat, "log_format", "text", "`FORMAT` of the log: text or json")
 	cmd.Flags().Var(&s.sets, "set", "set any key of the file to a YAML value; repeatable, and beats the other flags")
 	cmd.Flags().StringVar(&s.reportPath, "report_addr", "", "once ready, write the server's host:port to `FILE`")
 	addOptions(cmd, &s.overrides, option{flag: "telemetry"}, option{flag: "no_telemetry", key: "telemetry"})
@@ -64,6 +69,10 @@ func (s *serverFlags) run(ctx context.Context, findings config.Findings, serve f
 	if !ok {
 		findings = append(findings, badFlag("--log_level", "unknown value %q: use debug, info, warning or error", s.logLevel))
 	}
+	newHandler, ok := logFormats[strings.ToLower(s.logFormat)]
+	if !ok {
+		findings = append(findings, badFlag("--log_format", "unknown value %q: use text or json", s.logFormat))
+	}
 	if err := findings.Err(); err != nil {
 		return err
 	}
@@ -71,7 +80,7 @@ func (s *serverFlags) run(ctx context.Context, findings config.Findings, serve f
 		launch.Supervised(ctx, level, serve) // does not return
 	}
 	s.level.Set(level)
-	log := slog.New(console.NewLogHandler(os.Stderr, &s.level))
+	log := slog.New(newHandler(os.Stderr, &s.level))
 	slog.SetDefault(log)
 	for _, f := range findings {
 		log.Warn(f.String())

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 )
@@ -33,6 +34,7 @@ func (c *Disagg) checkDeployment(d *decoder, v *value) {
 	context, generation := &c.ContextServers, &c.GenerationServers
 	// A template has to pass the router and the worker that renders it.
 	c.AllowRequestChatTemplate = c.AllowRequestChatTemplate || context.Worker.AllowRequestChatTemplate || generation.Worker.AllowRequestChatTemplate
+	c.followWorkersTelemetry(v)
 	for i, s := range c.Sections() {
 		section := v.get(sectionNames[i])
 		if !section.get("allow_request_chat_template").isSet() {
@@ -55,6 +57,18 @@ func (c *Disagg) checkDeployment(d *decoder, v *value) {
 	if name := firstDifference(context.Worker, generation.Worker); mixed >= 0 && name != "" {
 		address := items(v.at("generation_servers.urls"))[mixed]
 		d.invalid(address, "%s is one worker in both sections, but their %s differs: make it equal, or use two addresses", address, name)
+	}
+}
+
+// followWorkersTelemetry lets a file of worker options turn on the router's side too, which is all that clients see.
+func (c *Disagg) followWorkersTelemetry(v *value) {
+	context, generation := &c.ContextServers, &c.GenerationServers
+	c.OTLP.TracesEndpoint = cmp.Or(c.OTLP.TracesEndpoint, context.Worker.OTLPTracesEndpoint, generation.Worker.OTLPTracesEndpoint)
+	if !v.get("perf_metrics_max_requests").isSet() {
+		c.PerfMetricsMaxRequests = max(context.Worker.PerfMetricsMaxRequests, generation.Worker.PerfMetricsMaxRequests)
+	}
+	if !v.get("return_perf_metrics").isSet() {
+		c.ReturnPerfMetrics = context.Worker.ReturnPerfMetrics && generation.Worker.ReturnPerfMetrics
 	}
 }
 

@@ -66,8 +66,7 @@ func TestDisaggMistakes(t *testing.T) {
 func TestRouterFeaturesNotBuilt(t *testing.T) {
 	for _, text := range []string{
 		"disagg_cluster: {cluster_uri: 'etcd://a:1'}",
-		"otlp_config: {otlp_traces_endpoint: a}",
-		"perf_metrics_max_requests: 1000",
+		"metadata_server_config_file: etcd.yaml",
 	} {
 		_, findings := LoadDisagg(yamlFile(text))
 		wantFindings(t, findings, NotBuilt, "is not built yet")

@@ -72,6 +72,8 @@ func (l leaf) draw(r *rand.Rand) (clean, typed string) {
 	case l.enum != nil:
 		clean = pick(l.enum...)
 		return clean, pick(strings.ToLower(clean), strings.ToUpper(clean), strconv.Quote(clean))
+	case l.name == "otlp_traces_endpoint":
+		return "a:1", pick("'a:1'", `"a:1"`)
 	case kind == reflect.String:
 		return "name", pick("'name'", `"name"`, "!!str name")
 	case kind == reflect.Float64:

@@ -57,7 +57,7 @@ func (d *decoder) checkCollector(parent *value, endpoint string) {
 	}
 	if u, err := url.Parse(endpoint); err != nil || u.Hostname() == "" || !slices.Contains([]string{"http", "https", "grpc"}, u.Scheme) {
 		written := parent.get("otlp_traces_endpoint")
-		d.invalid(written, "%s is not a collector's address: write one such as http://localhost:4318/v1/traces", written)
+		d.invalid(written, "%s is not a collector's address: write one such as grpc://localhost:4317", written)
 	}
 }
 

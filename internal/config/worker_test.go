@@ -92,7 +92,7 @@ cache_transceiver_config: {backend: tcp, kv_transfer_timeout_ms: 7}
 		Model: "org/name", Tokenizer: "org/other", Revision: "0123456", Host: "0.0.0.0", ServerRole: RoleGeneration,
 		ServedModelName: "1.10", ChatTemplate: "{{ messages }}", DType: "bfloat16", LoadFormat: LoadDummy, SkipTokenizerInit: true,
 		MaxBatchSize: 3, MaxNumTokens: 4, MaxSeqLen: 5, Threads: 2, Cores: CoreList{0, 1, 4}, Kernels: "portable",
-		AllowRequestChatTemplate: true, InternalRequestAuthKey: "0123", StreamInterval: 9, EnvOverrides: map[string]string{"HF_HUB_OFFLINE": "1"},
+		AllowRequestChatTemplate: true, InternalRequestAuthKey: "0123", MaxStatsLen: 1000, StreamInterval: 9, EnvOverrides: map[string]string{"HF_HUB_OFFLINE": "1"},
 		KVCache: KVCache{
 			MaxTokens: 6, TokensPerBlock: 1, FreeGPUMemoryFraction: new(0.5), MaxGPUTotalBytes: 8e9,
 			EventBufferMaxSize: 8, EventHashAlgo: "v1_block_key",

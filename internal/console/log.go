@@ -18,6 +18,17 @@ func NewLogHandler(w io.Writer, level slog.Leveler) slog.Handler {
 	return logHandler{attrs: attrs, out: out}
 }
 
+// NewJSONLogHandler returns a handler that writes each record as one line of JSON.
+// Durations are text with a unit, as in the other format.
+func NewJSONLogHandler(w io.Writer, level slog.Leveler) slog.Handler {
+	return slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Value.Kind() == slog.KindDuration {
+			return slog.String(a.Key, a.Value.String())
+		}
+		return a
+	}})
+}
+
 // logHandler writes a line's head itself, and leaves the attributes, with their
 // quoting and groups, to slog's text handler.
 type logHandler struct {

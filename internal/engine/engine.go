@@ -45,6 +45,12 @@ type Options struct {
 	TransferTimeout time.Duration
 	Fingerprint     transfer.Fingerprint
 	Log             *slog.Logger
+
+	// KeptIterations is how many steps Engine.Iteration can give, and IterationRequests adds their requests.
+	KeptIterations    int
+	IterationRequests bool
+	// OnSent, if set, hears of each hand-over that this engine has given. It is called beside the step loop.
+	OnSent func(Sent)
 }
 
 // Engine serves requests until it is closed. Its methods are safe for concurrent use.
@@ -74,6 +80,10 @@ type Engine struct {
 	copiedBlocks [2]int32
 	holds        holds
 	counters     Counters
+	submitted    int64
+	batch        Batch // of the step that is running
+	lastStep     time.Duration
+	history      history
 }
 
 // New makes the KV cache and starts the step loop. The engine uses the model's
@@ -113,6 +123,7 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		streams:  map[*scheduler.Sequence]*Stream{},
 		copied:   make([]byte, options.TokensPerBlock*layout.WireBytesPerToken()),
 		holds:    newHolds(options.TransferTimeout),
+		history:  history{slots: make([]Iteration, options.KeptIterations), stepped: make(chan struct{}, 1)},
 	}
 	e.pool = kvcache.NewPool(kvcache.Options{
 		Blocks: blocks, TokensPerBlock: options.TokensPerBlock, Events: options.KVEvents,

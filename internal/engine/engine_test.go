@@ -82,7 +82,10 @@ func TestACacheWithoutABlockIsRefused(t *testing.T) {
 }
 
 func TestStepsAllocateNothing(t *testing.T) {
-	n, step := manual(t, setup{threads: 2, adjust: func(o *Options) { o.MaxNumTokens, o.MaxCacheTokens = 24, 4096; o.KVEvents = 16 }})
+	n, step := manual(t, setup{threads: 2, adjust: func(o *Options) {
+		o.MaxNumTokens, o.MaxCacheTokens = 24, 4096
+		o.KVEvents, o.KeptIterations, o.IterationRequests = 16, 4, true
+	}})
 	var streams []*Stream
 	round := func(seed uint64) {
 		streams = streams[:0]

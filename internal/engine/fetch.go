@@ -37,7 +37,7 @@ func (e *Engine) startFetch(s *Stream, r *Request) {
 		result, err := f.run(ctx, claim)
 		if err != nil && ctx.Err() == nil && !claim.cancelled() {
 			e.change(func() { e.counters.Recomputed++ })
-			e.options.Log.Warn("the hand-over failed, so the prompt is computed again here", "context_worker", claim.address, "error", err)
+			e.options.Log.Warn("the hand-over failed, so the prompt is computed again here", "request_id", r.LogID, "context_worker", claim.address, "error", err)
 		}
 		f.finish(result, err)
 	})
@@ -148,8 +148,8 @@ func (f *fetch) finish(result transfer.Result, err error) {
 		f.progress.noteHandOver()
 		f.counters.ReceivedBytes += f.received
 		s.handedOver, s.cachedBySender = true, min(max(result.CachedTokens, 0), s.promptTokens)
-		s.timeline.TransferEnd = time.Now()
-		s.timeline.FirstScheduled = s.timeline.TransferEnd
+		s.timeline.TransferEnd, s.timeline.KVBytes = time.Now(), f.received
+		s.schedule(s.timeline.TransferEnd, f.counters.Steps)
 		f.scheduler.Received(f.lead, result.Seed, result.First, result.Scores)
 	})
 }

@@ -16,6 +16,8 @@ const maxRevoked = 1 << 16
 type hold struct {
 	sequence *scheduler.Sequence
 	result   transfer.Result
+	name     int64
+	since    time.Time
 }
 
 // revocation is why a ticket will have no hold.

@@ -31,6 +31,7 @@ func (e *Engine) step() bool {
 		return false
 	}
 	e.sampled = slices.Grow(e.sampled[:0], len(e.plan.Sampling))[:len(e.plan.Sampling)]
+	began := time.Now()
 	e.progress.begin()
 	e.model.Run(&e.plan.Batch, e.cache, e.sampled, e.afterLayer)
 	e.progress.end()
@@ -38,8 +39,7 @@ func (e *Engine) step() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.ctx.Err() == nil { // Close cuts a step short, whoever wants it
-		e.scheduler.Commit(&e.plan, e.sampled)
-		e.dispatch()
+		e.commitStep(began, time.Now())
 	}
 	return true
 }
@@ -53,12 +53,7 @@ func (e *Engine) schedule() bool {
 	planned := e.scheduler.Plan(&e.plan)
 	e.abandon.Store(false)
 	e.dispatch()
-	now := time.Now()
-	for _, seq := range e.plan.Sequences {
-		if s := e.streams[seq]; s.timeline.FirstScheduled.IsZero() {
-			s.timeline.FirstScheduled = now
-		}
-	}
+	e.beginStep(time.Now())
 	return planned
 }
 
@@ -88,13 +83,8 @@ func (e *Engine) handle(event *scheduler.Event, now time.Time) {
 		signal(s.reserved)
 	case scheduler.Held:
 		s.held = true
-		e.holds.add(s.holdAs, &hold{sequence: event.Sequence, result: s.result()}, now)
+		e.holds.add(s.holdAs, &hold{sequence: event.Sequence, result: s.result(), name: s.holdName, since: now}, now)
 	case scheduler.Gained:
-		if s.timeline.FirstToken.IsZero() {
-			e.counters.PromptTokens += int64(s.promptTokens)
-			e.counters.CachedTokens += int64(event.Sequence.CachedTokens)
-		}
-		e.counters.GeneratedTokens++
 		s.deliver(event, now)
 	}
 }

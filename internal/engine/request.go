@@ -32,6 +32,8 @@ type Request struct {
 	ScorePrompt bool
 	CacheSalt   string  // only requests with the same share cached blocks
 	Priority    float64 // higher goes first, with Options.Priorities
+	HoldName    int64   // is given back in Sent
+	LogID       string  // names the request in the log
 
 	// At most one of the rest is set.
 

@@ -42,6 +42,23 @@ type sending struct {
 	interrupt context.CancelFunc
 	ticket    transfer.Ticket
 	claimed   *hold
+	sent      Sent
+}
+
+// Sent is the context worker's view of a hand-over that succeeded.
+type Sent struct {
+	HoldName int64
+	// Start is when the receiver had room, and End when it acknowledged.
+	Held, Claimed, Start, End time.Time
+	Bytes                     int64
+}
+
+func (s *sending) report() {
+	s.sent.HoldName, s.sent.Held, s.sent.End = s.claimed.name, s.claimed.since, time.Now()
+	if s.sent.Start.IsZero() { // the receiver lacked nothing
+		s.sent.Start = s.sent.End
+	}
+	s.options.OnSent(s.sent)
 }
 
 func (e *Engine) send(conn net.Conn) {
@@ -53,6 +70,8 @@ func (e *Engine) send(conn net.Conn) {
 	if err != nil {
 		// The receiver warns of it, if it still wants the KV.
 		e.options.Log.Debug("KV was not handed over", "receiver", conn.RemoteAddr(), "error", err)
+	} else if e.options.OnSent != nil {
+		s.report()
 	}
 	e.change(func() {
 		e.holds.announce(s.ticket) // so that nothing stays awaited; another waiter asks again
@@ -75,6 +94,7 @@ func (s *sending) Claim(ticket transfer.Ticket) (*transfer.Hold, <-chan struct{}
 	s.ticket = ticket
 	if s.claimed, _ = h.unclaimed.Take(ticket); s.claimed != nil {
 		h.sending[ticket] = s.interrupt
+		s.sent.Claimed = time.Now()
 		return s.expose(s.claimed), nil
 	}
 	if h.isRevoked(ticket, time.Now()) || h.sending[ticket] != nil {
@@ -93,13 +113,17 @@ func (s *sending) Coming(ticket transfer.Ticket) bool {
 	return s.holds.coming[ticket] != nil
 }
 
-func (e *Engine) expose(h *hold) *transfer.Hold {
+func (s *sending) expose(h *hold) *transfer.Hold {
 	blocks := h.sequence.Table.Blocks
 	return &transfer.Hold{
 		Prompt: h.sequence.Tokens[:h.sequence.Computed],
 		Result: h.result,
 		Read: func(dst []byte, layer, from, to int) uint32 {
-			return e.model.Device.ReadKV(dst, e.cache, device.CacheRange{Layer: layer, From: from, To: to, Blocks: blocks})
+			if s.sent.Start.IsZero() {
+				s.sent.Start = time.Now()
+			}
+			s.sent.Bytes += int64(len(dst))
+			return s.model.Device.ReadKV(dst, s.cache, device.CacheRange{Layer: layer, From: from, To: to, Blocks: blocks})
 		},
 	}
 }

@@ -4,7 +4,15 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"baton/internal/model"
+	"baton/internal/telemetry"
 )
+
+// PrefillSizes covers the rows that any step can have.
+const PrefillSizes = 17
+
+const _ = uint(1<<(PrefillSizes-1) - model.MaxRows) // does not compile otherwise
 
 // Counters only grow.
 type Counters struct {
@@ -14,21 +22,41 @@ type Counters struct {
 	Preemptions   int64
 
 	PromptTokens, CachedTokens, GeneratedTokens int64
+
+	Taken        telemetry.BlockCounts
+	PartlyReused int64 // of Taken.Reused
+
+	Started, Finished int64         // requests
+	QueueTime         time.Duration // of those that have started
+	Steps             int64
+	StepTime          time.Duration
+	ContextTokens     int64
+	// PrefillSteps[i] counts the steps whose context tokens were over 2^(i-1), and at most 2^i.
+	PrefillSteps [PrefillSizes]int64
 }
 
 // Stats is the engine's state at one moment.
 type Stats struct {
 	Counters
-	Blocks           int
-	PinnedBlocks     int // owned by a sequence or a hold
-	Holds            int
-	Running, Waiting int
+	MaxSequences, MaxRows int // in a step
+	CacheBytes            int64
+	Blocks                int
+	PinnedBlocks          int // owned by a sequence or a hold
+	Holds                 int
+	Running, Waiting      int
+	Paused                int   // of those waiting
+	Batch                 Batch // of the step that is running
+	LastStep              time.Duration
 }
 
 // Stats returns the engine's state.
 func (e *Engine) Stats() Stats {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	return e.stats()
+}
+
+func (e *Engine) stats() Stats {
 	stats := Stats{
 		Counters:     e.counters,
 		Blocks:       e.limits.CacheTokens / e.options.TokensPerBlock,
@@ -36,8 +64,15 @@ func (e *Engine) Stats() Stats {
 		Holds:        e.holds.unclaimed.Len() + len(e.holds.sending),
 		Running:      e.scheduler.Admitted(),
 		Waiting:      e.scheduler.Waiting(),
+		Paused:       e.scheduler.Paused(),
+		Batch:        e.batch,
+		LastStep:     e.lastStep,
 	}
+	policy := e.scheduler.Policy()
+	stats.MaxSequences, stats.MaxRows = policy.Sequences, policy.Rows
+	stats.CacheBytes = int64(stats.Blocks) * e.model.Device.BlockBytes(e.cache.Layout)
 	stats.Preemptions = e.scheduler.Preemptions()
+	stats.Taken.Allocated, stats.Taken.New = e.pool.Taken().All, e.pool.Taken().New
 	return stats
 }
 

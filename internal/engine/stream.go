@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"baton/internal/device"
@@ -37,6 +36,7 @@ type Update struct {
 // Stream is a submitted request. One goroutine reads it, and must close it.
 type Stream struct {
 	engine       *Engine
+	id, holdName int64
 	choices      []*scheduler.Sequence
 	promptTokens int
 	holdAs       transfer.Ticket
@@ -47,6 +47,8 @@ type Stream struct {
 	// Guarded by engine.mu.
 	unread, lent     []Token // swapped on each read, so that steps allocate nothing
 	ended            []bool  // by choice
+	finished         bool    // all of them
+	lastPlanned      int64   // the number of a step
 	held, handedOver bool
 	cachedBySender   int
 	timeline         telemetry.Timeline
@@ -61,7 +63,7 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 	s := &Stream{
 		engine: e, choices: choices, promptTokens: len(r.Prompt), updated: make(chan struct{}, 1),
 		unread: make([]Token, 0, 4*len(choices)), lent: make([]Token, 0, 4*len(choices)), ended: make([]bool, len(choices)),
-		timeline: telemetry.Timeline{Arrival: time.Now()},
+		timeline: telemetry.Timeline{Arrival: time.Now(), PromptTokens: len(r.Prompt)}, holdName: r.HoldName,
 	}
 	e.change(func() {
 		if e.ctx.Err() != nil {
@@ -75,6 +77,8 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 				return
 			}
 		}
+		e.submitted++
+		s.id = e.submitted
 		for _, seq := range choices {
 			e.streams[seq] = s
 		}
@@ -109,15 +113,15 @@ func (s *Stream) take() Update {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	s.unread, s.lent = s.lent[:0], s.unread
-	return Update{Tokens: s.lent, Done: !slices.Contains(s.ended, false)}
+	return Update{Tokens: s.lent, Done: s.finished}
 }
 
 func (s *Stream) deliver(event *scheduler.Event, now time.Time) {
-	if s.timeline.FirstToken.IsZero() {
-		s.timeline.FirstToken = now
-	}
+	s.noteToken(now)
 	choice := event.Sequence.Sampling.Choice
-	s.timeline.LastToken, s.ended[choice] = now, event.Finish != Unfinished
+	if event.Finish != Unfinished {
+		s.end(choice)
+	}
 	s.unread = append(s.unread, Token{Token: event.Token, Choice: choice, Finish: event.Finish})
 	signal(s.updated)
 }
@@ -135,7 +139,7 @@ func (s *Stream) result() transfer.Result {
 // gained meanwhile may still be delivered.
 func (s *Stream) Stop(choice int) {
 	s.engine.change(func() {
-		s.ended[choice] = true
+		s.end(choice)
 		s.engine.cancel(s.choices[choice])
 	})
 }
@@ -191,11 +195,4 @@ func (s *Stream) HandedOver() bool {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	return s.handedOver
-}
-
-// Timeline is the stages that the request has reached so far.
-func (s *Stream) Timeline() telemetry.Timeline {
-	s.engine.mu.Lock()
-	defer s.engine.mu.Unlock()
-	return s.timeline
 }

@@ -33,6 +33,7 @@ type Pool struct {
 	empty          []int32
 	oldest, newest int32
 	pinned         int
+	taken          Taken
 	index
 	journal Journal
 }
@@ -44,8 +45,21 @@ type Table struct {
 	Salt string
 	// Private keeps the table out of the cache: it finds and publishes nothing.
 	Private bool
+	// Taken is kept when the table is emptied.
+	Taken Taken
 
 	known link // the leading blocks that were found or published
+}
+
+// Taken counts the blocks that tables have been given: all, and those that held nothing for them yet.
+type Taken struct{ All, New int64 }
+
+// Taken counts the blocks given to every table.
+func (p *Pool) Taken() Taken { return p.taken }
+
+func (p *Pool) count(t *Table, all, fresh int) {
+	t.Taken = Taken{t.Taken.All + int64(all), t.Taken.New + int64(fresh)}
+	p.taken = Taken{p.taken.All + int64(all), p.taken.New + int64(fresh)}
 }
 
 // Copy is KV that the caller must copy between blocks before anything else writes to either.
@@ -112,6 +126,7 @@ func (p *Pool) claim(t *Table, room, spare int) bool {
 	for _, id := range t.Blocks {
 		p.pin(id)
 	}
+	p.count(t, len(t.Blocks), 0)
 	return p.Grow(t, room)
 }
 
@@ -124,6 +139,7 @@ func (p *Pool) Grow(t *Table, room int) bool {
 	for range needed {
 		id := p.takeUnused()
 		p.pin(id)
+		p.count(t, 1, 1)
 		t.Blocks = append(t.Blocks, id)
 	}
 	p.journal.seal()

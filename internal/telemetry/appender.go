@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -112,6 +113,9 @@ func (a *Appender) run(heading string) {
 
 // write takes back a line that fitted only in part, so that the file stays readable.
 func (a *Appender) write(heading string, line []byte) error {
+	// Workers may share a file. Where there are no locks, appending is nearly as good.
+	_ = syscall.Flock(int(a.file.Fd()), syscall.LOCK_EX)
+	defer func() { _ = syscall.Flock(int(a.file.Fd()), syscall.LOCK_UN) }()
 	size, err := a.file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err

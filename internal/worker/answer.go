@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/engine"
@@ -15,7 +16,7 @@ func (j *job) answerWhole(ctx context.Context) error {
 		return err
 	}
 	outs, usage := j.outputs()
-	return j.to.Answer(j.reply().Answer(outs, usage))
+	return j.answer(ctx, j.reply().Answer(outs, usage))
 }
 
 // outputs is the choices that are returned, and their usage.
@@ -64,7 +65,7 @@ func (j *job) answerInChunks(ctx context.Context) error {
 	if err := chunks.End(j.usage(tokens)); err != nil {
 		return err
 	}
-	return j.to.Flush()
+	return j.endStream(ctx)
 }
 
 // news is tokens of one run, or why there will be no more.
@@ -85,6 +86,9 @@ func (j *job) follow(ctx context.Context, gained func(*run, *choice) error) erro
 		readers.Go(func() { r.forward(ctx, inbox) })
 	}
 	for unfinished := len(j.runs) * j.request.Drawn; unfinished > 0; {
+		if j.request.Streaming.Enabled {
+			j.announce()
+		}
 		if err := j.to.Flush(); err != nil {
 			return err
 		}
@@ -131,6 +135,9 @@ func (j *job) advance(next news, gained func(*run, *choice) error) (finished int
 		if c.finished() {
 			continue // the engine had run ahead of a stop string
 		}
+		if !j.request.PromptOnly {
+			j.service.recorder.series.generated.Inc()
+		}
 		if c.push(token); c.finished() {
 			finished++
 			if token.Finish == engine.Unfinished {
@@ -146,6 +153,7 @@ func (j *job) advance(next news, gained func(*run, *choice) error) (finished int
 
 // begin runs when a prompt has been read, and it is known where its KV came from.
 func (j *job) begin(r *run) {
+	r.firstToken, j.first = time.Now(), cmp.Or(j.first, r)
 	speech := speech{j.request, j.service.language.tokenizer}
 	echo, characters := speech.echo(r.work.Prompt, r.stream.PromptScores())
 	r.echo, r.cachedTokens = echo, r.stream.CachedTokens()
@@ -154,7 +162,7 @@ func (j *job) begin(r *run) {
 	}
 	if r.work.FetchFrom != nil || r.work.Claimed != nil {
 		outcome := api.HandOverRecomputed
-		if r.stream.HandedOver() {
+		if r.recomputed = !r.stream.HandedOver(); !r.recomputed {
 			outcome = api.HandOverReceived
 		}
 		j.to.Header().Set(api.HandOverHeader, outcome)

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -22,9 +21,8 @@ func (j *job) answerAsContext(ctx context.Context) error {
 		return err
 	}
 	outs, usage := j.outputs()
-	id := cmp.Or(params.RequestID, api.NewRequestID())
 	for i, c := range r.best(len(outs)) {
-		handOver := &api.HandOver{Type: api.ContextOnly, FirstTokens: []int32{c.last.ID}, ContextID: id, RequestID: params.RequestID, OpaqueState: state}
+		handOver := &api.HandOver{Type: api.ContextOnly, FirstTokens: []int32{c.last.ID}, ContextID: j.contextID, RequestID: params.RequestID, OpaqueState: state}
 		if j.request.LogProbs {
 			handOver.FirstLogProbs = [][]api.RankedToken{rankedTokens(&c.last.Token)}
 		}
@@ -34,7 +32,7 @@ func (j *job) answerAsContext(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return j.to.Answer(j.reply().ContextAnswer(outs, usage, r.work.Prompt, params.PackIDs && j.request.Endpoint == api.Chat))
+	return j.answer(ctx, j.reply().ContextAnswer(outs, usage, r.work.Prompt, params.PackIDs && j.request.Endpoint == api.Chat))
 }
 
 // settleHold returns the opaque state if a generation worker is to follow, and otherwise ends the hold.

@@ -5,20 +5,31 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/engine"
+	"baton/internal/telemetry/tracing"
 )
 
 // job is one request to generate, in any role.
 type job struct {
-	service *service
-	to      *api.Responder
-	request *api.Request
-	entry   api.Entry
-	routed  bool // entry came from Baton's router
+	service  *service
+	to       *api.Responder
+	request  *api.Request
+	entry    api.Entry
+	routed   bool // entry came from Baton's router
+	header   http.Header
+	endpoint api.Endpoint
+	// contextID is the same in both halves of a disaggregated request, and 0 in any other.
+	contextID int64
 
-	runs []*run
+	runs  []*run
+	first *run // to have a token
+
+	span           tracing.Span
+	arrival, ended time.Time
+	status         int // 0 until it is on record
 }
 
 // run is one prompt of a job, with its choices.
@@ -32,16 +43,21 @@ type run struct {
 	choices      []*choice
 	echo         []step // what every choice begins with
 	cachedTokens int
+	recomputed   bool
+	firstToken   time.Time
 }
 
 func (s *service) generate(endpoint api.Endpoint, to *api.Responder, r *http.Request, log *slog.Logger) (err error) {
-	j := &job{service: s, to: to, entry: api.NewEntry(endpoint)}
+	j := &job{arrival: time.Now(), service: s, to: to, entry: api.NewEntry(endpoint), header: r.Header, endpoint: endpoint}
+	j.span = s.recorder.tracer.Start(r.Header, r.Method+" "+string(endpoint), j.arrival)
+	defer func() { j.conclude(r.Context(), err, log) }()
 	body, err := j.read(r)
+	to.Header().Set(api.RequestIDHeader, j.entry.ID)
 	if err != nil {
 		return err
 	}
 	defer func() {
-		j.close(r.Context(), log)
+		j.close()
 		if err != nil && !errors.Is(err, errTicketInUse) {
 			j.releaseHold(body)
 		}
@@ -72,10 +88,13 @@ func (j *job) read(r *http.Request) (body []byte, err error) {
 		return nil, err
 	}
 	if header := r.Header.Get(api.RequestHeader); header != "" {
-		j.routed = true
-		j.entry, err = api.ParseEntry(header)
+		entry, err := api.ParseEntry(header)
+		if err != nil {
+			return nil, err
+		}
+		j.entry, j.routed = entry, true
 	}
-	return body, err
+	return body, nil
 }
 
 // prepare makes a run of each prompt. In a generation-first flow it waits for the hold.
@@ -85,6 +104,7 @@ func (j *job) prepare(ctx context.Context) error {
 		return err
 	}
 	work := s.describeWork(r, j.entry.Seed)
+	work.LogID = j.entry.ID
 	if err := j.setRole(ctx, &work); err != nil {
 		return err
 	}
@@ -154,11 +174,10 @@ func (r *run) explain(err error) error {
 	return failure
 }
 
-func (j *job) close(ctx context.Context, log *slog.Logger) {
+func (j *job) close() {
 	for _, r := range j.runs {
 		if r.stream != nil {
 			r.stream.Close()
-			j.logTimeline(ctx, r, log)
 		}
 		if r.work.Claimed != nil {
 			r.work.Claimed.Close()

@@ -23,7 +23,7 @@ import (
 )
 
 // load makes the device first, so that a wrong option fails before a download.
-func load(ctx context.Context, cfg config.Worker, log *slog.Logger) (_ *service, err error) {
+func load(ctx context.Context, cfg config.Worker, rec *recorder, log *slog.Logger) (_ *service, err error) {
 	dev, err := cpu.New(cpu.Options{Threads: cfg.Threads, Kernels: cfg.Kernels, Cores: cfg.Cores, Log: log})
 	if err != nil {
 		return nil, err
@@ -42,12 +42,12 @@ func load(ctx context.Context, cfg config.Worker, log *slog.Logger) (_ *service,
 	if err != nil {
 		return nil, err
 	}
-	s := newService(cfg)
+	s := newService(cfg, rec)
 	fingerprint, err := s.readFiles(ctx, cfg, dir, dev)
 	if err != nil {
 		return nil, err
 	}
-	if s.engine, err = newEngine(cfg, s.model, fingerprint, log); err != nil {
+	if s.engine, err = s.newEngine(fingerprint, log); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -134,7 +134,8 @@ var capacities = map[string]scheduler.Capacity{
 }
 
 // newEngine runs after loading, so that free memory does not count the weights.
-func newEngine(cfg config.Worker, m *model.Model, fingerprint transfer.Fingerprint, log *slog.Logger) (*engine.Engine, error) {
+func (s *service) newEngine(fingerprint transfer.Fingerprint, log *slog.Logger) (*engine.Engine, error) {
+	cfg, m := s.cfg, s.model
 	freeBytes, err := m.Device.FreeBytes()
 	if err != nil {
 		return nil, fmt.Errorf("size the KV cache: %w", err)
@@ -157,6 +158,10 @@ func newEngine(cfg config.Worker, m *model.Model, fingerprint transfer.Fingerpri
 		TransferTimeout: cfg.Transceiver.Timeout(),
 		Fingerprint:     fingerprint,
 		Log:             log,
+
+		KeptIterations:    keptIterations(cfg),
+		IterationRequests: cfg.EnableIterPerfStats && cfg.EnableIterReqStats,
+		OnSent:            s.recorder.sent,
 	})
 }
 

@@ -25,7 +25,11 @@ func (s *service) checkSignature(r *api.Request, header http.Header) error {
 
 // setRole says whether the prompt's KV is to be held here, or taken from elsewhere.
 func (j *job) setRole(ctx context.Context, work *engine.Request) error {
-	switch params := &j.request.Disaggregated; {
+	params := &j.request.Disaggregated
+	if params.Type == api.GenerationOnly {
+		j.contextID = cmp.Or(params.ContextID, params.RequestID)
+	}
+	switch {
 	case params.Type == api.ContextAndGeneration:
 		return nil
 	case params.Type == api.ContextOnly:
@@ -45,7 +49,8 @@ func (j *job) setRole(ctx context.Context, work *engine.Request) error {
 func (j *job) setHold(work *engine.Request) error {
 	params := &j.request.Disaggregated
 	ticket, err := j.heldTicket(params)
-	work.HoldAs = &ticket
+	j.contextID = cmp.Or(params.RequestID, api.NewRequestID())
+	work.HoldAs, work.HoldName = &ticket, j.contextID
 	// The generation worker is waiting, so there must be a hold even for an end
 	// token. With min_tokens the engine needs the list, and will draw none of it.
 	if params.GenerationFirst && work.MinTokens == 0 {

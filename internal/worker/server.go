@@ -8,20 +8,22 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/telemetry"
 	"baton/internal/version"
 )
 
 // server is the worker's routes. It answers while the model is still loading.
 type server struct {
-	cfg     config.Worker
-	log     *slog.Logger
-	service atomic.Pointer[service] // nil until loaded
+	cfg      config.Worker
+	log      *slog.Logger
+	recorder *recorder
+	service  atomic.Pointer[service] // nil until loaded
 }
 
-func newServer(cfg config.Worker, log *slog.Logger) *server { return &server{cfg: cfg, log: log} }
-
 func (s *server) handler() http.Handler {
-	mux := api.NewMux(newMetrics(s.cfg, s.service.Load))
+	metrics := newMetrics(s.cfg, s.recorder, s.service.Load)
+	// A Mux gives a path one method, and the clock has two.
+	mux, clockPosts := api.NewMux(metrics), api.NewMux(metrics)
 	mux.Handle(http.MethodGet, api.HealthPath, s.route(health))
 	mux.Handle(http.MethodGet, api.ModelsPath, s.route(models))
 	mux.Handle(http.MethodGet, api.HealthGeneratePath, s.route(healthGenerate))
@@ -30,6 +32,11 @@ func (s *server) handler() http.Handler {
 	mux.Handle(http.MethodGet, api.KVEventsPath, s.route(followEvents))
 	mux.Handle(http.MethodGet, api.TokenizerPath, s.route(tokenizerFiles))
 	mux.Handle(http.MethodDelete, api.HoldsPath+"{ticket}", s.route(releaseHold))
+	mux.Handle(http.MethodGet, iterationsPath, s.route(drainIterations))
+	mux.Handle(http.MethodGet, telemetry.PerfMetricsPath, s.route(drainEntries))
+	mux.Handle(http.MethodGet, telemetry.RequestsPath, s.route(listRequests))
+	mux.Handle(http.MethodGet, telemetry.ClockPath, s.route(readClock))
+	clockPosts.Handle(http.MethodPost, telemetry.ClockPath, s.route(setClock))
 	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
 		mux.Handle(http.MethodPost, string(endpoint), s.route(func(loaded *service, to *api.Responder, r *http.Request) error {
 			return loaded.generate(endpoint, to, r, s.log)
@@ -41,6 +48,10 @@ func (s *server) handler() http.Handler {
 		if loaded := s.service.Load(); loaded != nil {
 			w.Header().Set(api.VocabularyHeader, strconv.Itoa(loaded.model.Config.Vocabulary))
 			w.Header().Set(api.LanguageHeader, loaded.languageDigest)
+		}
+		if r.Method == http.MethodPost && r.URL.Path == telemetry.ClockPath {
+			clockPosts.ServeHTTP(w, r)
+			return
 		}
 		mux.ServeHTTP(w, r)
 	})
@@ -61,7 +72,7 @@ func (s *server) route(handle func(*service, *api.Responder, *http.Request) erro
 			if failure.Status == http.StatusInternalServerError {
 				level = slog.LevelError
 			}
-			s.log.Log(r.Context(), level, "request failed", "path", r.URL.Path, "status", failure.Status, "error", failure.Message)
+			s.log.Log(r.Context(), level, "request failed", "request_id", to.Header().Get(api.RequestIDHeader), "path", r.URL.Path, "status", failure.Status, "error", failure.Message)
 			to.Fail(failure)
 		}
 	}

@@ -24,7 +24,9 @@ type service struct {
 	// languageDigest covers the chat template too, which a hand-over need not agree on.
 	languageDigest string
 
-	events cacheEvents
+	events     cacheEvents
+	recorder   *recorder
+	iterations iterationCursor
 
 	transferPort uint16
 	transfers    sync.WaitGroup
@@ -33,15 +35,11 @@ type service struct {
 }
 
 // newService leaves the model, its language and the engine to be loaded.
-func newService(cfg config.Worker) *service {
+func newService(cfg config.Worker, rec *recorder) *service {
 	return &service{
-		cfg: cfg, name: cfg.ServedName(), loadedAt: time.Now(), events: cacheEvents{epoch: rand.Text()},
+		cfg: cfg, recorder: rec, name: cfg.ServedName(), loadedAt: time.Now(), events: cacheEvents{epoch: rand.Text()},
 		secret: secret(transfer.NewTicket()), peers: &http.Transport{IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16},
 	}
-}
-
-func (s *service) cacheBytes(tokensPerBlock int) int64 {
-	return int64(s.engine.Stats().Blocks) * s.model.Device.BlockBytes(s.model.CacheLayout(tokensPerBlock))
 }
 
 func (s *service) close() error {

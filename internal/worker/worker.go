@@ -20,20 +20,28 @@ import (
 // Run serves until ctx ends, and then returns nil. It binds its port before it
 // loads the model, and answers 503 until it logs "ready".
 func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
+	rec, err := newRecorder(cfg, log)
+	if err != nil {
+		return err
+	}
+	defer rec.close()
 	listener, url, err := api.Listen(cfg.Host, cfg.Port)
 	if err != nil {
 		return err
 	}
-	server := newServer(cfg, log)
+	server := &server{cfg: cfg, log: log, recorder: rec}
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return api.Serve(running, listener, server.handler(), log) })
 	group.Go(func() error {
-		loaded, err := start(running, cfg, listener.Addr().(*net.TCPAddr), log)
+		loaded, err := start(running, cfg, rec, listener.Addr().(*net.TCPAddr), log)
 		if err != nil {
 			return err
 		}
 		server.service.Store(loaded)
 		announce(log, cfg, loaded, url)
+		if cfg.PrintIterLog {
+			logIterations(running, loaded.engine, log)
+		}
 		return nil
 	})
 	err = group.Wait()
@@ -49,12 +57,12 @@ func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
 }
 
 // start loads the model, and offers its holds on the interface that serves HTTP.
-func start(ctx context.Context, cfg config.Worker, httpAddress *net.TCPAddr, log *slog.Logger) (*service, error) {
+func start(ctx context.Context, cfg config.Worker, rec *recorder, httpAddress *net.TCPAddr, log *slog.Logger) (*service, error) {
 	transfers, err := net.ListenTCP("tcp", &net.TCPAddr{IP: httpAddress.IP, Zone: httpAddress.Zone})
 	if err != nil {
 		return nil, fmt.Errorf("listen for KV transfers: %w", err)
 	}
-	s, err := load(ctx, cfg, log)
+	s, err := load(ctx, cfg, rec, log)
 	if err != nil {
 		_ = transfers.Close() // never used
 		return nil, err
@@ -71,6 +79,6 @@ func announce(log *slog.Logger, cfg config.Worker, s *service, url string) {
 	}
 	log.Info("ready", "url", url, "model", s.name, "role", cmp.Or(strings.ToLower(cfg.ServerRole), "any"),
 		"kernels", info.Kernels, "numerics", info.Numerics, "threads", info.Threads,
-		"kv_tokens", limits.CacheTokens, "kv_mib", s.cacheBytes(cfg.KVCache.TokensPerBlock)>>20,
+		"kv_tokens", limits.CacheTokens, "kv_mib", s.engine.Stats().CacheBytes>>20,
 		"max_seq_len", limits.MaxSeqLen, "max_batch_size", cfg.MaxBatchSize, "max_num_tokens", cfg.MaxNumTokens)
 }

@@ -46,7 +46,13 @@ func TestPlainRoutes(t *testing.T) {
 }
 
 func TestNotHealthyWhileLoading(t *testing.T) {
-	loading := httptest.NewServer(newServer(configure(t, "llama"), silent).handler())
+	cfg := configure(t, "llama")
+	rec, err := newRecorder(cfg, silent)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer rec.close()
+	loading := httptest.NewServer((&server{cfg: cfg, log: silent, recorder: rec}).handler())
 	defer loading.Close()
 	w := running{t: t, url: loading.URL}
 	expect(t, "health", w.call(http.MethodGet, api.HealthPath, "", "").StatusCode, http.StatusServiceUnavailable)

@@ -81,8 +81,21 @@ func New(policy Policy, pool *kvcache.Pool) *Scheduler {
 	return &Scheduler{policy: policy, pool: pool}
 }
 
+// Policy is the one in force, whose bounds may be lower than those asked for.
+func (s *Scheduler) Policy() Policy { return s.policy }
+
 // Waiting is the number of sequences that have no blocks yet.
 func (s *Scheduler) Waiting() int { return len(s.waiting) }
+
+// Paused is how many of the waiting sequences had begun.
+func (s *Scheduler) Paused() (paused int) {
+	for _, seq := range s.waiting {
+		if seq.Paused() {
+			paused++
+		}
+	}
+	return paused
+}
 
 // Admitted is the number of sequences that have blocks.
 func (s *Scheduler) Admitted() int { return len(s.admitted) }

@@ -59,6 +59,9 @@ type Sequence struct {
 	midPrompt bool // the last plan stopped inside its prompt
 }
 
+// Paused says that the sequence has had to give up its blocks, and waits for new ones.
+func (s *Sequence) Paused() bool { return s.stage == waiting && s.replaying }
+
 // pending is the number of rows to compute before the next token.
 func (s *Sequence) pending() int { return len(s.Tokens) - s.Computed }
 

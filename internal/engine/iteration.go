@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"math/bits"
+	"slices"
+	"time"
+
+	"baton/internal/engine/scheduler"
+	"baton/internal/telemetry"
+)
+
+// Batch is what one step computes. A sequence that is computed again after a
+// preemption counts as context.
+type Batch struct {
+	ContextSequences, GenerationSequences int
+	ContextTokens                         int
+}
+
+// Sequences is how many the step has.
+func (b Batch) Sequences() int { return b.ContextSequences + b.GenerationSequences }
+
+// Iteration is one step, and the engine's state after it.
+type Iteration struct {
+	Stats
+	End time.Time
+	// These count requests since the step before. Queued is how long the started ones had waited in all.
+	NewlyStarted, NewlyFinished int64
+	Queued                      time.Duration
+	Requests                    []RequestState // with Options.IterationRequests, in no order
+}
+
+// RequestState is how far a request had come after a step.
+type RequestState struct {
+	ID                          int64
+	Timeline                    telemetry.Timeline
+	Computed                    int // tokens of the prompt
+	Scheduled, Paused, Finished bool
+}
+
+// history is the latest iterations. A slot keeps its memory, so that steps allocate nothing.
+type history struct {
+	slots   []Iteration
+	before  Counters // as of the latest
+	stepped chan struct{}
+}
+
+// Iteration returns the oldest step that is kept, of those numbered from on. The first step is 1.
+func (e *Engine) Iteration(from int64) (_ Iteration, ok bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	kept := int64(len(e.history.slots))
+	number := max(from, e.counters.Steps-kept+1, 1)
+	if number > e.counters.Steps {
+		return Iteration{}, false
+	}
+	iteration := e.history.slots[number%kept]
+	iteration.Requests = slices.Clone(iteration.Requests)
+	return iteration, true
+}
+
+// Stepped wakes one reader of Iteration when there is more to read.
+func (e *Engine) Stepped() <-chan struct{} { return e.history.stepped }
+
+// beginStep notes what the new plan holds, which is nothing if the engine is idle.
+func (e *Engine) beginStep(now time.Time) {
+	e.batch = Batch{}
+	for i, seq := range e.plan.Sequences {
+		s := e.streams[seq]
+		s.schedule(now, e.counters.Steps+1)
+		if s.timeline.FirstToken.IsZero() || len(seq.Tokens)-seq.Computed > 1 {
+			e.batch.ContextSequences++
+			e.batch.ContextTokens += e.plan.Segments[i].Rows
+		} else {
+			e.batch.GenerationSequences++
+		}
+	}
+}
+
+// commitStep gives out the step's tokens, and records the step.
+func (e *Engine) commitStep(began, end time.Time) {
+	e.counters.Steps++
+	e.counters.StepTime += end.Sub(began)
+	e.lastStep = end.Sub(began)
+	if tokens := e.batch.ContextTokens; tokens > 0 {
+		e.counters.ContextTokens += int64(tokens)
+		e.counters.PrefillSteps[bits.Len(uint(tokens-1))]++
+	}
+	e.scheduler.Commit(&e.plan, e.sampled)
+	e.dispatch()
+	if len(e.history.slots) > 0 {
+		e.record(end)
+	}
+}
+
+func (e *Engine) record(end time.Time) {
+	h, now := &e.history, &e.counters
+	slot := &h.slots[now.Steps%int64(len(h.slots))]
+	*slot = Iteration{
+		Stats: e.stats(), End: end, Requests: slot.Requests[:0],
+		NewlyStarted: now.Started - h.before.Started, NewlyFinished: now.Finished - h.before.Finished, Queued: now.QueueTime - h.before.QueueTime,
+	}
+	h.before = *now
+	if e.options.IterationRequests {
+		for seq, s := range e.streams {
+			if seq == s.choices[0] {
+				slot.Requests = append(slot.Requests, s.state())
+			}
+		}
+	}
+	signal(h.stepped)
+}
+
+func (s *Stream) state() RequestState {
+	state := RequestState{
+		ID: s.id, Timeline: s.snapshot(), Computed: s.promptTokens, Finished: s.finished,
+		Scheduled: s.lastPlanned == s.engine.counters.Steps, Paused: slices.ContainsFunc(s.choices, (*scheduler.Sequence).Paused),
+	}
+	if s.timeline.FirstToken.IsZero() {
+		state.Computed = s.choices[0].Computed
+	}
+	return state
+}
