@@ -70,6 +70,7 @@ async function chat() {
       messages: [{ role: "user", content: byId("prompt").value }],
       max_tokens: byId("limit").valueAsNumber,
       stream: true,
+      stream_options: { include_usage: true },
     }),
   });
   await reporting(async () => {
