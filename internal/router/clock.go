@@ -27,7 +27,7 @@ func (s clockSample) improves(old *clockSample) bool {
 }
 
 // followClock repeats the handshake until ctx ends, since clocks drift and workers restart.
-func (r *router) followClock(ctx context.Context, w *worker) {
+func (r *router) followClock(ctx context.Context, w *worker, interval time.Duration) {
 	for first := true; ; first = false {
 		err := r.shakeHands(ctx, w)
 		if first {
@@ -39,7 +39,7 @@ func (r *router) followClock(ctx context.Context, w *worker) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(handshakeInterval):
+		case <-time.After(interval):
 		}
 	}
 }

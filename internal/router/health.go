@@ -21,7 +21,7 @@ const (
 func (r *router) watchWorkers(ctx context.Context) error {
 	var watchers sync.WaitGroup
 	for _, w := range r.workers() {
-		watchers.Go(func() { r.followClock(ctx, w) })
+		watchers.Go(func() { r.followClock(ctx, w, handshakeInterval) })
 		watchers.Go(func() {
 			for {
 				select {

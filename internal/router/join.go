@@ -26,7 +26,8 @@ type joined struct {
 // expectation is a flow that has ended, and whose workers should have entries for it.
 type expectation struct {
 	arrival, firstToken time.Time
-	sides               [2]side   // context, generation
+	sides               [2]side // context, generation
+	failed              bool
 	firstSought         time.Time // zero until a join has looked for its halves
 }
 
@@ -97,7 +98,8 @@ func (j *joiner) join(halves []*half, now time.Time, patience time.Duration) (en
 	j.waiting = slices.DeleteFunc(j.waiting, func(e *expectation) bool {
 		e.firstSought = cmp.Or(e.firstSought, now)
 		due := e.claim(byKey) || now.Sub(e.firstSought) >= patience
-		if due {
+		// Workers make no entry for a request that they refused, and so neither does the router.
+		if due && (!e.failed || e.sides[0].found != nil || e.sides[1].found != nil) {
 			entries = append(entries, e.entry())
 		}
 		return due

@@ -92,7 +92,7 @@ func (f *flow) finish(status int) {
 	path := f.path()
 	record := f.describe(f.exchange.record(path, status))
 	f.router.records.Add(record)
-	f.router.joiner.add(f, f.expectation(path))
+	f.router.joiner.add(f, f.expectation(path, status))
 	f.exchange.countTokens(record)
 	for _, interval := range path.Intervals() {
 		f.exchange.span.Part(string(interval.Stage), interval.Start, interval.End)
@@ -142,8 +142,8 @@ func (f *flow) joinOn(contextID int64) {
 	}
 }
 
-func (f *flow) expectation(path telemetry.Path) *expectation {
-	e := &expectation{arrival: path.Arrival, firstToken: path.End}
+func (f *flow) expectation(path telemetry.Path, status int) *expectation {
+	e := &expectation{arrival: path.Arrival, firstToken: path.End, failed: status != http.StatusOK}
 	for i, l := range []*leg{f.context, f.generation} {
 		if l != nil {
 			e.sides[i] = side{key: halfKey{l.worker.address, f.contextID, ""}, sent: l.visit.Sent, answered: l.visit.Answered}

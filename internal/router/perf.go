@@ -56,9 +56,12 @@ func (r *router) closePerfMetrics() {
 	r.perf.file.Close()
 }
 
-func (r *router) servePerfMetrics(to *api.Responder, _ *http.Request) error {
+func (r *router) servePerfMetrics(to *api.Responder, request *http.Request) error {
 	if r.cfg.PerfMetricsMaxRequests > 0 {
 		r.collect(collectTimeout, partnerWait)
+	}
+	if err := request.Context().Err(); err != nil {
+		return err // the entries stay for the next reader
 	}
 	return to.Answer(r.perf.unread.Drain())
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"regexp"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -20,20 +19,12 @@ const (
 )
 
 func (r *router) serveRequests(w http.ResponseWriter, request *http.Request) {
-	records, query := r.records.Snapshot(), request.URL.Query()
-	if query.Has("id") {
-		id := query.Get("id")
-		records = slices.DeleteFunc(records, func(record telemetry.Request) bool { return record.ID != id })
+	selected, ok := telemetry.SelectRequests(r.records.Snapshot(), request.URL.Query())
+	if !ok {
+		api.WriteError(w, api.Invalid("limit", "must be a whole number above 0"))
+		return
 	}
-	if query.Has("limit") {
-		limit, err := strconv.Atoi(query.Get("limit"))
-		if err != nil || limit < 1 {
-			api.WriteError(w, api.Invalid("limit", "must be a whole number above 0"))
-			return
-		}
-		records = latest(records, limit)
-	}
-	_ = api.WriteJSON(w, http.StatusOK, telemetry.Requests{Version: telemetry.RecordsVersion, Requests: records}) // fails only if the client has gone
+	_ = api.WriteJSON(w, http.StatusOK, selected) // fails only if the client has gone
 }
 
 func (r *router) serveWorkers(w http.ResponseWriter, request *http.Request) {

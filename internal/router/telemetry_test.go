@@ -1,11 +1,14 @@
 package router
 
 import (
+	"context"
 	"encoding/json/v2"
 	"fmt"
+	"log/slog"
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -137,6 +140,7 @@ func TestAHalfWaitsForItsPartnerForABoundedTime(t *testing.T) {
 	long, broken := &flow{}, &flow{}
 	j.expect(long, 1)
 	end(broken, 2)
+	j.add(&flow{}, &expectation{failed: true, sides: [2]side{{key: halfKey{address: "ctx", contextID: 9}}}}) // refused, so never given out
 	expect(t, "at first", join(0, halvesOf("ctx", 1, 2, 3, 4)...), "")
 	expect(t, "before the time is up", join(partnerWait/2, halvesOf("gen", 3)...), "")
 	expect(t, "a broken flow, and two of another router", join(partnerWait/2), "(2 )(3 3)(4 )")
@@ -147,6 +151,35 @@ func TestAHalfWaitsForItsPartnerForABoundedTime(t *testing.T) {
 
 	join(0, halvesOf("ctx", make([]int64, 100)...)...)
 	expect(t, "halves kept", len(j.spare), 20)
+}
+
+func TestTheHandshakeFollowsAClockThatMoves(t *testing.T) {
+	var lead atomic.Int64
+	posted := make(chan float64)
+	peer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			now := telemetry.SteadySeconds(time.Now()) + float64(lead.Add(1000))
+			write(w, fmt.Sprintf(`{"receive_ts":%f,"transmit_ts":%[1]f}`, now))
+			return
+		}
+		select {
+		case posted <- gjson.Get(bodyOf(r), "offset").Num:
+		case <-r.Context().Done():
+		}
+	}))
+	defer peer.Close()
+	r := &router{client: newClient(patience), log: slog.Default()}
+	defer r.client.close()
+	ctx, cancel := context.WithCancel(t.Context())
+	var following sync.WaitGroup
+	defer following.Wait()
+	defer cancel()
+	following.Go(func() {
+		r.followClock(ctx, newGroup("", []string{peer.Listener.Addr().String()}, nil).workers[0], time.Millisecond)
+	})
+	if first, second := receive(t, posted), receive(t, posted); first > -900 || second > first-900 {
+		t.Errorf("the offsets are %g and %g, of a clock that gains 1000 s at each reading", first, second)
+	}
 }
 
 func TestANoisyClockSampleReplacesOnlyAWrongOne(t *testing.T) {

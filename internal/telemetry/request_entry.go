@@ -3,18 +3,20 @@ package telemetry
 import (
 	"cmp"
 	"math"
-	"net/http"
 	"strconv"
 	"strings"
 	"time"
 )
+
+// statusOK spares the engine, which imports this package, from depending on net/http.
+const statusOK = 200
 
 // Request makes a record of a joined entry, which may be TensorRT-LLM's. Its stages sum to its
 // TTFT even if a half is missing, or on a clock that was never set right.
 func (e RouterEntry) Request() Request {
 	path := e.path()
 	r := Request{
-		Start: time.UnixMicro(int64(e.Arrival * 1e6)).UTC(), Streamed: path.Streamed, Flow: flowOf(path), Status: http.StatusOK,
+		Start: time.UnixMicro(int64(e.Arrival * 1e6)).UTC(), Streamed: path.Streamed, Flow: flowOf(path), Status: statusOK,
 		ContextWorker: strings.TrimPrefix(e.ContextServer, "http://"), GenerationWorker: strings.TrimPrefix(e.GenerationServer, "http://"),
 		Stages: path.Breakdown(), TTFT: Milliseconds(path.End.Sub(path.Arrival)),
 	}

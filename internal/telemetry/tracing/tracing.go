@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -69,30 +70,43 @@ func (t *Tracer) Close() {
 	}
 }
 
+// newExporter does not connect yet.
 func newExporter(endpoint string) (sdk.SpanExporter, error) {
-	ctx := context.Background() // neither exporter connects yet
-	bare := !strings.Contains(endpoint, "://")
-	if bare {
-		endpoint = "grpc://" + endpoint
-	}
 	target, err := url.Parse(endpoint)
-	if err != nil || target.Hostname() == "" || target.Scheme != "grpc" && target.Scheme != "http" && target.Scheme != "https" {
+	if !strings.Contains(endpoint, "://") {
+		target, err = url.Parse("//" + endpoint)
+	}
+	if err != nil || target.Hostname() == "" || !slices.Contains([]string{"", "grpc", "http", "https"}, target.Scheme) {
 		return nil, fmt.Errorf("%q is not a collector's address: write it as grpc://HOST:4317 or http://HOST:4318/v1/traces", endpoint)
 	}
-	switch protocol := cmp.Or(os.Getenv(protocolVariable), os.Getenv("OTEL_EXPORTER_OTLP_PROTOCOL"), "grpc"); {
-	case protocol == "grpc" && bare:
-		return otlptracegrpc.New(ctx, otlptracegrpc.WithEndpoint(target.Host))
-	case protocol == "grpc" && strings.Trim(target.Path, "/") != "":
+	isWeb, hasPath := strings.HasPrefix(target.Scheme, "http"), strings.Trim(target.Path, "/") != ""
+	implied := "grpc" // as in TensorRT-LLM
+	if isWeb && hasPath {
+		implied = "http/protobuf" // a gRPC address has no path
+	}
+	switch protocol := cmp.Or(os.Getenv(protocolVariable), os.Getenv("OTEL_EXPORTER_OTLP_PROTOCOL"), implied); {
+	case protocol == "grpc" && hasPath:
 		return nil, fmt.Errorf("%q has a path, but the protocol is gRPC: leave it out, or set %s=http/protobuf", endpoint, protocolVariable)
 	case protocol == "grpc":
-		return otlptracegrpc.New(ctx, otlptracegrpc.WithEndpointURL(target.Scheme+"://"+target.Host))
+		return otlptracegrpc.New(context.Background(), grpcAddress(target))
 	case protocol != "http/protobuf":
 		return nil, fmt.Errorf("%s is %q: set it to grpc or http/protobuf", protocolVariable, protocol)
-	case target.Scheme == "grpc":
+	case !isWeb:
 		return nil, fmt.Errorf("%s is http/protobuf, so the address must begin with http:// or https://", protocolVariable)
+	case !hasPath:
+		target.Path = "/v1/traces"
 	}
-	target.Path = cmp.Or(strings.TrimSuffix(target.Path, "/"), "/v1/traces")
-	return otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(target.String()))
+	return otlptracehttp.New(context.Background(), otlptracehttp.WithEndpointURL(target.String()))
+}
+
+func grpcAddress(target *url.URL) otlptracegrpc.Option {
+	switch target.Scheme {
+	case "":
+		return otlptracegrpc.WithEndpoint(target.Host) // with TLS, unless OTEL_EXPORTER_OTLP_TRACES_INSECURE is true
+	case "https":
+		return otlptracegrpc.WithEndpointURL("https://" + target.Host)
+	}
+	return otlptracegrpc.WithEndpointURL("http://" + target.Host)
 }
 
 // loggedExporter reports an outage once, where the SDK would print every failure.

@@ -11,7 +11,7 @@ import (
 func TestAnEndpointMustSuitTheProtocol(t *testing.T) {
 	for _, c := range []struct{ protocol, endpoint, want string }{
 		{"", "ftp://127.0.0.1:1", "not a collector's address"},
-		{"", "http://127.0.0.1:1/v1/traces", "=http/protobuf"},
+		{"grpc", "http://127.0.0.1:1/v1/traces", "=http/protobuf"},
 		{"http/protobuf", "grpc://127.0.0.1:1", "must begin with http://"},
 		{"http/json", "http://127.0.0.1:1", "set it to grpc or http/protobuf"},
 	} {
