@@ -5,111 +5,101 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
-	"net"
 	"os"
-	"path/filepath"
-	"strings"
 
-	"baton/internal/launch"
+	"github.com/spf13/cobra"
+
+	"baton/internal/report"
 )
 
-// serveAndReport serves, and writes the server's address to path once it is ready.
-func serveAndReport(ctx context.Context, path string, log *slog.Logger, serve func(context.Context, *slog.Logger) error) error {
-	if err := clearReport(path); err != nil {
-		return reportError(path, err)
-	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	err := serve(ctx, slog.New(readyWatcher{log.Handler(), func(url string) {
-		address, err := dialable(strings.TrimPrefix(url, "http://"))
-		if err == nil {
-			err = writeAtomically(path, address+"\n")
-		}
-		if err != nil {
-			fail(reportError(path, err))
-		}
-	}}))
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
-
-// dialable replaces a wildcard host with this machine's name, as TensorRT-LLM
-// does, since the reader may be on another machine.
-func dialable(address string) (string, error) {
-	host, port, err := net.SplitHostPort(address)
-	if err != nil || !net.ParseIP(host).IsUnspecified() {
-		return address, err
-	}
-	host, err = os.Hostname()
-	return net.JoinHostPort(host, port), err
-}
-
-// clearReport removes the address of an earlier run, which a script that waits
-// for the file would take for ours. It fails now if the report would fail later.
-func clearReport(path string) error {
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return errors.New("it is not a plain file")
-	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	probe, err := createBeside(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(probe.Close(), os.Remove(probe.Name()))
-}
-
-func reportError(path string, err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return fmt.Errorf("--report_addr: cannot write %s: %w: name a file in a folder that you can write to", path, err)
-}
-
-func createBeside(path string) (*os.File, error) {
-	return os.CreateTemp(filepath.Dir(path), ".baton-*")
-}
-
-// writeAtomically lets a reader see all of text or no file.
-func writeAtomically(path, text string) error {
-	f, err := createBeside(path)
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteString(text)
-	if err = errors.Join(err, f.Chmod(0o644), f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(f.Name()) // err is the one to tell
-	}
-	return err
-}
-
-// A readyWatcher learns a server's URL as baton up does, from its log, whatever the level.
-type readyWatcher struct {
-	slog.Handler
-	onReady func(url string)
-}
-
-func (w readyWatcher) Enabled(ctx context.Context, level slog.Level) bool {
-	return level == slog.LevelInfo || w.Handler.Enabled(ctx, level)
-}
-
-func (w readyWatcher) Handle(ctx context.Context, r slog.Record) error {
-	if r.Message == launch.ReadyMessage {
-		for a := range r.Attrs {
-			if a.Key == "url" {
-				w.onReady(a.Value.String())
+func reportCommand() *cobra.Command {
+	var urls []string
+	var output, id string
+	cmd := &cobra.Command{
+		Use:   "report [FILE...]",
+		Short: "Show where requests' time went",
+		Long: `Write one HTML page on where requests' time went, and name the largest stage.
+A FILE is a saved /perf_metrics (TensorRT-LLM's too) or /baton/requests, or a result of baton bench;
+- is standard input. With no FILE it reads a running router. Several sources are set side by side.`,
+		Example: `  baton report
+  baton report before.json after.json -o compared.html
+  baton report bench.json --url localhost:8000
+  baton report --request ID`,
+		RunE: func(cmd *cobra.Command, files []string) error {
+			explaining := cmd.Flags().Changed("request")
+			if explaining && (id == "" || cmd.Flags().Changed("output")) {
+				return errors.New("--request takes an id and prints to the terminal: give an id, and no --output")
 			}
+			if len(files) > 0 && !cmd.Flags().Changed("url") {
+				urls = nil
+			}
+			runs, err := readRuns(cmd.Context(), files, urls)
+			if err != nil {
+				return err
+			}
+			if !explaining {
+				return writeReport(runs, files, output)
+			}
+			text, err := report.Explain(runs, id)
+			if err == nil {
+				_, err = fmt.Print(text)
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringArrayVar(&urls, "url", []string{"http://localhost:8000"}, "`URL` of a router to read; may be repeated")
+	flags.StringVarP(&output, "output", "o", "baton-report.html", "`FILE` to write; - is standard output")
+	flags.StringVar(&id, "request", "", "explain the request with this `ID`, from its X-Request-Id header, in the terminal")
+	return cmd
+}
+
+func readRuns(ctx context.Context, files, urls []string) ([]report.Run, error) {
+	var sources []report.Source
+	for _, file := range files {
+		source, err := report.ReadFile(file)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, source)
+	}
+	for _, url := range urls {
+		source, err := report.Fetch(ctx, url)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, source)
+	}
+	return report.Runs(sources), nil
+}
+
+func writeReport(runs []report.Run, inputs []string, output string) error {
+	html, err := report.HTML(runs)
+	if err != nil {
+		return err
+	}
+	if output == "-" {
+		_, err = os.Stdout.Write(html)
+		return err
+	}
+	for _, input := range inputs {
+		if sameFile(input, output) {
+			return fmt.Errorf("--output: %s is one of the files to read: name another", output)
 		}
 	}
-	if !w.Handler.Enabled(ctx, r.Level) {
-		return nil
+	if err := os.WriteFile(output, html, 0o644); err != nil {
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathErr.Err
+		}
+		return fmt.Errorf("--output: cannot write %s: %w: name a file in a folder that you can write to", output, err)
 	}
-	return w.Handler.Handle(ctx, r)
+	_, err = fmt.Printf("%sWrote %s\n", report.Verdicts(runs), output)
+	return err
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

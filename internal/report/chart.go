@@ -63,7 +63,7 @@ func newColumns(requests []telemetry.Request) columns {
 		longest = max(longest, r.TTFT)
 	}
 	slot := 1 / float64(max(len(requests), fewestSlots))
-	c := columns{Axis: newAxis(longest, 6), Width: 0.8 * slot}
+	c := columns{Axis: newAxis(longest, 7), Width: 0.8 * slot}
 	for i := range c.Axis.Ticks {
 		c.Axis.Ticks[i].At = 1 - c.Axis.Ticks[i].At
 	}

@@ -37,7 +37,10 @@ func Runs(sources []Source) []Run {
 	records := map[string]telemetry.Request{}
 	for _, source := range sources {
 		for _, r := range source.Requests {
-			records[r.ID] = r
+			// A worker's record has the same id as the router's, which encloses it.
+			if r.TTFT >= records[r.ID].TTFT {
+				records[r.ID] = r
+			}
 		}
 	}
 	delete(records, "")

@@ -142,7 +142,7 @@ func TestBadFilesGetFileAndLine(t *testing.T) {
 }
 
 func TestRecordsDivideWhatTheClientMeasured(t *testing.T) {
-	runs := runsOf(t, savedRecords(t, record("warm-up", 0, 5), record("a", 9, 40)), savedResult(t, "split",
+	runs := runsOf(t, savedRecords(t, record("warm-up", 0, 5), record("a", 9, 40), record("a", 10, 20)), savedResult(t, "split",
 		bench.Sample{RequestID: "a", TTFTMs: 53, TotalMs: 150}, bench.Sample{DueMs: 1, TTFTMs: 7, TotalMs: 9}, bench.Sample{DueMs: 2, TotalMs: 1, Error: "refused"}))
 	if len(runs) != 2 || runs[0].Name != "split" || len(runs[1].Requests) != 1 || runs[1].Requests[0].ID != "warm-up" {
 		t.Fatalf("the runs are %+v, want the bench's and the warm-up", runs)

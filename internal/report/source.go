@@ -74,7 +74,7 @@ func Fetch(ctx context.Context, address string) (Source, error) {
 	case err != nil:
 		return Source{}, fmt.Errorf("cannot read from a router at %s (%w): start one with baton up, name another with --url, or give a file", name, err)
 	case status == http.StatusNotFound:
-		return Source{}, fmt.Errorf("%s has no %s, so it is not Baton's router: for a worker or TensorRT-LLM, save its %s with curl and give that file",
+		return Source{}, fmt.Errorf("%s has no %s, so it is not Baton: for TensorRT-LLM, save its %s with curl and give that file",
 			name, telemetry.RequestsPath, telemetry.PerfMetricsPath)
 	case status != http.StatusOK:
 		return Source{}, fmt.Errorf("%s%s answers %d %s: check that --url names Baton's router", name, telemetry.RequestsPath, status, http.StatusText(status))

@@ -49,10 +49,10 @@ func threeDigits(x float64) string {
 // percent is an SVG length. Charts are laid out in fractions, so they fit any width and their text keeps its size.
 func percent(fraction float64) string { return fmt.Sprintf("%.3f%%", 100*fraction) }
 
-// Fraction is part over whole, and 0 if the whole is.
+// Fraction is part over whole, at most 1, and 0 if the whole is.
 func Fraction(part, whole float64) float64 {
 	if whole == 0 {
 		return 0
 	}
-	return part / whole
+	return min(part/whole, 1)
 }
