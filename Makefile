@@ -39,7 +39,7 @@ race:
 
 # Runs only the tests in files that carry the tag; "make test" has the others.
 integration: python-tools
-	BATON_TEST_PYTHON="$(PYTHON)" go test -tags integration -count=1 -timeout 20m \
+	PATH="$$PATH:$(DEV)/bin" BATON_TEST_PYTHON="$(PYTHON)" go test -tags integration -count=1 -timeout 20m \
 		-run "^($$(sed -n 's/^func \(Test[A-Za-z0-9_]*\)(.*/\1/p' $(INTEGRATION_FILES) | paste -s -d '|' -))$$" \
 		$(addprefix ./,$(sort $(dir $(INTEGRATION_FILES))))
 
@@ -76,7 +76,7 @@ dist:
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=baton_$(or $(VERSION),devel)_$${os}_$$arch; \
 		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -trimpath -o dist/$$name/baton ./cmd/baton; \
-		cp -R LICENSE README.md schema dist/$$name; \
+		cp -R LICENSE README.md schema deploy dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done
