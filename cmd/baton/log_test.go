@@ -16,7 +16,8 @@ func TestJSONLogsHaveTheRequestIDAndNoPrompt(t *testing.T) {
 	url := up.WaitStdout(`http://\S+/v1/`)[0]
 	_, answer := call(t, http.MethodPost, url+"completions", `{"model":"m","prompt":"swordfish","max_tokens":3,"ignore_eos":true}`)
 	id := gjson.Get(answer, "id").Str
-	up.WaitLog(`"msg":"iteration".*"iter":2,.*"generation_requests":1,`)
+	up.WaitLog(`\[generation-0\] iteration","iter":"?2"?,"took":"[\d.]+.?s",.*"generation_requests":"?1"?,`)
+	up.WaitLog(`"context":\["127`)
 	up.WaitLog(`(?s)("request_id":"` + id + `".*){3}`) // the router and both workers
 	up.Stop()
 	for line := range strings.Lines(up.Log()) {

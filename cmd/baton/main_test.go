@@ -148,14 +148,18 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 }
 
 func TestEveryFlagIsDocumented(t *testing.T) {
-	page, err := os.ReadFile("../../docs/configuration.md")
-	if err != nil {
-		t.Fatal(err)
-	}
 	for _, cmd := range rootCommand().Commands() {
+		name := "docs/configuration.md"
+		if cmd.Name() == "bench" || cmd.Name() == "report" {
+			name = "docs/" + cmd.Name() + ".md"
+		}
+		page, err := os.ReadFile("../../" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
 			if !f.Hidden && !bytes.Contains(page, []byte("`--"+f.Name)) {
-				t.Errorf("docs/configuration.md lacks %s --%s", cmd.Name(), f.Name)
+				t.Errorf("%s lacks %s --%s", name, cmd.Name(), f.Name)
 			}
 		})
 	}

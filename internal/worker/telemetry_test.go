@@ -127,6 +127,23 @@ func TestBothHalvesHaveEveryTimeInOrder(t *testing.T) {
 	first.expectSeries(map[string]string{`baton_kv_sent_bytes_total{transport="tcp"}`: second.metric(receivedBytes), "baton_kv_hold_seconds_count": "4"})
 }
 
+func TestGenerationFirstHalvesShareAnID(t *testing.T) {
+	first, second := startMeasured(t), startMeasured(t)
+	bothLegs(first, second, counting(40), fields{"disagg_request_id": 77}, first.endpoint(), "")
+	expectAll(t, "ids", []int64{first.onlyEntry().Get("ctx_request_id").Int(), second.onlyEntry().Get("ctx_request_id").Int()}, []int64{77, 77})
+}
+
+func TestAFailedHandOverShowsAsPrefill(t *testing.T) {
+	first, second := startMeasured(t), startMeasured(t)
+	request := handOn(counting(40), first.whole(counting(40).with(contextOnly)).Raw)
+	second.whole(request.with(fields{"prompt": []int{5, 6}})) // the hold is of another prompt
+	entry := second.onlyEntry()
+	expectRising(t, entry, "server_arrival_time arrival_time first_scheduled_time first_token_time last_token_time")
+	expect(t, "a transfer", strings.Contains(entry.Raw, "kv_cache_transfer"), false)
+	record := gjson.Get(second.get(telemetry.RequestsPath), "requests.0")
+	expect(t, "recomputed", record.Get("recomputed").Bool() && record.Get("stages_ms.prefill").Num > 0, true)
+}
+
 func TestEntriesAreBoundedDrainedAndOffByDefault(t *testing.T) {
 	w, plain := startMeasured(t), startLlama(t)
 	for range 5 {
