@@ -86,45 +86,6 @@ func (p *parser) document(value gjson.Result) error {
 	return p.entry(value)
 }
 
-func (p *parser) entry(value gjson.Result) error {
-	var entry telemetry.RouterEntry
-	var err error
-	byRouter := member(value, "disagg_server_arrival_time").Exists()
-	if byRouter {
-		err = p.decode(value, &entry)
-	} else if member(value, "perf_metrics").IsObject() {
-		entry, err = p.workerEntry(value)
-	} else {
-		return p.errorAt(value.Index, "this is JSON, but no request's metrics: %s", readable)
-	}
-	if err = cmp.Or(p.checkVersion(value, telemetry.FileVersion), err); err != nil {
-		return err
-	}
-	if entry.Arrival == 0 || entry.FirstToken != 0 && entry.FirstToken < entry.Arrival {
-		return p.errorAt(value.Index, "the entry has no arrival time, or its first token comes before it: remove the entry")
-	}
-	r := entry.Request()
-	if !byRouter {
-		r.Flow, r.ContextWorker = "", "" // one worker knows neither
-	}
-	if entry.FirstToken == 0 {
-		r.Status = 0
-	}
-	return p.keep(value, r)
-}
-
-// workerEntry describes a worker's entry as a router that took no time would.
-func (p *parser) workerEntry(value gjson.Result) (telemetry.RouterEntry, error) {
-	var half telemetry.WorkerEntry
-	err := p.decode(value, &half)
-	t := half.Metrics.Timing
-	entry := telemetry.RouterEntry{Arrival: t.Begun(), FirstToken: max(t.FirstToken, t.ServerFirstToken), Generation: &half}
-	if t.TransferEnd != 0 {
-		entry.ContextServer = "unknown" // so that the time counts as a hand-over, not as prefill
-	}
-	return entry, err
-}
-
 func (p *parser) record(value gjson.Result) error {
 	var r telemetry.Request
 	if err := p.decode(value, &r); err != nil {
@@ -178,7 +139,7 @@ func (p *parser) checkVersion(value gjson.Result, known int) error {
 }
 
 func (p *parser) decode(value gjson.Result, into any) error {
-	err := json.Unmarshal([]byte(value.Raw), into)
+	err := json.Unmarshal([]byte(value.Raw), into, skipTextIDs)
 	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
 		return p.errorAt(value.Index+int(semantic.ByteOffset), "the value of %.80q is of the wrong kind: %s", semantic.JSONPointer.LastToken(), readable)
 	} else if err != nil {

@@ -114,6 +114,16 @@ func TestOneWorkersMetrics(t *testing.T) {
 		telemetry.Breakdown{"generation_preprocess": 11, "wait_for_room": 32, "transfer": 128, "first_byte": 60})
 }
 
+func TestTensorRTLinesHaveTextIDsAStatusAndTheSendersTransfer(t *testing.T) {
+	const line = `{"request_id":"r-7","status":"complete","perf_metrics":{"timing_metrics":{"arrival_time":5,"first_scheduled_time":5.001,` +
+		`"first_token_time":5.003,"last_token_time":5.003,"kv_cache_transfer_start":5.01,"kv_cache_transfer_end":5.02}}}` + "\n"
+	requests := runsOf(t, line+strings.Replace(line, "complete", "error", 1))[0].Requests
+	wantStages(t, requests[0].Stages, telemetry.Breakdown{"context_queue": 1, "prefill": 2})
+	if requests[0].ID != "r-7" || view.Failed(requests[0]) || !view.Failed(requests[1]) {
+		t.Errorf("want r-7 answered and then failed, got %+v", requests)
+	}
+}
+
 func TestBadFilesGetFileAndLine(t *testing.T) {
 	good := toJSON(t, record("a", 0, 5))
 	for file, want := range map[string]string{
