@@ -32,7 +32,7 @@ func (r Result) Table() string {
 
 type table struct{ strings.Builder }
 
-func (t *table) line(format string, args ...any) { fmt.Fprintf(t, format+"\n", args...) }
+func (t *table) line(format string, args ...any) { fmt.Fprintf(&t.Builder, format+"\n", args...) }
 
 func (t *table) run(run Run, limits Limits) {
 	s := run.Summary

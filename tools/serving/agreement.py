@@ -44,7 +44,7 @@ def measure(baton: Baton, aiperf: Path, rounds: int, requests: int) -> str:
     with baton.worker(1, *no_reuse) as url:
         ours, theirs = [_ours(baton, url, prompts)], []
         for _ in range(rounds):
-            theirs.append(_theirs(aiperf, url, prompts))
+            theirs.append(_theirs(aiperf, url, baton.model, prompts))
             ours.append(_ours(baton, url, prompts))
     rows = [
         _row(name, [astuple(r)[i] for r in ours], [astuple(r)[i] for r in theirs])
@@ -89,13 +89,14 @@ def _ours(baton: Baton, url: str, prompts: list[str]) -> Reading:
     )
 
 
-def _theirs(aiperf: Path, url: str, prompts: list[str]) -> Reading:
+def _theirs(aiperf: Path, url: str, tokenizer: str, prompts: list[str]) -> Reading:
     log.info("aiperf")
     model = json.loads(get(f"{url}/v1/models"))["data"][0]["id"]
     with tempfile.TemporaryDirectory() as folder:
         options = {
             "--url": url,
             "--model": model,
+            "--tokenizer": tokenizer,
             "--endpoint-type": "chat",
             "--input-file": _write(folder, "text", prompts),
             "--custom-dataset-type": "single_turn",

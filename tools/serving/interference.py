@@ -43,7 +43,9 @@ def measure(
     baton: Baton, llama: Llama | None, cores: int, load: Sequence[object], out: Path
 ) -> str:
     """Sends every server the same requests at the same times. Saves results in out."""
-    servers = {"Context + generation": _disaggregated(baton, cores // 2)}
+    servers: dict[str, AbstractContextManager[str]] = {
+        "Context + generation": _disaggregated(baton, cores // 2)
+    }
     for chunk in CHUNKS:
         flags = ("--max_num_tokens", str(chunk))
         servers[f"Aggregated, chunks of {chunk}"] = baton.worker(cores, *flags)
