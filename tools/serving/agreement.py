@@ -13,8 +13,9 @@ from servers import Baton, MeasureError, get, output_of
 
 log = logging.getLogger(__name__)
 
-PROMPT_WORDS = 100
-OUTPUT_TOKENS = 8
+# About a second of work, so that the milliseconds which a client spends count for little.
+PROMPT_WORDS = 200
+OUTPUT_TOKENS = 16
 TOLERANCE = 0.05
 WORDS = ("river", "house", "light", "small", "green", "paper", "road", "music", "time")
 NAMES = (

@@ -49,7 +49,7 @@ def parse() -> Namespace:
     add = command("agreement", agreement.__doc__).add_argument
     add("--aiperf", type=existing, required=True, help="the aiperf program")
     add("--rounds", type=count, default=2, help="runs of aiperf")
-    add("--requests", type=count, default=20, help="in each run")
+    add("--requests", type=count, default=10, help="in each run")
 
     add = command("overhead", overhead.__doc__).add_argument
     add("--starts", type=count, default=4, help="of the two clusters")
