@@ -7,6 +7,7 @@ export CGO_ENABLED := 0
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 8000
 FUZZ_TIME ?= 10s
+MEASURE ?= interference
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
@@ -23,7 +24,7 @@ GO_BUILD = go build -ldflags '-X baton/internal/version.stamped=$(VERSION)'
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race integration fuzz lint lint-go lint-python generate tidy-check dist bench bench-routing clean venv python-tools golangci
+.PHONY: build run test race integration fuzz lint lint-go lint-python generate tidy-check dist bench bench-routing bench-serving bench-agreement clean venv python-tools golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -89,6 +90,15 @@ bench: build venv
 bench-routing:
 	@test -f "$(TRACE)" || { echo 'name the trace with TRACE=FILE: docs/routing.md says which' >&2; exit 1; }
 	go test ./internal/router/placement -run '^$$' -bench Replay -benchtime 1x -mooncake "$(abspath $(TRACE))"
+
+bench-serving: build
+	python3 tools/serving/measure.py $(MEASURE) --model "$(MODEL)" $(BENCH_FLAGS)
+
+# aiperf's pins clash with the other tools', so it has an environment of its own.
+bench-agreement: build
+	test -x "$(DEV)/aiperf/bin/pip" || python3 -m venv "$(DEV)/aiperf"
+	"$(DEV)/aiperf/bin/pip" install --quiet -r tools/serving/requirements.txt
+	python3 tools/serving/measure.py agreement --model "$(MODEL)" --aiperf "$(DEV)/aiperf/bin/aiperf" $(BENCH_FLAGS)
 
 clean:
 	rm -rf bin dist .mypy_cache .ruff_cache

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 )
@@ -107,4 +108,12 @@ func Excerpt(text string, limit int) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:limit], "") + "..."
+}
+
+// LogCause is what a log may say of e. The message of a refusal may quote the prompt.
+func (e *Error) LogCause() slog.Attr {
+	if e.Status < http.StatusInternalServerError {
+		return slog.String("field", e.Param)
+	}
+	return slog.String("error", e.Message)
 }

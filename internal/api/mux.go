@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/hex"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,7 +14,10 @@ import (
 )
 
 // Mux routes requests, and refuses unknown paths and methods in OpenAI's shape.
-type Mux struct{ routes *http.ServeMux }
+type Mux struct {
+	routes  *http.ServeMux
+	methods map[string][]string // by path
+}
 
 // NewRegistry starts with the metrics of the process and the Go runtime.
 func NewRegistry() *prometheus.Registry {
@@ -24,7 +28,7 @@ func NewRegistry() *prometheus.Registry {
 
 // NewMux serves the version and the given metrics from the start.
 func NewMux(metrics prometheus.Gatherer) *Mux {
-	m := &Mux{http.NewServeMux()}
+	m := &Mux{http.NewServeMux(), map[string][]string{}}
 	m.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		WriteError(w, Errorf(http.StatusNotFound, "there is no route %s: try %s or %s", Excerpt(r.URL.Path, quoteBytes), Chat, Completions))
 	})
@@ -36,12 +40,16 @@ func NewMux(metrics prometheus.Gatherer) *Mux {
 	return m
 }
 
-// Handle gives a path its one method.
+// Handle adds a method to a path. All calls come before serving.
 func (m *Mux) Handle(method, path string, handler http.HandlerFunc) {
 	m.routes.HandleFunc(method+" "+path, handler)
+	if m.methods[path] = append(m.methods[path], method); len(m.methods[path]) > 1 {
+		return
+	}
 	m.routes.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Allow", method)
-		WriteError(w, Errorf(http.StatusMethodNotAllowed, "%s takes %s, not %s", path, method, Excerpt(r.Method, quoteBytes)))
+		allowed := strings.Join(m.methods[path], ", ")
+		w.Header().Set("Allow", allowed)
+		WriteError(w, Errorf(http.StatusMethodNotAllowed, "%s takes %s, not %s", path, allowed, Excerpt(r.Method, quoteBytes)))
 	})
 }
 

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/tidwall/gjson"
 )
 
 // NewLogHandler returns a handler that writes each record as one line for
@@ -23,20 +21,12 @@ func NewLogHandler(w io.Writer, level slog.Leveler) slog.Handler {
 // NewJSONLogHandler returns a handler that writes each record as one line of JSON.
 // Durations are text with a unit, as in the other format.
 func NewJSONLogHandler(w io.Writer, level slog.Leveler) slog.Handler {
-	return slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: asText})
+	return slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: durationAsText})
 }
 
-// asText keeps the JSON handler from writing the insides of what knows how to print itself.
-func asText(_ []string, a slog.Attr) slog.Attr {
+func durationAsText(_ []string, a slog.Attr) slog.Attr {
 	if a.Value.Kind() == slog.KindDuration {
 		return slog.String(a.Key, a.Value.String())
-	}
-	if items, ok := a.Value.Any().([]gjson.Result); ok { // a list from a child's log
-		texts := make([]string, len(items))
-		for i, item := range items {
-			texts[i] = item.String()
-		}
-		return slog.Any(a.Key, texts)
 	}
 	return a
 }

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -119,10 +120,10 @@ func attributes(record gjson.Result) []slog.Attr {
 }
 
 func attribute(key string, value gjson.Result) slog.Attr {
-	if value.IsArray() {
-		return slog.Any(key, value.Array()) // prints as the child's own slice would
+	if whole, err := strconv.ParseInt(value.Raw, 10, 64); err == nil {
+		return slog.Int64(key, whole) // as a float64, a large one would lose digits
 	}
-	return slog.String(key, value.String())
+	return slog.Any(key, value.Value())
 }
 
 // exitError says why a child that has exited did so.

@@ -26,11 +26,7 @@ func (r *router) route(handle func(*api.Responder, *http.Request) error) http.Ha
 			if failure.Status >= http.StatusInternalServerError && ctx.Err() == nil {
 				level = slog.LevelWarn
 			}
-			cause := slog.String("error", failure.Message)
-			if failure.Status < http.StatusInternalServerError {
-				cause = slog.String("field", failure.Param) // a refusal may quote the prompt
-			}
-			r.log.Log(ctx, level, "request failed", "request_id", to.Header().Get(api.RequestIDHeader), "path", request.URL.Path, "status", failure.Status, cause)
+			r.log.Log(ctx, level, "request failed", "request_id", to.Header().Get(api.RequestIDHeader), "path", request.URL.Path, "status", failure.Status, failure.LogCause())
 			to.Fail(failure)
 		}
 	}

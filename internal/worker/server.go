@@ -21,9 +21,7 @@ type server struct {
 }
 
 func (s *server) handler() http.Handler {
-	metrics := newMetrics(s.cfg, s.recorder, s.service.Load)
-	// A Mux gives a path one method, and the clock has two.
-	mux, clockPosts := api.NewMux(metrics), api.NewMux(metrics)
+	mux := api.NewMux(newMetrics(s.cfg, s.recorder, s.service.Load))
 	mux.Handle(http.MethodGet, api.HealthPath, s.route(health))
 	mux.Handle(http.MethodGet, api.ModelsPath, s.route(models))
 	mux.Handle(http.MethodGet, api.HealthGeneratePath, s.route(healthGenerate))
@@ -36,7 +34,7 @@ func (s *server) handler() http.Handler {
 	mux.Handle(http.MethodGet, telemetry.PerfMetricsPath, s.route(drainEntries))
 	mux.Handle(http.MethodGet, telemetry.RequestsPath, s.route(listRequests))
 	mux.Handle(http.MethodGet, telemetry.ClockPath, s.route(readClock))
-	clockPosts.Handle(http.MethodPost, telemetry.ClockPath, s.route(setClock))
+	mux.Handle(http.MethodPost, telemetry.ClockPath, s.route(setClock))
 	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
 		mux.Handle(http.MethodPost, string(endpoint), s.route(func(loaded *service, to *api.Responder, r *http.Request) error {
 			return loaded.generate(endpoint, to, r, s.log)
@@ -48,10 +46,6 @@ func (s *server) handler() http.Handler {
 		if loaded := s.service.Load(); loaded != nil {
 			w.Header().Set(api.VocabularyHeader, strconv.Itoa(loaded.model.Config.Vocabulary))
 			w.Header().Set(api.LanguageHeader, loaded.languageDigest)
-		}
-		if r.Method == http.MethodPost && r.URL.Path == telemetry.ClockPath {
-			clockPosts.ServeHTTP(w, r)
-			return
 		}
 		mux.ServeHTTP(w, r)
 	})
@@ -72,7 +66,7 @@ func (s *server) route(handle func(*service, *api.Responder, *http.Request) erro
 			if failure.Status == http.StatusInternalServerError {
 				level = slog.LevelError
 			}
-			s.log.Log(r.Context(), level, "request failed", "request_id", to.Header().Get(api.RequestIDHeader), "path", r.URL.Path, "status", failure.Status, "error", failure.Message)
+			s.log.Log(r.Context(), level, "request failed", "request_id", to.Header().Get(api.RequestIDHeader), "path", r.URL.Path, "status", failure.Status, failure.LogCause())
 			to.Fail(failure)
 		}
 	}
