@@ -72,13 +72,22 @@ func (c *Disagg) followWorkersTelemetry(v *value) {
 	}
 }
 
+// PerfMetricsBacklog is how many requests may wait to be read or, with an output folder, written.
+func (c *Disagg) PerfMetricsBacklog() int {
+	const fileBacklog = 1 << 14
+	if c.PerfMetricsOutputDir != "" {
+		return max(c.PerfMetricsMaxRequests, fileBacklog)
+	}
+	return c.PerfMetricsMaxRequests
+}
+
 // shareTelemetry gives a worker what the router's telemetry needs of it, where its section is silent.
 func (c *Disagg) shareTelemetry(section *value, w *Worker) {
 	if !section.get("return_perf_metrics").isSet() {
 		w.ReturnPerfMetrics = c.ReturnsPerfMetrics() || c.PerfMetricsMaxRequests > 0
 	}
 	if !section.get("perf_metrics_max_requests").isSet() {
-		w.PerfMetricsMaxRequests = c.PerfMetricsMaxRequests
+		w.PerfMetricsMaxRequests = c.PerfMetricsBacklog()
 	}
 	if !section.get("otlp_traces_endpoint").isSet() {
 		w.OTLPTracesEndpoint = c.OTLP.TracesEndpoint

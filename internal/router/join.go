@@ -107,6 +107,8 @@ func (j *joiner) join(halves []*half, now time.Time, patience time.Duration) (en
 	entries = append(entries, j.unclaimed(func(h *half) bool { return !live[h.key.contextID] && now.Sub(h.fetched) >= patience })...)
 	j.spare = slices.DeleteFunc(j.spare, func(h *half) bool { return h.taken })
 	j.waiting, j.spare = latest(j.waiting, j.capacity), latest(j.spare, 2*j.capacity)
+	// If the reader has room for only some, it keeps the last.
+	slices.SortStableFunc(entries, func(a, b joined) int { return cmp.Compare(a.Arrival, b.Arrival) })
 	return entries
 }
 

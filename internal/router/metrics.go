@@ -147,7 +147,8 @@ func (m *metrics) countRequest(streamed bool, queued time.Duration) {
 
 func (m *metrics) countAnswer(record telemetry.Request) {
 	m.flows.WithLabelValues(string(record.Flow)).Inc()
-	m.ttft.Observe(record.TTFT / 1000)
+	// An unstreamed answer is decoded before its first byte, which says nothing of the first token.
+	m.ttft.Observe((record.TTFT - record.Stages[telemetry.StageDecode]) / 1000)
 	for stage, milliseconds := range record.Stages {
 		m.stages.WithLabelValues(string(stage)).Observe(milliseconds / 1000)
 	}

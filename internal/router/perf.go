@@ -18,8 +18,6 @@ const (
 	// A router that writes a file collects by itself, at this interval and when it stops.
 	collectInterval    = time.Second
 	lastCollectTimeout = 500 * time.Millisecond
-	// fileBacklog is the least number of requests that may wait to be written.
-	fileBacklog = 1 << 14
 )
 
 // perfMetrics is where joined entries go.
@@ -30,10 +28,9 @@ type perfMetrics struct {
 }
 
 func (r *router) openPerfMetrics() (err error) {
-	capacity := r.cfg.PerfMetricsMaxRequests
-	r.perf.unread = telemetry.NewRing[joined](capacity)
+	capacity := r.cfg.PerfMetricsBacklog()
+	r.perf.unread = telemetry.NewRing[joined](r.cfg.PerfMetricsMaxRequests)
 	if dir := r.cfg.PerfMetricsOutputDir; dir != "" {
-		capacity = max(capacity, fileBacklog)
 		if r.perf.file, err = telemetry.OpenEntries(dir, "disagg", r.log); err != nil {
 			return err
 		}

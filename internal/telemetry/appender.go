@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	appendQueue = 1024
+	// appendQueue takes all the lines that a router may collect in one round.
+	appendQueue = 1 << 14
 	// appendGrace bounds the wait for a disk at shutdown.
 	appendGrace = time.Second
 )

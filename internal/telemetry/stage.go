@@ -137,7 +137,7 @@ func (c *cutter) takeOver(v *Visit) {
 		return
 	}
 	c.cut(StageGenerationPreprocess, t.Arrival)
-	if t.TransferStart.IsZero() { // nothing was fetched
+	if t.TransferStart.IsZero() && !v.Recomputed { // there was nothing to fetch
 		c.cut(StageWaitForRoom, t.FirstScheduled)
 	}
 	c.cut(StageWaitForRoom, t.TransferStart)

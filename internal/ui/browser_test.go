@@ -61,6 +61,12 @@ func TestLivePageInChromium(t *testing.T) {
 	}
 
 	b.chat("Hello", "8")
+	// The page samples, so now and then the first token ends the answer.
+	for range 3 {
+		if b.text("#answer") == "" {
+			b.chat("Hello", "8")
+		}
+	}
 	record := records(t, up.URL())[0]
 	if b.text("#answer") == "" || b.text("#failure") != "" || b.text("#model") != markup || record.Get("status").Int() != http.StatusOK {
 		t.Errorf("the chat box shows %q, and the record is %s", b.text("aside"), record)

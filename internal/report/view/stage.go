@@ -37,7 +37,7 @@ var labels = []Label{
 		"raise threads on the workers that read prompts, or reuse more of their caches with router.type: kv_cache_aware"},
 	{telemetry.StageContextCall, "Context call", "A call to a context worker that did not tell its times",
 		"turn on return_perf_metrics and report on a saved /perf_metrics, which divides it"},
-	{telemetry.StageGenerationPreprocess, "Generation preprocessing", "Reaching the generation worker, which checks the request",
+	{telemetry.StageGenerationPreprocess, "Generation preprocessing", "Passing the request on, and the generation worker's checks",
 		"try schedule_style: generation_first, which overlaps it with prefill"},
 	{telemetry.StageWaitForRoom, "Wait for room", "Waiting for KV blocks and a place in the batch",
 		"raise kv_cache_config.free_gpu_memory_fraction or max_batch_size on the generation workers"},
