@@ -7,7 +7,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -110,7 +109,7 @@ func (c *client) firstModel(ctx context.Context) (string, error) {
 	if response.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("%s/v1/models: %w: check --url, or name the model with --model", c.shownURL, refusal(response))
 	}
-	if model := gjson.Get(readSome(response.Body), "data.0.id").Str; model != "" {
+	if model := gjson.Get(api.ReadSome(response.Body), "data.0.id").Str; model != "" {
 		return strings.ToValidUTF8(model, "\ufffd"), nil
 	}
 	return "", fmt.Errorf("%s/v1/models lists no model: check --url, or name the model with --model", c.shownURL)
@@ -191,22 +190,13 @@ func (c *client) send(ctx context.Context, body []byte, due time.Time) (Sample, 
 }
 
 func refusal(response *http.Response) error {
-	return fmt.Errorf("status %d: %s", response.StatusCode, errorMessage(readSome(response.Body)))
-}
-
-// readSome returns the start of a small body. One that breaks off fails where it is parsed.
-func readSome(body io.Reader) string {
-	data, _ := io.ReadAll(io.LimitReader(body, 1<<20))
-	return string(data)
+	return fmt.Errorf("status %d: %s", response.StatusCode, errorMessage(api.ReadSome(response.Body)))
 }
 
 // errorMessage finds the text in the error shapes of the usual servers, and puts it on one line.
 func errorMessage(body string) string {
-	for _, text := range gjson.GetMany(body, "error.message", "message", "detail", "error") {
-		if text.Type == gjson.String {
-			body = text.Str
-			break
-		}
+	if text, found := api.ErrorText(body); found {
+		body = text
 	}
 	return api.Excerpt(strings.Join(strings.Fields(body), " "), 300)
 }

@@ -54,7 +54,7 @@ func connect(ctx context.Context, address string) (*client, error) {
 		return nil, err
 	}
 	defer func() { _ = body.Close() }()
-	if c.model = gjson.Get(readSome(body), "data.0.id").String(); c.model == "" {
+	if c.model = gjson.Get(api.ReadSome(body), "data.0.id").String(); c.model == "" {
 		return nil, fmt.Errorf("%s/v1/models lists no model: check that --url names a Baton router or worker", base)
 	}
 	return c, nil
@@ -88,21 +88,13 @@ func (c *client) send(ctx context.Context, method, path string, body []byte) (io
 		return response.Body, nil
 	}
 	defer func() { _ = response.Body.Close() }()
-	return nil, fmt.Errorf("%s%s answered %s: %s", c.baseURL, path, response.Status, errorMessage(readSome(response.Body)))
-}
-
-// readSome returns the start of a small body. One that breaks off fails where it is parsed.
-func readSome(body io.Reader) string {
-	data, _ := io.ReadAll(io.LimitReader(body, 1<<20))
-	return string(data)
+	return nil, fmt.Errorf("%s%s answered %s: %s", c.baseURL, path, response.Status, errorMessage(api.ReadSome(response.Body)))
 }
 
 // errorMessage finds the text in OpenAI's error shape, or in one of TensorRT-LLM's.
 func errorMessage(body string) string {
-	for _, text := range gjson.GetMany(body, "error.message", "message", "detail", "error") {
-		if text.Type == gjson.String {
-			return text.Str
-		}
+	if text, found := api.ErrorText(body); found {
+		return text
 	}
 	return api.Excerpt(strings.Join(strings.Fields(body), " "), 200)
 }
