@@ -44,6 +44,7 @@ func disaggregatedCommand() *cobra.Command {
 			}
 			cfg, findings := config.LoadDisagg(file, flags.allOverrides(nil)...)
 			findings = append(findings, cfg.ReadEnvironment(os.Environ())...)
+			findings = append(findings, cfg.ReadMetadata()...)
 			if findings.Err() == nil {
 				findings = append(findings, cfg.MissingAddresses(file.Name)...)
 			}
@@ -60,7 +61,7 @@ func disaggregatedCommand() *cobra.Command {
 	addOptions(cmd, &flags.overrides,
 		option{flag: "host", key: "hostname", kind: "HOST", help: "address to listen on (default the file's hostname, or localhost)"},
 		option{flag: "port", kind: "PORT", help: "port to listen on; 0 takes a free one (default the file's, or 8000)"},
-		option{flag: "metadata_server_config_file", short: "m", kind: "VALUE"},
+		option{flag: "metadata_server_config_file", short: "m", kind: "FILE", help: "YAML file of an etcd metadata server that lists the workers"},
 		option{flag: "metrics_log_interval", kind: "VALUE"},
 		scheduleStyleOption,
 	)

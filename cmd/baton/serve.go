@@ -28,21 +28,26 @@ var workerOptions = slices.Concat(
 			flag: "free_gpu_memory_fraction", key: "kv_cache_config.free_gpu_memory_fraction", kind: "F",
 			help: "share of the free memory that the KV cache may take (default 0.25)",
 		},
-		{flag: "threads", kind: "N", help: "compute threads of a worker (default one for each physical core that it has)"},
+		{flag: "tensor_parallel_size", kind: "N", help: "ranks that share each layer (default 1; alias --tp_size)"},
+		{flag: "pipeline_parallel_size", kind: "N", help: "stages among which the layers are divided (default 1; alias --pp_size)"},
+		{flag: "enable_attention_dp", help: "give each tensor-parallel rank the KV of whole requests"},
+		{flag: "disagg_cluster_uri", key: "disagg_cluster.cluster_uri", kind: "URI", help: "store that workers register in: etcd://host:2379, or a router's http://host:8000"},
+		{flag: "metadata_server_config_file", kind: "FILE", help: "YAML file of an etcd metadata server, the older kind of store"},
+		{flag: "threads", kind: "N", help: "compute threads of each rank (default one for each physical core that it has)"},
 		{flag: "cores", kind: "LIST", help: "CPUs to pin the compute threads to, such as 0-3,8"},
 		{flag: "kernels", kind: "NAME", help: "one of the kernel sets that baton version lists (default the first)"},
 		{flag: "otlp_traces_endpoint", kind: "URL", help: "OpenTelemetry collector that gets the spans, such as grpc://localhost:4317"},
 		{flag: "kv_cache_dtype", key: "kv_cache_config.dtype", kind: "VALUE"},
 	},
 	hidden("VALUE", `
-		backend custom_tokenizer max_beam_width tensor_parallel_size pipeline_parallel_size context_parallel_size
+		backend custom_tokenizer max_beam_width context_parallel_size
 		moe_expert_parallel_size moe_cluster_parallel_size gpus_per_node num_postprocess_workers reasoning_parser
-		tool_parser metadata_server_config_file disagg_cluster_uri
+		tool_parser
 		custom_module_dirs middleware post_processor_hook generation_config media_io_kwargs video_pruning_rate
 		num_serve_frontends num_input_processor_workers num_media_load_workers agent_percentage agent_types
 		visual_gen_args grpc_protocol`),
 	hidden("", `
-		enable_attention_dp trust_remote_code grpc enable_visual_gen enable_sleep_mode
+		trust_remote_code grpc enable_visual_gen enable_sleep_mode
 		enable_locality_domains openengine_enable_load_metrics`),
 )
 
@@ -76,6 +81,8 @@ func serveCommand() *cobra.Command {
 	addOptions(cmd, &flags.overrides,
 		option{flag: "host", kind: "HOST", help: "address to listen on (default localhost)"},
 		option{flag: "port", kind: "PORT", help: "port to listen on; 0 takes a free one (default 8000)"},
+		option{flag: "advertise_host", kind: "HOST", help: "name or address at which routers and other workers reach this one"},
+		option{flag: "transfer_port", key: "cache_transceiver_config.port", kind: "PORT", help: "port for KV transfers (default a free one)"},
 		option{flag: "server_role", kind: "ROLE", help: "context or generation"},
 	)
 	addOptions(cmd, &flags.overrides, workerOptions...)
@@ -93,9 +100,9 @@ func (s *serverFlags) loadWorker(args []string) (config.Worker, config.Findings,
 	return cfg, findings, nil
 }
 
-// completeWorker applies the environment, and insists on a model.
+// completeWorker applies the environment and the metadata file, and insists on a model.
 func completeWorker(w *config.Worker) config.Findings {
-	findings := w.ReadEnvironment(os.Environ())
+	findings := append(w.ReadEnvironment(os.Environ()), w.ReadMetadata()...)
 	if w.Model == "" {
 		findings = append(findings, badFlag("MODEL", "is missing: give a folder, or a Hugging Face name such as HuggingFaceTB/SmolLM2-135M-Instruct"))
 	}

@@ -66,7 +66,7 @@ func (f *upFlags) load(args []string) (config.Disagg, config.Findings, error) {
 	}
 	cfg, findings := config.LoadDeployment(file, f.allOverrides(args)...)
 	cfg.RequestTimeout = time.Duration(f.requestTimeout)
-	more := cfg.ReadEnvironment(os.Environ())
+	more := append(cfg.ReadEnvironment(os.Environ()), cfg.ReadMetadata()...)
 	for _, section := range cfg.Sections() {
 		if section.NumInstances > 0 {
 			more = append(more, completeWorker(&section.Worker)...)

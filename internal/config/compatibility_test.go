@@ -26,13 +26,14 @@ func TestCompatibilityTableIsCurrent(t *testing.T) {
 	}
 	rows.addKeys("Router key", "", disaggType)
 	rows.addKeys("Section key", "", serversType)
-	for _, f := range fieldsOf(metadataType) {
-		rows.add("Metadata key", statusOf(NotBuilt), "Service discovery", f.name)
-	}
-	rows.addForeign("Metadata key", "", foreignKeysOf[metadataType])
+	rows.addKeys("Metadata key", "", metadataType)
 	for _, name := range []string{genOnlyVariable, noRetryVariable, blockSizeVariable, transferTimesVariable} {
 		rows.add("Variable", "Supported", "", name)
 	}
+	for _, backend := range []string{BackendNIXL, BackendUCX, BackendMPI} {
+		rows.add("Variable", "Supported", "", transportVariable(backend))
+	}
+	rows.add("Variable", statusOf(NotBuilt), "Use another transport", transportVariable("MOONCAKE"))
 	rows.addForeign("Variable", "", union(foreignWorkerVariables, foreignRouterVariables))
 	wantCurrent(t, path, []byte(page+rows.String()))
 }

@@ -87,6 +87,10 @@ func (d *decoder) decodeField(v *value, f field, out reflect.Value) {
 		d.decodeCores(v, target)
 	case *Buckets:
 		d.decodeBuckets(v, target)
+	case *[]Secret:
+		d.decodeKeys(v, target)
+	case *[]int:
+		d.decodeCounts(v, f, target)
 	case *[]string:
 		*target = d.scalars(v)
 	case *map[string]string:
@@ -109,12 +113,19 @@ func (d *decoder) decodeByKind(v *value, f field, out reflect.Value) {
 	}
 }
 
-// decodeOptional sets a pointer, unless v is a mistake or an empty mapping.
+// A defaulter is an optional mapping that means something even when it is empty.
+type defaulter interface{ setDefaults() }
+
+// decodeOptional sets a pointer, unless v is a mistake or an empty mapping that means nothing.
 func (d *decoder) decodeOptional(v *value, f field, out reflect.Value) {
 	mistakes := d.findings.Count(Invalid)
 	target := reflect.New(out.Type().Elem())
+	section, hasDefaults := target.Interface().(defaulter)
+	if hasDefaults {
+		section.setDefaults()
+	}
 	d.decodeByKind(v, f, target.Elem())
-	if d.findings.Count(Invalid) == mistakes && (v.kind == scalar || len(v.children) > 0) {
+	if d.findings.Count(Invalid) == mistakes && (hasDefaults || v.kind == scalar || len(v.children) > 0) {
 		out.Set(target)
 	}
 }

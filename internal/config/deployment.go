@@ -35,6 +35,7 @@ func (c *Disagg) checkDeployment(d *decoder, v *value) {
 	// A template has to pass the router and the worker that renders it.
 	c.AllowRequestChatTemplate = c.AllowRequestChatTemplate || context.Worker.AllowRequestChatTemplate || generation.Worker.AllowRequestChatTemplate
 	c.followWorkersTelemetry(v)
+	c.shareFleet(v)
 	for i, s := range c.Sections() {
 		section := v.get(sectionNames[i])
 		if !section.get("allow_request_chat_template").isSet() {
@@ -57,6 +58,26 @@ func (c *Disagg) checkDeployment(d *decoder, v *value) {
 	if name := firstDifference(context.Worker, generation.Worker); mixed >= 0 && name != "" {
 		address := items(v.at("generation_servers.urls"))[mixed]
 		d.invalid(address, "%s is one worker in both sections, but their %s differs: make it equal, or use two addresses", address, name)
+	}
+}
+
+// shareFleet gives the router and each section the keys of Access and Fleet that they
+// lack and another has, so that one line sets them for the whole deployment.
+func (c *Disagg) shareFleet(v *value) {
+	options := []any{c, &c.ContextServers.Worker, &c.GenerationServers.Worker}
+	written := []*value{v, v.get(sectionNames[0]), v.get(sectionNames[1])}
+	for _, key := range slices.Concat(fieldsOf(reflect.TypeFor[Access]()), fieldsOf(reflect.TypeFor[Fleet]())) {
+		fieldOf := func(i int) reflect.Value {
+			all := reflect.ValueOf(options[i]).Elem()
+			f, _ := findField(all.Type(), key.name)
+			return all.FieldByIndex(f.index)
+		}
+		from := slices.IndexFunc(written, func(w *value) bool { return w.get(key.name).isSet() })
+		for i := range options {
+			if from >= 0 && !written[i].get(key.name).isSet() {
+				fieldOf(i).Set(fieldOf(from))
+			}
+		}
 	}
 }
 

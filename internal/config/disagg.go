@@ -30,8 +30,11 @@ type Disagg struct {
 	GenTokidsCtxbytes bool `yaml:"gen_tokids_ctxbytes"`
 	// AllowRequestChatTemplate lets a request bring its own chat template.
 	AllowRequestChatTemplate bool `yaml:"allow_request_chat_template"`
-	// InternalRequestAuthKey, if set, signs generation requests.
-	InternalRequestAuthKey Secret `yaml:"internal_request_auth_key"`
+	// Admission bounds the queue in front of prefill.
+	Admission Admission `yaml:"admission"`
+
+	Access
+	Fleet
 
 	// ReturnPerfMetrics turns on the Server-Timing headers.
 	// Use [Disagg.ReturnsPerfMetrics].
@@ -75,6 +78,8 @@ type Servers struct {
 	// URLs holds one "host:port" for each worker, with no scheme. An address in
 	// both sections is one worker that plays both roles.
 	URLs []string `yaml:"urls"`
+	// Kubernetes, if set, lists the workers in place of urls.
+	Kubernetes *Kubernetes `yaml:"kubernetes"`
 	// Router says how a worker is picked.
 	Router Router `yaml:"router"`
 	// Worker holds the section's other keys, and those that it inherits from
@@ -93,6 +98,7 @@ func DefaultDisagg() Disagg {
 		Port:               8000,
 		ContextServers:     servers,
 		GenerationServers:  servers,
+		Fleet:              defaultFleet(),
 		MaxRetries:         1,
 		ScheduleStyle:      ContextFirst,
 		ServerStartTimeout: 180 * time.Second,
@@ -113,10 +119,30 @@ func (c *Disagg) check(d *decoder, v *value) {
 			policy, RouterKVCacheAware, RouterLeastWork)
 	}
 	c.shareAuthKey(d, v)
+	c.checkFleet(d, v)
+	c.checkSources(d, v)
 	if d.startsWorkers {
 		c.checkDeployment(d, v)
 	}
 }
+
+// checkSources holds each section to one list of its workers.
+func (c *Disagg) checkSources(d *decoder, v *value) {
+	for i, s := range c.Sections() {
+		section := v.get(sectionNames[i])
+		switch {
+		case s.Kubernetes != nil && (c.HasStore() || len(s.URLs) > 0):
+			d.invalid(section.get("kubernetes"), "is a second list of these workers: leave out this, or urls, disagg_cluster and metadata_server_config_file")
+		case s.Kubernetes != nil && d.startsWorkers && !d.explains:
+			d.invalid(section.get("kubernetes"), "lists workers that Kubernetes starts: leave it out, or run baton disaggregated")
+		case c.Cluster != nil && len(s.URLs) > 0 && !d.startsWorkers:
+			d.report(NoEffect, section.get("urls"), "has no effect beside disagg_cluster, which lists the workers")
+		}
+	}
+}
+
+// HasStore says that workers register themselves.
+func (c *Disagg) HasStore() bool { return c.Cluster != nil || c.MetadataFile != "" }
 
 // shareAuthKey gives the router and both sections the key that any of them has.
 func (c *Disagg) shareAuthKey(d *decoder, v *value) {
@@ -148,10 +174,10 @@ func (c *Disagg) MissingAddresses(source string) Findings {
 	var findings Findings
 	for i, s := range c.Sections() {
 		isUnused := s.NumInstances == 0 || s == &c.ContextServers && c.BenchmarkGenOnly
-		if len(s.URLs) == 0 && !isUnused {
+		if len(s.URLs) == 0 && s.Kubernetes == nil && !c.HasStore() && !isUnused {
 			findings = append(findings, Finding{
 				Verdict: Invalid, Source: source, Key: sectionNames[i] + ".urls",
-				Text: "lists no worker, and there is no discovery: list each worker's host:port, or let baton up -c start them",
+				Text: "lists no worker, and there is no discovery: list each worker's host:port, set disagg_cluster or kubernetes, or let baton up -c start them",
 			})
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -16,18 +17,21 @@ const (
 	blockSizeVariable     = "TRTLLM_KVCACHE_AWARE_ROUTER_HASH_TOKENS_PER_BLOCK"
 )
 
-// downloadVariable matches the variables that are read when a model is fetched.
-var downloadVariable = regexp.MustCompile(`^(HF_\w+|HUGGING_?FACE_\w+|TRANSFORMERS_OFFLINE|XDG_CACHE_HOME|HOME|(?i:HTTPS?_PROXY|NO_PROXY))$`)
+// exportedVariable matches the variables that are read when a model is fetched, or by a transport's library.
+var exportedVariable = regexp.MustCompile(`^((UCX|NIXL|BATON)_\w+|HF_\w+|HUGGING_?FACE_\w+|TRANSFORMERS_OFFLINE|XDG_CACHE_HOME|HOME|(?i:HTTPS?_PROXY|NO_PROXY))$`)
 
 // ReadEnvironment applies TensorRT-LLM's variables, given as [os.Environ] gives
 // them, except those that env_overrides replaces.
 func (w *Worker) ReadEnvironment(environ []string) Findings {
 	var d decoder
-	for _, v := range environment(environ) {
-		if _, isReplaced := w.EnvOverrides[v.name]; !isReplaced {
-			d.readWorkerVariable(v, w)
-		}
+	variables := slices.DeleteFunc(environment(environ), func(v *value) bool {
+		_, isReplaced := w.EnvOverrides[v.name]
+		return isReplaced
+	})
+	for _, v := range variables {
+		d.readWorkerVariable(v, w)
 	}
+	w.Transceiver.readVariables(&d, variables)
 	return d.sorted()
 }
 
@@ -36,6 +40,7 @@ func (c *Disagg) ReadEnvironment(environ []string) Findings {
 	var d decoder
 	for _, v := range environment(environ) {
 		switch key, isForeign := foreignRouterVariables.find(v.name); {
+		case c.readVariable(&d, v):
 		case v.name == genOnlyVariable:
 			d.decodeSwitch(v, &c.BenchmarkGenOnly)
 		case v.name == noRetryVariable:
@@ -49,7 +54,7 @@ func (c *Disagg) ReadEnvironment(environ []string) Findings {
 	return d.sorted()
 }
 
-// ExportOverrides puts the part of env_overrides that concerns downloads into
+// ExportOverrides puts the part of env_overrides that concerns downloads and libraries into
 // this process's environment, until restore is called.
 func (w Worker) ExportOverrides() (restore func(), err error) {
 	var undo []func() error
@@ -59,7 +64,7 @@ func (w Worker) ExportOverrides() (restore func(), err error) {
 		}
 	}
 	for name, text := range w.EnvOverrides {
-		if !downloadVariable.MatchString(name) {
+		if !exportedVariable.MatchString(name) {
 			continue
 		}
 		if old, wasSet := os.LookupEnv(name); wasSet {
@@ -102,23 +107,22 @@ func (d *decoder) variables(v *value) map[string]string {
 
 func (d *decoder) readOverrides(overrides *value, w *Worker) {
 	for _, v := range overrides.children {
-		if v.text != "" && !d.readWorkerVariable(v, w) && !downloadVariable.MatchString(v.name) {
+		if v.text != "" && !d.readWorkerVariable(v, w) && !exportedVariable.MatchString(v.name) {
 			d.report(NoEffect, v, "has no effect: a worker reads no such variable")
 		}
 	}
+	w.Transceiver.readVariables(d, overrides.children)
 }
 
 // readWorkerVariable reports whether v is one of TensorRT-LLM's variables.
 func (d *decoder) readWorkerVariable(v *value, w *Worker) bool {
 	key, isForeign := foreignWorkerVariables.find(v.name)
-	_, namesTransport := transportVariables.find(v.name)
 	switch {
+	case w.readVariable(d, v), isTransportVariable(v.name):
 	case v.name == genOnlyVariable:
 		d.decodeSwitch(v, &w.BenchmarkGenOnly)
 	case v.name == transferTimesVariable:
 		w.TransferTimesDir = v.text
-	case namesTransport && w.Transceiver.Backend != BackendDefault:
-		d.report(NoEffect, v, "has no effect where cache_transceiver_config.backend is not DEFAULT")
 	case isForeign:
 		key.judge(d, v)
 	default:

@@ -35,7 +35,7 @@ type field struct {
 // knownFields maps a type to its fields, since a file asks for them at every key.
 var knownFields sync.Map
 
-// fieldsOf lists a struct's keys.
+// fieldsOf lists a struct's keys, with those of the structs that it embeds.
 func fieldsOf(t reflect.Type) []field {
 	fields, ok := knownFields.Load(t)
 	if !ok {
@@ -47,6 +47,12 @@ func fieldsOf(t reflect.Type) []field {
 func readTags(t reflect.Type) []field {
 	var fields []field
 	for f := range t.Fields() {
+		if f.Anonymous {
+			for _, inner := range readTags(f.Type) {
+				inner.index = slices.Concat(f.Index, inner.index)
+				fields = append(fields, inner)
+			}
+		}
 		name := f.Tag.Get("yaml")
 		if name == "" || name == "-" {
 			continue

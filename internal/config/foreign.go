@@ -15,9 +15,6 @@ type foreignKey struct {
 	about string
 	// neutral holds the values, beside null, that ask for nothing.
 	neutral []string
-	// inner lists the dotted paths that may stand below the key, if that set is
-	// closed, so that a typo there is found before the feature is built.
-	inner []string
 }
 
 // foreignKeys maps names to keys. A name that ends in * is a prefix.
@@ -36,9 +33,6 @@ func (keys foreignKeys) find(name string) (foreignKey, bool) {
 }
 
 func (key foreignKey) judge(d *decoder, v *value) {
-	if key.inner != nil {
-		d.checkNames(v, key.inner)
-	}
 	switch {
 	case key.verdict == NoEffect:
 		d.report(NoEffect, v, "has no effect: %s", key.about)
@@ -50,31 +44,6 @@ func (key foreignKey) judge(d *decoder, v *value) {
 	default:
 		d.report(NotBuilt, v, "%s is not built yet: leave this out", key.about)
 	}
-}
-
-// checkNames reports the keys below v that start none of the paths.
-func (d *decoder) checkNames(v *value, paths []string) {
-	if !d.isMapping(v) {
-		return
-	}
-	below := splitPaths(paths)
-	for _, child := range v.children {
-		if inner, ok := below[child.name]; !ok {
-			d.suggest(child, slices.Sorted(maps.Keys(below)))
-		} else if inner != nil {
-			d.checkNames(child, inner)
-		}
-	}
-}
-
-// splitPaths groups dotted paths by their first names.
-func splitPaths(paths []string) map[string][]string {
-	below := map[string][]string{}
-	for _, path := range paths {
-		name, rest, _ := strings.Cut(path, ".")
-		below[name] = append(below[name], words(rest)...)
-	}
-	return below
 }
 
 func (key foreignKey) isNeutral(v *value) bool {
@@ -107,10 +76,6 @@ func noEffect(reason, names string) foreignKeys {
 
 func notBuilt(feature, names string, neutral ...string) foreignKeys {
 	return each(names, foreignKey{verdict: NotBuilt, about: feature, neutral: neutral})
-}
-
-func notBuiltSection(feature, name, inner string) foreignKeys {
-	return each(name, foreignKey{verdict: NotBuilt, about: feature, inner: words(inner)})
 }
 
 func each(names string, key foreignKey) foreignKeys {

@@ -105,14 +105,11 @@ func (m schemaMaker) mapping(defaults reflect.Value) object {
 	properties, patterns := object{}, object{}
 	for _, f := range fieldsOf(t) {
 		property := m.property(f, defaults.FieldByIndex(f.index))
-		property["description"] = m.comments[t.Name()+"."+t.FieldByIndex(f.index).Name]
+		property["description"] = m.comments[ownerOf(t, f).Name()+"."+t.FieldByIndex(f.index).Name]
 		properties[f.name] = property
 	}
 	for name, key := range foreignKeysOf[t] {
 		property := object{}
-		if key.inner != nil {
-			property = closedMapping(key.inner)
-		}
 		property["description"] = fmt.Sprintf("%s: %s.", statusOf(key.verdict), key.about)
 		if prefix, ok := strings.CutSuffix(name, "*"); ok {
 			patterns["^"+prefix] = property
@@ -127,15 +124,12 @@ func (m schemaMaker) mapping(defaults reflect.Value) object {
 	return schema
 }
 
-func closedMapping(paths []string) object {
-	properties := object{}
-	for name, inner := range splitPaths(paths) {
-		properties[name] = object{}
-		if inner != nil {
-			properties[name] = closedMapping(inner)
-		}
+// ownerOf is t, or the struct within it that declares f.
+func ownerOf(t reflect.Type, f field) reflect.Type {
+	if len(f.index) == 1 {
+		return t
 	}
-	return mappingOf(properties)
+	return t.FieldByIndex(f.index[:len(f.index)-1]).Type
 }
 
 func mappingOf(properties object) object {
@@ -146,7 +140,10 @@ func mappingOf(properties object) object {
 
 func (m schemaMaker) property(f field, byDefault reflect.Value) object {
 	if byDefault.Kind() == reflect.Pointer {
-		byDefault = reflect.Zero(f.typ.Elem())
+		byDefault = reflect.New(f.typ.Elem()).Elem()
+		if section, ok := byDefault.Addr().Interface().(defaulter); ok {
+			section.setDefaults()
+		}
 	}
 	var schema object
 	switch kind := byDefault.Kind(); {
@@ -223,7 +220,7 @@ func anyCase(choices ...string) string {
 func fieldComments(t *testing.T) map[string]string {
 	t.Helper()
 	comments := map[string]string{}
-	for _, name := range []string{"worker.go", "disagg.go", "router.go", "metadata.go", "telemetry.go"} {
+	for _, name := range []string{"worker.go", "disagg.go", "router.go", "metadata.go", "telemetry.go", "access.go", "fleet.go", "parallel.go", "transceiver.go"} {
 		file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ParseComments)
 		if err != nil {
 			t.Fatal(err)

@@ -10,7 +10,6 @@ var foreignKeysOf = map[reflect.Type]foreignKeys{
 	reflect.TypeFor[Scheduler]():   noEffect("Baton has one scheduler", "dynamic_batch_config use_python_scheduler"),
 	disaggType:                     foreignDisaggKeys,
 	routerType:                     foreignRouterKeys,
-	metadataType:                   notBuilt("logging in to etcd", credentialKeys),
 }
 
 // differences holds the keys that mean something else here, in the same way.
@@ -20,19 +19,10 @@ var differences = map[reflect.Type]map[string]difference{
 		"max_gpu_total_bytes":      {text: "bytes of the host's memory, not a GPU's"},
 	},
 	reflect.TypeFor[Transceiver](): {
-		"backend":                {only: BackendDefault, text: "DEFAULT is TCP, not NIXL or any other RDMA"},
+		"backend":                {only: BackendDefault, text: "DEFAULT is shared memory or TCP, not NIXL"},
 		"kv_transfer_timeout_ms": {only: "null", text: "null is the default of 60000, since every transfer has a deadline"},
 	},
 }
-
-const credentialKeys = "user password ca_cert cert_key cert_cert record_auth_key"
-
-var discoveryKeys = union(
-	notBuilt("service discovery", "metadata_server_config_file"),
-	notBuiltSection("service discovery", "disagg_cluster", `
-		cluster_uri cluster_name heartbeat_interval_sec inactive_timeout_sec
-		minimal_instances.context_servers minimal_instances.generation_servers `+credentialKeys),
-)
 
 var foreignWorkerKeys = union(
 	noEffect("Baton has no GPU graphs, compiler or tuner", `
@@ -55,18 +45,12 @@ var foreignWorkerKeys = union(
 	noEffect("scheduler_config says how batches are made", "batching_type"),
 	noEffect("max_seq_len is what bounds a prompt", "max_input_len"),
 
-	notBuilt("tensor parallelism", "tensor_parallel_size", "1"),
-	notBuilt("pipeline parallelism", "pipeline_parallel_size", "1"),
-	notBuilt("pipeline parallelism", "pp_partition"),
 	notBuilt("context parallelism", "context_parallel_size", "1"),
-	notBuilt("attention data parallelism", "enable_attention_dp", "false"),
 	notBuilt("beam search", "max_beam_width", "1"),
 	notBuilt("speculative decoding", "speculative_config decoding_config"),
 	notBuilt("guided decoding", "guided_decoding_backend"),
 	notBuilt("parsing of reasoning and tool calls", "reasoning_parser tool_parser"),
 	notBuilt("waiting for a fuller batch", "batch_wait_timeout_ms batch_wait_timeout_iters batch_wait_max_tokens_ratio", "0"),
-	discoveryKeys,
-	notBuilt("service discovery", "disagg_cluster_uri"),
 	notBuilt("LoRA", "enable_lora", "false"),
 	notBuilt("LoRA", "lora_config peft_cache_config"),
 	notBuilt("quantization", "quant_config calib_config kv_cache_compression_config"),
@@ -96,10 +80,9 @@ var foreignKVCacheKeys = union(
 )
 
 var foreignTransceiverKeys = union(
-	noEffect("Baton has one transceiver, which needs no staging buffer", `
-		transceiver_runtime kv_cache_bounce_size_mb agent_bounce_* max_tokens_in_buffer`),
+	noEffect("Baton has one transceiver, whose buffers max_tokens_in_buffer bounds", "transceiver_runtime kv_cache_bounce_size_mb agent_bounce_*"),
 	noEffect("Baton does not poll transfers", "kv_transfer_sender_future_timeout_ms kv_transfer_poll_interval_ms"),
-	noEffect("a transfer starts when the whole prompt is computed", "enable_pipelined_transfer"),
+	noEffect("KV always moves during prefill if the generation worker has asked by then", "enable_pipelined_transfer"),
 )
 
 var foreignDisaggKeys = union(
@@ -109,7 +92,6 @@ var foreignDisaggKeys = union(
 	noEffect("it tunes TensorRT-LLM's own router", `
 		gen_strip_message_history server_keep_alive_timeout bounded_replay_on_generation
 		subagent_affinity_scope conversation_affinity_header_for_subagents`),
-	discoveryKeys,
 )
 
 var foreignRouterKeys = union(
@@ -124,19 +106,14 @@ var (
 	foreignWorkerVariables = union(
 		foreignSharedVariables,
 		noEffect("it concerns GPUs and their transports", `
-			CUDA_VISIBLE_DEVICES NCCL_* UCX_* TRTLLM_NIXL_KVCACHE_BACKEND TRTLLM_TRY_ZCOPY_FOR_KVCACHE_TRANSFER
+			CUDA_VISIBLE_DEVICES NCCL_* TRTLLM_NIXL_KVCACHE_BACKEND TRTLLM_TRY_ZCOPY_FOR_KVCACHE_TRANSFER
 			TRTLLM_KVCACHE_TRANSFER_BUFFER_SIZE TRTLLM_KVCACHE_TRANSFER_USE_ASYNC_BUFFER`),
 		noEffect("transfers always run side by side, and beside decoding", `
 			TRTLLM_DISABLE_KV_CACHE_TRANSFER_OVERLAP TRTLLM_PARALLEL_CACHE_SEND TRTLLM_REQUEST_KV_CACHE_CONCURRENT
 			TRTLLM_ENABLE_KVCACHE_RECEIVE_PARALLEL TRTLLM_KVCACHE_SEND_MAX_CONCURRENCY_NUM`),
 		noEffect("Baton has neither a harmony adapter nor a store of responses", "DISABLE_HARMONY_ADAPTER TRTLLM_RESPONSES_API_DISABLE_STORE"),
 		notBuilt("waiting for a fuller batch", "TLLM_BENCHMARK_REQ_QUEUES_SIZE", "0"),
-		transportVariables,
 	)
-
-	// transportVariables say what the backend DEFAULT stands for.
-	transportVariables = notBuilt("a transport other than TCP", `
-		TRTLLM_USE_NIXL_KVCACHE TRTLLM_USE_UCX_KVCACHE TRTLLM_USE_MOONCAKE_KVCACHE TRTLLM_USE_MPI_KVCACHE`, "0")
 
 	foreignRouterVariables = union(
 		foreignSharedVariables,
@@ -150,6 +127,7 @@ var synonyms = map[string]string{
 	"free_gpu_memory_fraction":          "kv_cache_config.free_gpu_memory_fraction",
 	"kv_cache_free_gpu_memory_fraction": "kv_cache_config.free_gpu_memory_fraction",
 	"kv_cache_dtype":                    "kv_cache_config.dtype",
+	"disagg_cluster_uri":                "disagg_cluster.cluster_uri",
 	"hf_revision":                       "revision",
 }
 

@@ -5,9 +5,10 @@ package config
 
 import (
 	"math/bits"
+	"net/netip"
 	"os"
 	"path/filepath"
-	"time"
+	"strings"
 )
 
 // Worker holds the options of one worker. Start from [DefaultWorker].
@@ -20,6 +21,8 @@ type Worker struct {
 	Revision string `yaml:"revision"`
 	// Host is the address to listen on.
 	Host string `yaml:"host"`
+	// AdvertiseHost is the name or address at which others reach the worker; empty finds one.
+	AdvertiseHost string `yaml:"advertise_host"`
 	// Port is the HTTP port; 0 takes any free one.
 	Port int `yaml:"port" range:"0,65535"`
 	// ServerRole is the part that the worker plays behind a router; empty means either.
@@ -37,12 +40,15 @@ type Worker struct {
 	SkipTokenizerInit bool `yaml:"skip_tokenizer_init"`
 	// AllowRequestChatTemplate lets a request bring its own chat template.
 	AllowRequestChatTemplate bool `yaml:"allow_request_chat_template"`
-	// InternalRequestAuthKey, if set, must have signed every generation request
-	// that names a context worker.
-	InternalRequestAuthKey Secret `yaml:"internal_request_auth_key"`
 	// StreamInterval is the number of tokens in a streamed chunk.
 	StreamInterval int `yaml:"stream_interval" range:"1,"`
 
+	Access
+	Fleet
+	Parallel
+
+	// MaxQueuedRequests bounds the requests that wait for their first step; more get a 429.
+	MaxQueuedRequests int `yaml:"max_queued_requests" range:"1,"`
 	// MaxBatchSize bounds the sequences in one step.
 	MaxBatchSize int `yaml:"max_batch_size" range:"1,"`
 	// MaxNumTokens bounds the tokens computed in one step.
@@ -52,7 +58,7 @@ type Worker struct {
 	// EnableChunkedPrefill lets a prompt span several steps.
 	EnableChunkedPrefill bool `yaml:"enable_chunked_prefill"`
 
-	// Threads is the number of compute threads; 0 leaves it to the device.
+	// Threads is the number of compute threads of each rank; 0 leaves it to the device.
 	Threads int `yaml:"threads" range:"1,4096"`
 	// Cores are the CPUs that compute threads are pinned to; nil pins none.
 	Cores CoreList `yaml:"cores"`
@@ -133,14 +139,6 @@ type KVCache struct {
 	MaxGPUTotalBytes int64 `yaml:"max_gpu_total_bytes" range:"0,"`
 }
 
-// Transceiver says how KV moves from a context worker to a generation worker.
-type Transceiver struct {
-	// Backend is the transport; DEFAULT is TCP.
-	Backend string `yaml:"backend" enum:"DEFAULT,TCP" unbuilt:"UCX,NIXL,MOONCAKE,MPI,SHM"`
-	// KVTransferTimeoutMS is a transfer's deadline and a hold's lease.
-	KVTransferTimeoutMS int `yaml:"kv_transfer_timeout_ms" range:"1,2147483647"`
-}
-
 // The loader accepts these in any letter case, and stores them as spelled here.
 const (
 	RoleContext    = "CONTEXT"
@@ -148,9 +146,6 @@ const (
 
 	LoadAuto  = "auto"
 	LoadDummy = "dummy"
-
-	BackendDefault = "DEFAULT"
-	BackendTCP     = "TCP"
 
 	CapacityMaxUtilization    = "MAX_UTILIZATION"
 	CapacityGuaranteedNoEvict = "GUARANTEED_NO_EVICT"
@@ -174,6 +169,9 @@ func DefaultWorker() Worker {
 		Port:                 8000,
 		DType:                "auto",
 		LoadFormat:           LoadAuto,
+		Fleet:                defaultFleet(),
+		Parallel:             Parallel{TensorParallelSize: 1, PipelineParallelSize: 1},
+		MaxQueuedRequests:    4096,
 		MaxBatchSize:         2048,
 		MaxNumTokens:         8192,
 		EnableChunkedPrefill: true,
@@ -214,11 +212,6 @@ func (c KVCache) MemoryFraction() float64 {
 	return *c.FreeGPUMemoryFraction
 }
 
-// Timeout returns kv_transfer_timeout_ms as a duration.
-func (t Transceiver) Timeout() time.Duration {
-	return time.Duration(t.KVTransferTimeoutMS) * time.Millisecond
-}
-
 func (w *Worker) check(d *decoder, v *value) {
 	if w.Host == "" {
 		d.invalid(v.get("host"), emptyHost)
@@ -226,6 +219,11 @@ func (w *Worker) check(d *decoder, v *value) {
 	if len(w.Cores) > 0 && w.Threads > len(w.Cores) {
 		d.invalid(v.get("threads"), "is %d, but cores lists only %d: list a core for each thread, or leave one of the two out", w.Threads, len(w.Cores))
 	}
+	if !isDialable(w.AdvertiseHost) {
+		d.invalid(v.get("advertise_host"), "%s cannot be dialled: write one name or address, with no port, brackets or scheme", v.get("advertise_host"))
+	}
+	w.checkFleet(d, v)
+	w.checkParallel(d, v)
 	d.checkCollector(v, w.OTLPTracesEndpoint)
 	if w.EnableIterReqStats && !w.EnableIterPerfStats {
 		d.report(NoEffect, v.get("enable_iter_req_stats"), "has no effect without enable_iter_perf_stats")
@@ -233,6 +231,13 @@ func (w *Worker) check(d *decoder, v *value) {
 	if overrides := v.get("env_overrides"); w.EnvOverrides != nil {
 		d.readOverrides(overrides, w)
 	}
+}
+
+func isDialable(host string) bool {
+	if address, err := netip.ParseAddr(host); err == nil {
+		return !address.IsUnspecified()
+	}
+	return !strings.ContainsAny(host, ":/@?#[] \t\n")
 }
 
 // emptyHost keeps an unset shell variable from opening a server to the network.
