@@ -7,6 +7,10 @@ type Chunks struct {
 	streaming Streaming
 	begun     map[int]bool // by choice
 	counted   int          // completion tokens, as of the last Add
+
+	resumable bool
+	comments  []byte // of the next event
+	silent    int    // events still to be left out
 }
 
 // NewChunks writes nothing until the first Add.
@@ -14,9 +18,18 @@ func NewChunks(to *Responder, reply Reply, streaming Streaming) *Chunks {
 	return &Chunks{to: to, reply: reply, streaming: streaming, begun: map[int]bool{}}
 }
 
-// Add queues the chunk for out, after one with the role if it is the first of a
-// chat's choice. The usage counts the tokens of all choices so far.
-func (c *Chunks) Add(out Output, usage Usage) error {
+// Describe makes the stream resumable. It comes before the first Add.
+func (c *Chunks) Describe(origin Origin) { c.resumable, c.comments = true, origin.comment() }
+
+// Skip leaves out the next events, which another worker has delivered.
+func (c *Chunks) Skip(events int) { c.silent = events }
+
+// Skipping is how many events are still to be left out.
+func (c *Chunks) Skipping() int { return c.silent }
+
+// Add queues the chunk for out, which stands for the tokens taken, after one with the
+// role if it is the first of a chat's choice. The usage counts the tokens of all choices so far.
+func (c *Chunks) Add(out Output, taken []int32, usage Usage) error {
 	next := c.reply.choice(out)
 	if c.reply.Endpoint == Chat {
 		if !c.begun[out.Index] {
@@ -29,6 +42,9 @@ func (c *Chunks) Add(out Output, usage Usage) error {
 		next.Delta = &message{Content: &out.Text}
 	}
 	c.counted = usage.CompletionTokens
+	if c.resumable {
+		c.comments = append(c.comments, ChoiceProgress{taken, out.FinishReason != ""}.comment(out.Index)...)
+	}
 	return c.queue(c.continuous(usage), next)
 }
 
@@ -44,8 +60,15 @@ func (c *Chunks) End(usage Usage) error {
 }
 
 func (c *Chunks) queue(usage *Usage, choices ...choice) error {
+	comments := c.comments
+	c.comments = c.comments[:0]
+	if c.silent > 0 {
+		c.silent--
+		return nil
+	}
 	data, err := marshal(c.reply.response("chat.completion.chunk", usage, choices))
 	if err == nil {
+		c.to.QueueRaw(comments)
 		c.to.Queue(data)
 	}
 	return err

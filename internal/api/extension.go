@@ -47,6 +47,10 @@ type Entry struct {
 	ID     string // of the response
 	Time   time.Time
 	Ticket string // names the hold, if the request leaves one
+	// Resumable asks for a stream with the comments that Progress.Record reads and strips.
+	Resumable bool
+	// Trial marks a health check, which stays out of /perf_metrics and the request records.
+	Trial bool
 }
 
 // NewEntry mints an Entry for a request that arrives now.
@@ -77,10 +81,12 @@ func randomBytes(n int) []byte {
 // Header is e as the value of RequestHeader.
 func (e Entry) Header() string {
 	return url.Values{
-		"seed":    {strconv.FormatUint(e.Seed, 10)},
-		"id":      {e.ID},
-		"time_ms": {strconv.FormatInt(e.Time.UnixMilli(), 10)},
-		"ticket":  {e.Ticket},
+		"seed":      {strconv.FormatUint(e.Seed, 10)},
+		"id":        {e.ID},
+		"time_ms":   {strconv.FormatInt(e.Time.UnixMilli(), 10)},
+		"ticket":    {e.Ticket},
+		"resumable": {strconv.FormatBool(e.Resumable)},
+		"trial":     {strconv.FormatBool(e.Trial)},
 	}.Encode()
 }
 
@@ -90,6 +96,7 @@ func ParseEntry(header string) (Entry, error) {
 	seed, seedErr := strconv.ParseUint(values.Get("seed"), 10, 64)
 	millis, timeErr := strconv.ParseInt(values.Get("time_ms"), 10, 64)
 	e := Entry{Seed: seed, ID: values.Get("id"), Time: time.UnixMilli(millis).UTC(), Ticket: values.Get("ticket")}
+	e.Resumable, e.Trial = values.Get("resumable") == "true", values.Get("trial") == "true"
 	if errors.Join(queryErr, seedErr, timeErr) != nil || e.ID == "" || e.Ticket == "" {
 		return Entry{}, Invalid(RequestHeader, "this header needs seed, id, time_ms and ticket, written as a URL query")
 	}

@@ -57,7 +57,8 @@ func (j *job) answerInChunks(ctx context.Context) error {
 			return nil
 		}
 		tokens += c.tokens - c.taken
-		return chunks.Add(j.output(r, c, c.index), j.usage(tokens))
+		taken := c.ids
+		return chunks.Add(j.output(r, c, c.index), taken, j.usage(tokens))
 	})
 	if err != nil {
 		return err

@@ -24,6 +24,7 @@ type choice struct {
 	characters int
 
 	untaken       []step
+	ids           []int32 // of untaken
 	tokens, taken int
 	logProb       float64 // of all its tokens, if the engine reports it
 	last          engine.Token
@@ -48,7 +49,7 @@ func (s speech) newChoice(index int, prompt []int32, characters int) *choice {
 func (c *choice) finished() bool { return c.finish != "" }
 
 func (c *choice) push(token *engine.Token) {
-	c.last = *token
+	c.last, c.ids = *token, append(c.ids, token.ID)
 	if c.request.PromptOnly {
 		c.untaken = append(c.untaken, step{text: c.end(engine.Length)})
 		return
@@ -98,7 +99,7 @@ func (c *choice) take(echo []step) api.Output {
 		steps = slices.Concat(echo, steps)
 	}
 	out := c.join(steps)
-	c.untaken, c.taken = c.untaken[:0], c.tokens
+	c.untaken, c.ids, c.taken = c.untaken[:0], c.ids[:0], c.tokens
 	if c.finished() {
 		out.FinishReason, out.StopReason, out.TokensPerStep = c.finish, c.stopReason, tokensPerStep
 	}
