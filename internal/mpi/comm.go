@@ -1,0 +1,145 @@
+package mpi
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"baton/internal/native"
+)
+
+// maxGathered bounds what one rank may give to [Comm.AllGather].
+const maxGathered = 1 << 20
+
+// A Comm is a group of ranks. Its methods wait without spinning, and return
+// when their context ends; after that a collective call cannot be tried again.
+type Comm struct {
+	*session
+	handle     uintptr
+	rank, size int
+}
+
+// status has room for either library's MPI_Status.
+type status [4]uint64
+
+// comm runs on the thread.
+func (s *session) comm(handle uintptr) (*Comm, error) {
+	var rank, size int32
+	err := errors.Join(
+		// By default an error ends the process.
+		s.check("Comm_set_errhandler", s.setErrhandler.Call(handle, s.errorsReturn)),
+		s.check("Comm_rank", s.commRank.Call(handle, uintptr(unsafe.Pointer(&rank)))),
+		s.check("Comm_size", s.commSize.Call(handle, uintptr(unsafe.Pointer(&size)))),
+	)
+	return &Comm{session: s, handle: handle, rank: int(rank), size: int(size)}, err
+}
+
+// Rank returns this process's number in the group.
+func (c *Comm) Rank() int { return c.rank }
+
+// Size returns the number of ranks in the group.
+func (c *Comm) Size() int { return c.size }
+
+// Library returns the MPI library's name and version.
+func (c *Comm) Library() string { return c.version }
+
+// split returns the ranks that gave the same color, in their present order.
+func (c *Comm) split(ctx context.Context, color int) (*Comm, error) {
+	// MPI_Comm_split spins while it waits for the others.
+	if err := c.barrier(ctx); err != nil {
+		return nil, err
+	}
+	var part *Comm
+	err := c.thread.Do(ctx, func() (err error) {
+		var handle uintptr
+		if err = c.check("Comm_split", c.commSplit.Call(c.handle, uintptr(color), uintptr(c.rank), uintptr(unsafe.Pointer(&handle)))); err == nil {
+			part, err = c.comm(handle)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return part, nil
+}
+
+func (c *Comm) barrier(ctx context.Context) error {
+	return c.await(ctx, &request{call: "Ibarrier"}, func(r *request) uintptr {
+		return c.ibarrier.Call(c.handle, uintptr(unsafe.Pointer(&r.handle)))
+	})
+}
+
+// AllGather returns what each rank gave, by rank. Every rank calls it, with up to 1 MiB.
+func (c *Comm) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
+	lengths, err := c.gatherEqual(ctx, binary.LittleEndian.AppendUint64(nil, uint64(len(mine))))
+	if err != nil {
+		return nil, err
+	}
+	longest := uint64(1)
+	for _, length := range lengths {
+		longest = max(longest, binary.LittleEndian.Uint64(length))
+	}
+	if longest > maxGathered {
+		return nil, fmt.Errorf("a rank has %d bytes to gather, and the limit is %d", longest, maxGathered)
+	}
+	padded := make([]byte, longest)
+	copy(padded, mine)
+	all, err := c.gatherEqual(ctx, padded)
+	for rank := range all {
+		all[rank] = all[rank][:binary.LittleEndian.Uint64(lengths[rank])]
+	}
+	return all, err
+}
+
+// gatherEqual gathers pieces that all have one length.
+func (c *Comm) gatherEqual(ctx context.Context, mine []byte) ([][]byte, error) {
+	n := len(mine)
+	joined := make([]byte, n*c.size)
+	err := c.await(ctx, &request{call: "Iallgather"}, func(r *request) uintptr {
+		return c.iallgather.Call(native.Pin(&r.pinner, mine), uintptr(n), c.byteType,
+			native.Pin(&r.pinner, joined), uintptr(n), c.byteType, c.handle, uintptr(unsafe.Pointer(&r.handle)))
+	})
+	if err != nil {
+		return nil, err
+	}
+	all := make([][]byte, c.size)
+	for rank := range all {
+		all[rank] = joined[rank*n:][:n:n]
+	}
+	return all, nil
+}
+
+// A request is one non-blocking call, and the memory that the library may use until it ends.
+type request struct {
+	call   string
+	handle uintptr
+	status status
+	pinner runtime.Pinner
+}
+
+func (c *Comm) await(ctx context.Context, r *request, begin func(*request) uintptr) error {
+	return c.thread.Await(ctx, func() (native.Operation, error) {
+		if err := c.check(r.call, begin(r)); err != nil {
+			r.pinner.Unpin()
+			return native.Operation{}, err
+		}
+		return native.Operation{Test: func() (bool, error) { return c.poll(r) }}, nil
+	})
+}
+
+func (c *Comm) poll(r *request) (bool, error) {
+	if !c.running {
+		r.pinner.Unpin()
+		return true, native.ErrStopped
+	}
+	var done int32
+	err := c.check(r.call, c.test.Call(uintptr(unsafe.Pointer(&r.handle)), uintptr(unsafe.Pointer(&done)), uintptr(unsafe.Pointer(&r.status))))
+	if done == 0 && err == nil {
+		return false, nil
+	}
+	r.pinner.Unpin()
+	return true, err
+}
