@@ -35,4 +35,6 @@ type CacheRange struct {
 	Layer    int
 	From, To int
 	Blocks   []int32
+	// The wire form has only these of the cache's heads. A Heads of 0 means all.
+	FirstHead, Heads int
 }

@@ -33,6 +33,9 @@ type Device interface {
 	Embed(dst Tensor, table Matrix, ids []int32)
 	// Gather sets row i of dst to row rows[i] of src.
 	Gather(dst, src Tensor, rows []int32)
+	// Export writes the values of src to dst, row after row, for another rank's Import.
+	Export(dst []byte, src Tensor)
+	Import(dst Tensor, src []byte)
 	// Add computes dst += src.
 	Add(dst, src Tensor)
 	// MatMul computes dst = x·w + bias. The zero Vector is no bias.
@@ -61,6 +64,9 @@ type Device interface {
 	ReadKV(dst []byte, cache Cache, r CacheRange) uint32
 	// WriteKV stores a range from its wire form and returns the CRC-32C of src.
 	WriteKV(cache Cache, r CacheRange, src []byte) uint32
+
+	// CopyBlock gives block to the contents of block from, in every layer.
+	CopyBlock(cache Cache, to, from int32)
 
 	// Sample picks out[i] as how[i] says. Each takes the next row of logits, unless it has SameRow.
 	Sample(out []Token, logits Tensor, how []Sampling)

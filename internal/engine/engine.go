@@ -43,6 +43,7 @@ type Options struct {
 
 	// TransferTimeout is the lease of a hold, and the longest wait of a transfer.
 	TransferTimeout time.Duration
+	Transfer        transfer.Settings
 	Fingerprint     transfer.Fingerprint
 	Log             *slog.Logger
 

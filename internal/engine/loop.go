@@ -27,14 +27,14 @@ func (e *Engine) loop() {
 
 // step computes one plan, and says whether there was one.
 func (e *Engine) step() bool {
+	e.progress.begin()
+	defer e.progress.end()
 	if !e.schedule() {
 		return false
 	}
 	e.sampled = slices.Grow(e.sampled[:0], len(e.plan.Sampling))[:len(e.plan.Sampling)]
 	began := time.Now()
-	e.progress.begin()
 	e.model.Run(&e.plan.Batch, e.cache, e.sampled, e.afterLayer)
-	e.progress.end()
 
 	e.mu.Lock()
 	defer e.mu.Unlock()

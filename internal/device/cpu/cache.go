@@ -2,15 +2,12 @@ package cpu
 
 import (
 	"fmt"
-	"hash/crc32"
 	"math/bits"
 	"slices"
 
 	"baton/internal/device"
 	"baton/internal/device/cpu/kernel"
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // cache holds BF16 values by block, layer and head, so a block in use touches
 // one stretch of memory. Each head of a block has its keys, then its values.
@@ -144,36 +141,10 @@ func (j *storeJob) Do(thread, task int) {
 	}
 }
 
-// ReadKV implements device.Device.
-func (d *Device) ReadKV(dst []byte, handle device.Cache, r device.CacheRange) uint32 {
-	c := d.cache(handle, r.Layer)
-	return c.exchange(r, dst, func(key, value, wire []uint16) {
-		copyStrided(wire, 1, key, len(c.slots), c.HeadSize)
-		copy(wire[c.HeadSize:], value)
-	})
-}
-
-// WriteKV implements device.Device.
-func (d *Device) WriteKV(handle device.Cache, r device.CacheRange, src []byte) uint32 {
-	c := d.cache(handle, r.Layer)
-	return c.exchange(r, src, func(key, value, wire []uint16) {
-		copyStrided(key, len(c.slots), wire, 1, c.HeadSize)
-		copy(value, wire[c.HeadSize:])
-	})
-}
-
-// exchange pairs each head of each position of r with its place in the wire
-// form, and returns the checksum of that form afterwards.
-func (c *cache) exchange(r device.CacheRange, wire []byte, move func(key, value, wire []uint16)) uint32 {
-	size := (r.To - r.From) * c.WireBytesPerToken()
-	require(r.From >= 0 && size >= 0 && size <= len(wire), "a cache range does not fit its buffer")
-	rest := kernel.View[uint16](wire)
-	for position := r.From; position < r.To; position++ {
-		for head := range c.Heads {
-			key, value := c.token(r.Blocks, r.Layer, head, position)
-			move(key, value, rest)
-			rest = rest[2*c.HeadSize:]
-		}
-	}
-	return crc32.Checksum(wire[:size], castagnoli)
+// CopyBlock implements device.Device.
+func (d *Device) CopyBlock(handle device.Cache, to, from int32) {
+	c := d.cache(handle, 0)
+	require(min(to, from) >= 0 && int(max(to, from)) < c.blocks, "a block is outside the cache")
+	size := c.Layers * c.Heads * 2 * c.TokensPerBlock * c.HeadSize
+	copy(c.data[int(to)*size:][:size], c.data[int(from)*size:])
 }

@@ -71,3 +71,19 @@ func (d *Device) Gather(dst, src device.Tensor, rows []int32) {
 		copy(to.row(i), from.row(int(row)))
 	}
 }
+
+// Export implements device.Device.
+func (d *Device) Export(dst []byte, src device.Tensor) {
+	from, flat := d.view(src), kernel.View[float32](dst)
+	for i := range from.rows {
+		copy(flat[i*from.cols:][:from.cols], from.row(i))
+	}
+}
+
+// Import implements device.Device.
+func (d *Device) Import(dst device.Tensor, src []byte) {
+	to, flat := d.view(dst), kernel.View[float32](src)
+	for i := range to.rows {
+		copy(to.row(i), flat[i*to.cols:][:to.cols])
+	}
+}

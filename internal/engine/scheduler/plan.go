@@ -141,7 +141,7 @@ func (s *Scheduler) makeRoom() {
 // youngest is the latest sequence whose blocks can be taken.
 func (s *Scheduler) youngest() *Sequence {
 	for _, seq := range slices.Backward(s.admitted) {
-		if !seq.inUse {
+		if !seq.inUse && !seq.lent {
 			return seq
 		}
 	}

@@ -157,9 +157,19 @@ func (s *Scheduler) Recompute(seq *Sequence) {
 	s.admit()
 }
 
-// Release frees the blocks of a sequence that was Held.
+// Lend keeps the blocks of a running sequence with KeepKV until Release, even if
+// it ends or is cancelled. It says whether it could.
+func (s *Scheduler) Lend(seq *Sequence) bool {
+	seq.lent = seq.KeepKV && seq.stage == running && !seq.cancelled
+	return seq.lent
+}
+
+// Release frees the blocks of a sequence that was Held or lent. One that still runs goes on.
 func (s *Scheduler) Release(seq *Sequence) {
-	s.pool.Release(&seq.Table, seq.Tokens[:seq.Computed])
+	seq.lent = false
+	if seq.stage == done {
+		s.pool.Release(&seq.Table, seq.Tokens[:seq.Computed])
+	}
 	s.admit()
 }
 
@@ -228,6 +238,9 @@ func (s *Scheduler) leave(seq *Sequence, next stage) {
 
 func (s *Scheduler) free(seq *Sequence, next stage) {
 	s.leave(seq, next)
+	if seq.lent {
+		return
+	}
 	s.pool.Release(&seq.Table, seq.Tokens[:seq.Computed])
 	seq.Computed, seq.midPrompt = 0, false
 }

@@ -54,6 +54,7 @@ type Sequence struct {
 
 	stage     stage
 	inUse     bool // a plan or a transfer is writing its blocks, so they cannot be freed yet
+	lent      bool // a transfer reads its blocks, so they stay until Release
 	cancelled bool
 	replaying bool // it has had blocks before, so what it finds in the cache may be its own
 	midPrompt bool // the last plan stopped inside its prompt

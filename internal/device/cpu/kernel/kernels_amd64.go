@@ -139,3 +139,6 @@ func sumAtLeastAVX512(keys []float32, values []float32, floor float32) float32
 
 //go:noescape
 func roundAVX512(dst []uint16, src []float32)
+
+//go:noescape
+func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int, srcPair int, srcOdd int, srcNext int, count int)

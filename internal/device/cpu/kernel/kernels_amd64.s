@@ -5452,6 +5452,74 @@ test:
 	VZEROUPPER
 	RET
 
+// func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int, srcPair int, srcOdd int, srcNext int, count int)
+// Requires: AVX
+TEXT ·transposeAVX(SB), NOSPLIT, $0-72
+	MOVQ dst+0(FP), AX
+	MOVQ dstPair+16(FP), CX
+	MOVQ dstOdd+24(FP), DX
+	MOVQ dstNext+32(FP), BX
+	MOVQ src+8(FP), SI
+	MOVQ srcPair+40(FP), DI
+	MOVQ srcOdd+48(FP), R8
+	MOVQ srcNext+56(FP), R9
+	MOVQ count+64(FP), R10
+
+square:
+	MOVQ       SI, R11
+	VMOVDQU    (R11), X0
+	VMOVDQU    (R11)(R8*2), X1
+	LEAQ       (R11)(DI*2), R11
+	VMOVDQU    (R11), X2
+	VMOVDQU    (R11)(R8*2), X3
+	LEAQ       (R11)(DI*2), R11
+	VMOVDQU    (R11), X4
+	VMOVDQU    (R11)(R8*2), X5
+	LEAQ       (R11)(DI*2), R11
+	VMOVDQU    (R11), X6
+	VMOVDQU    (R11)(R8*2), X7
+	LEAQ       (SI)(R9*2), SI
+	VPUNPCKLWD X4, X0, X8
+	VPUNPCKHWD X4, X0, X0
+	VPUNPCKLWD X5, X1, X4
+	VPUNPCKHWD X5, X1, X1
+	VPUNPCKLWD X6, X2, X5
+	VPUNPCKHWD X6, X2, X2
+	VPUNPCKLWD X7, X3, X6
+	VPUNPCKHWD X7, X3, X3
+	VPUNPCKLWD X5, X8, X7
+	VPUNPCKHWD X5, X8, X5
+	VPUNPCKLWD X2, X0, X8
+	VPUNPCKHWD X2, X0, X0
+	VPUNPCKLWD X6, X4, X2
+	VPUNPCKHWD X6, X4, X4
+	VPUNPCKLWD X3, X1, X6
+	VPUNPCKHWD X3, X1, X1
+	VPUNPCKLWD X2, X7, X3
+	VPUNPCKHWD X2, X7, X2
+	VPUNPCKLWD X4, X5, X7
+	VPUNPCKHWD X4, X5, X4
+	VPUNPCKLWD X6, X8, X5
+	VPUNPCKHWD X6, X8, X6
+	VPUNPCKLWD X1, X0, X8
+	VPUNPCKHWD X1, X0, X0
+	MOVQ       AX, R11
+	VMOVDQU    X3, (R11)
+	VMOVDQU    X2, (R11)(DX*2)
+	LEAQ       (R11)(CX*2), R11
+	VMOVDQU    X7, (R11)
+	VMOVDQU    X4, (R11)(DX*2)
+	LEAQ       (R11)(CX*2), R11
+	VMOVDQU    X5, (R11)
+	VMOVDQU    X6, (R11)(DX*2)
+	LEAQ       (R11)(CX*2), R11
+	VMOVDQU    X8, (R11)
+	VMOVDQU    X0, (R11)(DX*2)
+	LEAQ       (AX)(BX*2), AX
+	DECQ       R10
+	JNZ        square
+	RET
+
 DATA constants<>+0(SB)/4, $0xffffffff
 DATA constants<>+4(SB)/4, $0xffffffff
 DATA constants<>+8(SB)/4, $0xffffffff

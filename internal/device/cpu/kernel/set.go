@@ -38,7 +38,8 @@ type vectorKernels struct {
 	expSum       func(dst, x []float32, center, scale float32) float32
 	countAtLeast func(keys []float32, floor float32) float32
 	sumAtLeast   func(keys, values []float32, floor float32) float32
-	round        func(dst []uint16, src []float32) // whole panels only
+	round        func(dst []uint16, src []float32)                                                     // whole panels only
+	transpose    func(dst, src *uint16, dstPair, dstOdd, dstNext, srcPair, srcOdd, srcNext, count int) // nil for the reference
 }
 
 // Supported lists the sets that this CPU can run, best first and Portable last.

@@ -24,6 +24,7 @@ var avx2 = &Set{
 		countAtLeast: countAtLeastAVX2,
 		sumAtLeast:   sumAtLeastAVX2,
 		round:        roundAVX2,
+		transpose:    transposeAVX,
 	},
 }
 
@@ -50,6 +51,7 @@ var avx512 = &Set{
 		countAtLeast: countAtLeastAVX512,
 		sumAtLeast:   sumAtLeastAVX512,
 		round:        roundAVX512,
+		transpose:    transposeAVX,
 	},
 }
 

@@ -33,6 +33,7 @@ func main() {
 		}
 		s.generateVectorKernels()
 	}
+	generateTranspose()
 	generateConstants()
 	Generate()
 }
