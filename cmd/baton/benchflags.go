@@ -42,7 +42,7 @@ func (f *benchFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringVar(&f.cluster.logFormat, "log_format", "text", "`FORMAT` of that log: text or json")
 	flags.StringVar(&target.Model, "model", "", "`NAME` of the model to ask for, or with -c to serve (default the server's first, or the file's)")
 	flags.StringVar(&f.endpoint, "endpoint", "", "`NAME` of the route: chat or completions (default completions, unless the requests are chats)")
-	flags.StringVar(&f.keyVariable, "api_key_env", "", "send the key that is in the environment variable `NAME`")
+	flags.StringVar(&f.keyVariable, "api_key_env", clientKeyVariable, "send the key that is in the environment variable `NAME`")
 
 	flags.IntVarP(&f.synthetic.Count, "requests", "n", 0, fmt.Sprintf("send `N` requests, or chats, in each run (default %d, or all of a file)", syntheticRequests))
 	flags.IntVar(&load.Concurrency, "concurrency", 0, "keep `N` requests in progress (default 1, or a trace's own times)")

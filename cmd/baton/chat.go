@@ -1,12 +1,16 @@
 package main
 
 import (
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"baton/internal/console"
 )
+
+// clientKeyVariable has the key that chat, bench and report send. A flag would show it to every user of the machine.
+const clientKeyVariable = "BATON_API_KEY"
 
 func chatCommand() *cobra.Command {
 	var (
@@ -28,6 +32,7 @@ Answers go to standard output, and timings to standard error.`,
 			if cmd.Flags().Changed("temperature") {
 				opts.Temperature = &temperature
 			}
+			opts.APIKey = os.Getenv(clientKeyVariable)
 			return console.Chat(cmd.Context(), opts, strings.Join(args, " "))
 		},
 	}

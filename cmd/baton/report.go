@@ -65,7 +65,7 @@ func readRuns(ctx context.Context, files, urls []string) ([]report.Run, error) {
 		sources = append(sources, source)
 	}
 	for _, url := range urls {
-		source, err := report.Fetch(ctx, url)
+		source, err := report.Fetch(ctx, url, os.Getenv(clientKeyVariable))
 		if err != nil {
 			return nil, err
 		}

@@ -9,6 +9,7 @@ import (
 const (
 	apiKeysVariable     = "BATON_API_KEYS"
 	internalKeyVariable = "BATON_INTERNAL_REQUEST_AUTH_KEY"
+	passwordVariable    = "BATON_ETCD_PASSWORD"
 )
 
 // Access says who may call a router or a worker, and how they are reached.
@@ -17,6 +18,8 @@ type Access struct {
 	APIKeys []Secret `yaml:"api_keys"`
 	// InternalRequestAuthKey is shared by routers and workers, and guards all that passes between them.
 	InternalRequestAuthKey Secret `yaml:"internal_request_auth_key"`
+	// AllowKeylessRouter lets a worker that has the key serve TensorRT-LLM's router, which only signs with it.
+	AllowKeylessRouter bool `yaml:"allow_keyless_router"`
 	// TLS encrypts HTTP and KV transfers over TCP.
 	TLS TLS `yaml:"tls"`
 }
@@ -27,11 +30,18 @@ type TLS struct {
 	CertFile string `yaml:"cert_file"`
 	// KeyFile is that certificate's private key.
 	KeyFile string `yaml:"key_file"`
-	// CAFile has the authorities that sign the other servers' certificates.
+	// CAFile has the authorities that sign the other servers' certificates. With it, they are called over TLS.
 	CAFile string `yaml:"ca_file"`
+	// ServerName is the name that their certificates must have; empty means the host that is dialled.
+	ServerName string `yaml:"server_name"`
 }
 
-func (t *TLS) check(d *decoder, v *value) { d.wantTogether(v, "cert_file", "key_file") }
+func (t *TLS) check(d *decoder, v *value) {
+	d.wantTogether(v, "cert_file", "key_file")
+	if t.ServerName != "" && t.CAFile == "" {
+		d.invalid(v.get("server_name"), "needs ca_file beside it, which turns TLS on for calls to other servers")
+	}
+}
 
 // wantTogether reports one of two keys that stands without the other.
 func (d *decoder) wantTogether(v *value, a, b string) {

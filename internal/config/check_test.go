@@ -33,7 +33,7 @@ func TestCheckListsAllFourVerdicts(t *testing.T) {
 	_, findings := Check(yamlFile(`free_gpu_memory_fraction: 0.5
 backend: pytorch
 context_servers:
-  tensor_parallel_size: 2
+  context_parallel_size: 2
   cache_transceiver_config: {backend: default, kv_transfer_timeout_ms: null}
 generation_servers:
   cache_transceiver_config: {backend: tcp, kv_transfer_timeout_ms: 5}
@@ -43,10 +43,10 @@ disagg_cluster:
 `))
 	wantFindings(t, only(Differs, findings), Differs,
 		"f.yaml:1: free_gpu_memory_fraction: means something else here: a share of the host's free memory",
-		"f.yaml:5: context_servers.cache_transceiver_config.backend: means something else here: DEFAULT is TCP",
+		"f.yaml:5: context_servers.cache_transceiver_config.backend: means something else here: DEFAULT is shared memory or TCP",
 		"f.yaml:5: context_servers.cache_transceiver_config.kv_transfer_timeout_ms: means something else")
 	wantFindings(t, only(NoEffect, findings), NoEffect, "f.yaml:2: backend", "host_cache_size: has no effect: on a CPU the pool is host memory already")
-	wantFindings(t, only(NotBuilt, findings), NotBuilt, "f.yaml:4: context_servers.tensor_parallel_size", "f.yaml:9: disagg_cluster")
+	wantFindings(t, only(NotBuilt, findings), NotBuilt, "f.yaml:4: context_servers.context_parallel_size")
 	wantFindings(t, only(Invalid, findings), Invalid, "f.yaml:10: disagg_cluster.inactive_interval_sec: unknown key: did you mean inactive_timeout_sec?")
 }
 

@@ -62,13 +62,3 @@ func TestDisaggMistakes(t *testing.T) {
 		})
 	}
 }
-
-func TestRouterFeaturesNotBuilt(t *testing.T) {
-	for _, text := range []string{
-		"disagg_cluster: {cluster_uri: 'etcd://a:1'}",
-		"metadata_server_config_file: etcd.yaml",
-	} {
-		_, findings := LoadDisagg(yamlFile(text))
-		wantFindings(t, findings, NotBuilt, "is not built yet")
-	}
-}

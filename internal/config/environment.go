@@ -41,6 +41,8 @@ func (c *Disagg) ReadEnvironment(environ []string) Findings {
 	for _, v := range environment(environ) {
 		switch key, isForeign := foreignRouterVariables.find(v.name); {
 		case c.readVariable(&d, v):
+		case v.name == passwordVariable:
+			c.readPassword(v.text)
 		case v.name == genOnlyVariable:
 			d.decodeSwitch(v, &c.BenchmarkGenOnly)
 		case v.name == noRetryVariable:
@@ -119,6 +121,8 @@ func (d *decoder) readWorkerVariable(v *value, w *Worker) bool {
 	key, isForeign := foreignWorkerVariables.find(v.name)
 	switch {
 	case w.readVariable(d, v), isTransportVariable(v.name):
+	case v.name == passwordVariable:
+		w.readPassword(v.text)
 	case v.name == genOnlyVariable:
 		d.decodeSwitch(v, &w.BenchmarkGenOnly)
 	case v.name == transferTimesVariable:

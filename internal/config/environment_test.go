@@ -24,10 +24,14 @@ func TestWorkerVariables(t *testing.T) {
 	if !w.BenchmarkGenOnly {
 		t.Error("the benchmark mode is off")
 	}
-	ucx := []string{"TRTLLM_USE_UCX_KVCACHE=1"}
-	wantFindings(t, w.ReadEnvironment(ucx), NotBuilt, "$TRTLLM_USE_UCX_KVCACHE: a transport other than TCP is not built yet")
+	both := []string{"TRTLLM_USE_MPI_KVCACHE=1", "TRTLLM_USE_UCX_KVCACHE=1"}
+	wantFindings(t, w.ReadEnvironment(both), NoEffect, "$TRTLLM_USE_MPI_KVCACHE: has no effect where cache_transceiver_config.backend is UCX")
 	w.Transceiver.Backend = BackendTCP
-	wantFindings(t, w.ReadEnvironment(ucx), NoEffect, "is not DEFAULT")
+	wantFindings(t, w.ReadEnvironment(both), NoEffect, "is TCP, not DEFAULT", "is TCP, not DEFAULT")
+	wantFindings(t, new(DefaultWorker()).ReadEnvironment([]string{"TRTLLM_USE_MOONCAKE_KVCACHE=1"}), NotBuilt, "choose NIXL, UCX or MPI")
+	if got := mustLoadWorker(t, "env_overrides: {TRTLLM_USE_NIXL_KVCACHE: 1}").Transceiver.Backend; got != BackendNIXL {
+		t.Errorf("env_overrides chose %s", got)
+	}
 }
 
 func TestEnvOverridesBeatTheEnvironment(t *testing.T) {

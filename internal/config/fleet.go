@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"net/url"
+	"os"
 	"reflect"
 	"regexp"
 	"strings"
@@ -45,7 +47,18 @@ func (f *Fleet) ReadMetadata() Findings {
 	var d decoder
 	f.Metadata = new(defaultMetadata())
 	d.decodeStruct(d.parse(file.Name, file.Data), reflect.ValueOf(f.Metadata).Elem())
+	f.readPassword(os.Getenv(passwordVariable))
 	return d.sorted()
+}
+
+// readPassword replaces the password of a store that has a user.
+func (f *Fleet) readPassword(password string) {
+	if f.Cluster != nil && f.Cluster.User != "" {
+		f.Cluster.Password = cmp.Or(Secret(password), f.Cluster.Password)
+	}
+	if f.Metadata != nil && f.Metadata.User != "" {
+		f.Metadata.Password = cmp.Or(Secret(password), f.Metadata.Password)
+	}
 }
 
 func (f *Fleet) checkFleet(d *decoder, v *value) {
@@ -56,8 +69,8 @@ func (f *Fleet) checkFleet(d *decoder, v *value) {
 
 // Cluster is a store with leases, in which workers register themselves.
 type Cluster struct {
-	// URI is etcd://host:port, several of them joined by commas, or the http:// or https:// address
-	// of a router. A router without one is the store itself.
+	// URI is etcd://host:port, or the http:// or https:// address of a router; several are joined by
+	// commas. A router without one is the store itself.
 	URI string `yaml:"cluster_uri"`
 	// Name keeps clusters that share a store apart.
 	Name string `yaml:"cluster_name"`
@@ -90,12 +103,12 @@ type Login struct {
 	CertCert string `yaml:"cert_cert"`
 	// CertKey is a PEM file with that certificate's private key.
 	CertKey string `yaml:"cert_key"`
-	// RecordAuthKey signs the records in the store.
-	RecordAuthKey Secret `yaml:"record_auth_key"`
 }
 
 func (l *Login) checkLogin(d *decoder, v *value) {
-	d.wantTogether(v, "user", "password")
+	if l.Password != "" && l.User == "" {
+		d.invalid(v.get("password"), "needs user beside it: name the etcd user")
+	}
 	d.wantTogether(v, "cert_cert", "cert_key")
 }
 
@@ -111,20 +124,28 @@ func (c Cluster) InactiveTimeout() time.Duration { return seconds(c.InactiveTime
 
 func (c *Cluster) check(d *decoder, v *value) {
 	c.checkLogin(d, v)
-	if c.URI != "" && !isStoreList(c.URI) {
+	if !isStoreList(c.URIs()) {
 		// The value is not shown, since it may have a password in it.
 		d.invalid(v.get("cluster_uri"), "is not a store's address: write etcd://host:2379, or a router's http://host:8000")
 	}
 }
 
-func isStoreList(uris string) bool {
-	first, _, _ := strings.Cut(uris, "://")
-	for uri := range strings.SplitSeq(uris, ",") {
-		if uri = strings.TrimSpace(uri); !strings.Contains(uri, "://") {
-			uri = first + "://" + uri
+// URIs splits cluster_uri. A part without a scheme gets that of the first.
+func (c Cluster) URIs() []string {
+	scheme, _, _ := strings.Cut(strings.TrimSpace(c.URI), "://")
+	uris := words(c.URI)
+	for i, uri := range uris {
+		if !strings.Contains(uri, "://") {
+			uris[i] = scheme + "://" + uri
 		}
+	}
+	return uris
+}
+
+func isStoreList(uris []string) bool {
+	for _, uri := range uris {
 		u, err := url.Parse(uri)
-		if err != nil || u.Hostname() == "" || u.User != nil || (u.Scheme == "etcd") != (first == "etcd") {
+		if err != nil || u.Hostname() == "" || u.User != nil || (u.Scheme == "etcd") != strings.HasPrefix(uris[0], "etcd:") {
 			return false
 		}
 		if u.Scheme != "etcd" && u.Scheme != "http" && u.Scheme != "https" {
@@ -140,8 +161,10 @@ type Kubernetes struct {
 	Service string `yaml:"service"`
 	// Namespace is the Service's; empty means the router's own.
 	Namespace string `yaml:"namespace"`
-	// Port is the name of the Service's HTTP port; empty means its only one.
+	// Port is the name or number of the workers' HTTP port; empty means the Service's only one.
 	Port string `yaml:"port"`
+	// CredentialsDir has the files token, ca.crt and namespace; empty means those of the pod.
+	CredentialsDir string `yaml:"credentials_dir"`
 }
 
 var kubernetesName = regexp.MustCompile(`^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$`)
@@ -151,7 +174,7 @@ func (k *Kubernetes) check(d *decoder, v *value) {
 		d.invalid(v, "service is missing: name the Service that selects these workers")
 	}
 	for _, name := range v.children {
-		if name.kind == scalar && !kubernetesName.MatchString(name.text) {
+		if name.kind == scalar && name.name != "credentials_dir" && !kubernetesName.MatchString(name.text) {
 			d.invalid(name, "%s is not a Kubernetes name: use lower-case letters, digits and hyphens", name)
 		}
 	}
@@ -159,7 +182,7 @@ func (k *Kubernetes) check(d *decoder, v *value) {
 
 // Admission bounds the requests that a router lets in. Zero leaves a bound to the router.
 type Admission struct {
-	// MaxActive bounds the requests that workers have and that await their first token.
+	// MaxActive bounds the requests that the workers have at once.
 	MaxActive int `yaml:"max_active" range:"0,16777216"`
 	// MaxQueued bounds the requests that wait in the router for their turn.
 	MaxQueued int `yaml:"max_queued" range:"0,16777216"`

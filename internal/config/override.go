@@ -35,12 +35,32 @@ func (d *decoder) override(root *value, prefix string, o Override) *value {
 		leaf = d.parseValue(o.Flag, []byte(o.Value))
 		leaf.forgetLines()
 	}
+	if name := secretIn(o.Key, leaf); name != "" {
+		d.invalid(leaf, "every user of this machine can read a command line: put %s in the file, or in $%s", name, secretVariables[name])
+		return root
+	}
 	path := prefix + cmp.Or(synonyms[o.Key], o.Key)
 	changed := root.with(path, *leaf)
 	if changed.at(path) == nil {
 		d.invalid(leaf, "a key on the way to it is set, and not to a mapping: correct that key, or the path")
 	}
 	return changed
+}
+
+// secretVariables has the keys that are secret, and the variable that sets each.
+var secretVariables = map[string]string{"api_keys": apiKeysVariable, "internal_request_auth_key": internalKeyVariable, "password": passwordVariable}
+
+// secretIn names a secret that v, the value at path, has, or returns "".
+func secretIn(path string, v *value) string {
+	if name := path[strings.LastIndex(path, ".")+1:]; secretVariables[name] != "" && v.isSet() {
+		return name
+	}
+	for _, child := range v.children {
+		if name := secretIn(child.name, child); name != "" {
+			return name
+		}
+	}
+	return ""
 }
 
 // overrideDisagg gives o to the router, to both sections, or to all that have its key.

@@ -63,7 +63,7 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 func (l leaf) draw(r *rand.Rand) (clean, typed string) {
 	pick := func(choices ...string) string { return choices[r.IntN(len(choices))] }
 	switch kind := l.typ.Kind(); {
-	case r.IntN(8) == 0 || kind == reflect.Slice || kind == reflect.Map:
+	case r.IntN(8) == 0 || secretVariables[l.name] != "" || kind == reflect.Slice || kind == reflect.Map:
 		return "null", pick("None", "~", "")
 	case kind == reflect.Bool && r.IntN(2) == 0:
 		return "true", pick("True", "yes", "ON", `"true"`, "1")
@@ -74,6 +74,8 @@ func (l leaf) draw(r *rand.Rand) (clean, typed string) {
 		return clean, pick(strings.ToLower(clean), strings.ToUpper(clean), strconv.Quote(clean))
 	case l.name == "otlp_traces_endpoint":
 		return "a:1", pick("'a:1'", `"a:1"`)
+	case l.name == "cluster_uri":
+		return "etcd://a:1", pick("'etcd://a:1'", `"etcd://a:1"`)
 	case kind == reflect.String:
 		return "name", pick("'name'", `"name"`, "!!str name")
 	case kind == reflect.Float64:

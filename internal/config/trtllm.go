@@ -9,6 +9,8 @@ var foreignKeysOf = map[reflect.Type]foreignKeys{
 	reflect.TypeFor[Transceiver](): foreignTransceiverKeys,
 	reflect.TypeFor[Scheduler]():   noEffect("Baton has one scheduler", "dynamic_batch_config use_python_scheduler"),
 	disaggType:                     foreignDisaggKeys,
+	reflect.TypeFor[Cluster]():     signedRecords,
+	metadataType:                   signedRecords,
 	routerType:                     foreignRouterKeys,
 }
 
@@ -23,6 +25,8 @@ var differences = map[reflect.Type]map[string]difference{
 		"kv_transfer_timeout_ms": {only: "null", text: "null is the default of 60000, since every transfer has a deadline"},
 	},
 }
+
+var signedRecords = notBuilt("signing of records", "record_auth_key")
 
 var foreignWorkerKeys = union(
 	noEffect("Baton has no GPU graphs, compiler or tuner", `

@@ -97,6 +97,7 @@ cache_transceiver_config: {backend: tcp, kv_transfer_timeout_ms: 7}
 			MaxTokens: 6, TokensPerBlock: 1, FreeGPUMemoryFraction: new(0.5), MaxGPUTotalBytes: 8e9,
 			EventBufferMaxSize: 8, EventHashAlgo: "v1_block_key",
 		},
+		Fleet: defaultFleet(), Parallel: DefaultWorker().Parallel, MaxQueuedRequests: 4096,
 		Scheduler:   Scheduler{CapacityStaticBatch, ChunkingEqualProgress, QueuePriority},
 		Transceiver: Transceiver{Backend: BackendTCP, KVTransferTimeoutMS: 7},
 	}
@@ -147,8 +148,8 @@ func TestMistakes(t *testing.T) {
 		"\nkv_cache_config:\n  max_token: 1":             "f.yaml:3: kv_cache_config.max_token: unknown key: did you mean max_tokens?",
 		"tensor_parallel_sze: 1":                         "did you mean tensor_parallel_size?",
 		"scheduler_config: {waiting_queue_polcy: fcfs}":  "did you mean waiting_queue_policy?",
-		"tensor_parallel_size: two":                      `found "two", want a number`,
-		"enable_attention_dp: [1]":                       "found a list, want true or false",
+		"context_parallel_size: two":                     `found "two", want a number`,
+		"enable_lora: [1]":                               "found a list, want true or false",
 		"colour: blue":                                   "colour: unknown key: remove it",
 		"tokens_per_block: 16":                           "it belongs under kv_cache_config",
 		"kv_cache_config: {max_seq_len: 16}":             "it belongs among the worker's own options",
@@ -171,7 +172,7 @@ func TestMistakes(t *testing.T) {
 		"kv_cache_config: {free_gpu_memory_fraction: 0}": "leaves no memory",
 		"free_gpu_memory_fraction: 90":                   "f.yaml:1: free_gpu_memory_fraction: 90 is out of range",
 		"free_gpu_memory_fraction: nan":                  `"nan" is not a number`,
-		"cache_transceiver_config: {backend: pigeon}":    "use DEFAULT or TCP",
+		"cache_transceiver_config: {backend: pigeon}":    "use DEFAULT, TCP, UCX, NIXL or MPI",
 		"port: 1\nport: 2":                               "f.yaml:2: port: the key is already set on line 1",
 		"port:1":                                         `the file holds "port:1"`,
 		"- port: 1":                                      "the file holds a list",
@@ -192,11 +193,11 @@ func TestMistakes(t *testing.T) {
 }
 
 func TestAllProblemsComeInOneError(t *testing.T) {
-	_, findings := LoadWorker(yamlFile("prot: 1\nbackend: pytorch\ntensor_parallel_size: 2\n"), flagValue("threads", "x"))
+	_, findings := LoadWorker(yamlFile("prot: 1\nbackend: pytorch\ncontext_parallel_size: 2\n"), flagValue("threads", "x"))
 	const want = `the configuration has 3 problems:
   --threads: "x" is not a whole number: write one in digits, with no unit or separator
   f.yaml:1: prot: unknown key: did you mean port?
-  f.yaml:3: tensor_parallel_size: tensor parallelism is not built yet: set this to 1, or leave it out`
+  f.yaml:3: context_parallel_size: context parallelism is not built yet: set this to 1, or leave it out`
 	if got := fmt.Sprint(findings.Err()); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
@@ -213,11 +214,11 @@ func TestKeysWithNoEffectAreReportedAndDoNotStopStartUp(t *testing.T) {
 
 func TestFeaturesNotBuiltStopStartUpUnlessNeutral(t *testing.T) {
 	for _, c := range []struct{ format, neutral, active string }{
-		{"tensor_parallel_size: %s", `"1"`, "2"},
-		{"enable_attention_dp: %s", "False", "True"},
+		{"context_parallel_size: %s", `"1"`, "2"},
+		{"enable_lora: %s", "False", "True"},
 		{"speculative_config: %s", "{}", "{decoding_type: NGram}"},
 		{"kv_cache_dtype: %s", "AUTO", "fp8"},
-		{"cache_transceiver_config: {backend: %s}", "default", "ucx"},
+		{"cache_transceiver_config: {backend: %s}", "default", "mooncake"},
 		{"server_role: %s", "null", "mm_encoder"},
 	} {
 		mustLoadWorker(t, fmt.Sprintf(c.format, c.neutral))

@@ -4,6 +4,7 @@ package console
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -21,6 +22,10 @@ import (
 type Options struct {
 	// URL is the address of a router or a worker.
 	URL string
+	// APIKey, if set, is sent as a bearer token.
+	APIKey string
+	// TLS, if set, replaces the system's trust.
+	TLS *tls.Config
 	// System is the system message; empty leaves it to the model's template.
 	System string
 	// MaxTokens and Temperature are left to the server when nil.
@@ -102,7 +107,7 @@ type conversation struct {
 }
 
 func newConversation(ctx context.Context, opts Options, answers, notes io.Writer) (*conversation, error) {
-	client, err := connect(ctx, opts.URL)
+	client, err := connect(ctx, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -110,12 +110,12 @@ func TestAFailedAnswerNeverLooksComplete(t *testing.T) {
 
 func TestConnectSaysWhatIsWrong(t *testing.T) {
 	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	_, err := connect(t.Context(), other.URL)
+	_, err := connect(t.Context(), Options{URL: other.URL})
 	wantError(t, err, "lists no model")
 	other.Close()
-	_, err = connect(t.Context(), other.URL)
+	_, err = connect(t.Context(), Options{URL: other.URL})
 	wantError(t, err, "cannot reach a server at "+other.URL)
-	_, err = connect(t.Context(), "ftp://localhost")
+	_, err = connect(t.Context(), Options{URL: "ftp://localhost"})
 	wantError(t, err, "is not an HTTP address")
 }
 

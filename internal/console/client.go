@@ -24,6 +24,8 @@ const modelsTimeout = 10 * time.Second
 type client struct {
 	baseURL string
 	model   string
+	key     string
+	http    *http.Client
 }
 
 type message struct {
@@ -41,12 +43,15 @@ type reply struct {
 }
 
 // connect checks that the server is up, and asks for its model's name.
-func connect(ctx context.Context, address string) (*client, error) {
-	base, err := baseURL(address)
+func connect(ctx context.Context, opts Options) (*client, error) {
+	base, err := baseURL(opts.URL)
 	if err != nil {
 		return nil, err
 	}
-	c := &client{baseURL: base}
+	c := &client{baseURL: base, key: opts.APIKey, http: http.DefaultClient}
+	if opts.TLS != nil {
+		c.http = &http.Client{Transport: &http.Transport{TLSClientConfig: opts.TLS}}
+	}
 	ctx, cancel := context.WithTimeout(ctx, modelsTimeout)
 	defer cancel()
 	body, err := c.send(ctx, http.MethodGet, "/v1/models", nil)
@@ -80,7 +85,10 @@ func (c *client) send(ctx context.Context, method, path string, body []byte) (io
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	response, err := http.DefaultClient.Do(request)
+	if c.key != "" {
+		request.Header.Set("Authorization", "Bearer "+c.key)
+	}
+	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach a server at %s (%w): start one with baton up, or name another with --url", c.baseURL, errors.Unwrap(err))
 	}
@@ -88,6 +96,9 @@ func (c *client) send(ctx context.Context, method, path string, body []byte) (io
 		return response.Body, nil
 	}
 	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusUnauthorized {
+		return nil, fmt.Errorf("%s wants one of its api_keys: export that in BATON_API_KEY", c.baseURL)
+	}
 	return nil, fmt.Errorf("%s%s answered %s: %s", c.baseURL, path, response.Status, errorMessage(api.ReadSome(response.Body)))
 }
 

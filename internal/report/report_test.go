@@ -239,7 +239,7 @@ func TestFetchFromAStandInRouter(t *testing.T) {
 		t.Errorf("got %+v, %v", source, err)
 	}
 	for path, want := range map[string]string{"/idle": "has finished no request", "/site": "/baton/requests:1: this is not JSON", "/other": "save its /perf_metrics"} {
-		if _, err := Fetch(t.Context(), standIn.URL+path); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Fetch(t.Context(), standIn.URL+path, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v, want %q", path, err, want)
 		}
 	}

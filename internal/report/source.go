@@ -63,19 +63,21 @@ func unreadable(name string, err error) error {
 
 // Fetch reads the records that a router keeps. It never asks for /perf_metrics, since that would
 // take the entries away from whoever collects them.
-func Fetch(ctx context.Context, address string) (Source, error) {
+func Fetch(ctx context.Context, address, apiKey string) (Source, error) {
 	base, err := baseURL(address)
 	if err != nil {
 		return Source{}, err
 	}
 	name := base.Redacted() // the report gets passed around
-	status, body, err := get(ctx, base.JoinPath(telemetry.RequestsPath).String())
+	status, body, err := get(ctx, base.JoinPath(telemetry.RequestsPath).String(), apiKey)
 	switch {
 	case err != nil:
 		return Source{}, fmt.Errorf("cannot read from a router at %s (%w): start one with baton up, name another with --url, or give a file", name, err)
 	case status == http.StatusNotFound:
 		return Source{}, fmt.Errorf("%s has no %s, so it is not Baton: for TensorRT-LLM, save its %s with curl and give that file",
 			name, telemetry.RequestsPath, telemetry.PerfMetricsPath)
+	case status == http.StatusUnauthorized:
+		return Source{}, fmt.Errorf("%s wants one of its api_keys: export that in BATON_API_KEY", name)
 	case status != http.StatusOK:
 		return Source{}, fmt.Errorf("%s%s answers %d %s: check that --url names Baton's router", name, telemetry.RequestsPath, status, http.StatusText(status))
 	case gjson.GetBytes(body, "requests.#").Raw == "0":
@@ -99,12 +101,15 @@ func baseURL(address string) (*url.URL, error) {
 	return u, nil
 }
 
-func get(ctx context.Context, address string) (status int, body []byte, err error) {
+func get(ctx context.Context, address, apiKey string) (status int, body []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return 0, nil, err
+	}
+	if apiKey != "" {
+		request.Header.Set("Authorization", "Bearer "+apiKey)
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {

@@ -24,6 +24,10 @@ type EntryDetails struct {
 	PromptTokens int    `json:"prompt_tokens"`
 	CachedTokens int    `json:"cached_tokens"`
 	OutputTokens int    `json:"output_tokens"`
+	// The times of a Timeline that Timing lacks, on the same clock. TransferStart is that of a failed transfer too.
+	Claimed       float64 `json:"claimed_time,omitzero"`
+	TransferStart float64 `json:"transfer_start_time,omitzero"`
+	Answered      float64 `json:"answered_time,omitzero"`
 }
 
 // PerfMetrics is the body of a WorkerEntry.
@@ -81,17 +85,44 @@ type RouterEntry struct {
 	FirstToken       float64      `json:"disagg_server_first_token_time"`
 	Context          *WorkerEntry `json:"ctx_perf_metrics"`
 	Generation       *WorkerEntry `json:"gen_perf_metrics"`
+	// Baton is nil in TensorRT-LLM's entries.
+	Baton *RouterDetails `json:"baton,omitzero"`
 }
 
-// Perf is t in the terms of /perf_metrics.
-func (t Timeline) Perf(clock *Clock) PerfMetrics {
-	offset := clock.Offset() // once, so that a handshake cannot reorder the times
-	at := func(reached time.Time) float64 {
+// RouterDetails is what Baton adds to a RouterEntry.
+type RouterDetails struct {
+	// Status is as in a Request. If it is not 200, the entry's FirstToken may be when the request failed.
+	Status int `json:"status"`
+	// When the router sent each call, and had its answer.
+	ContextSent        float64 `json:"ctx_sent_time,omitzero"`
+	ContextAnswered    float64 `json:"ctx_answered_time,omitzero"`
+	GenerationSent     float64 `json:"gen_sent_time,omitzero"`
+	GenerationAnswered float64 `json:"gen_answered_time,omitzero"`
+}
+
+// Details is the part of t that PerfMetrics has no place for.
+func (t Timeline) Details(id string, clock *Clock) *EntryDetails {
+	at := clock.reading()
+	return &EntryDetails{
+		ID: id, PromptTokens: t.PromptTokens, CachedTokens: t.CachedTokens, OutputTokens: t.OutputTokens,
+		Claimed: at(t.Claimed), TransferStart: at(t.TransferStart), Answered: at(t.Answered),
+	}
+}
+
+// reading converts times with one offset, so that a handshake cannot reorder them. Zero stays zero.
+func (c *Clock) reading() func(time.Time) float64 {
+	offset := c.Offset()
+	return func(reached time.Time) float64 {
 		if reached.IsZero() {
 			return 0
 		}
 		return SteadySeconds(reached) + offset
 	}
+}
+
+// Perf is t in the terms of /perf_metrics.
+func (t Timeline) Perf(clock *Clock) PerfMetrics {
+	at := clock.reading()
 	timing := Timing{
 		ServerArrival: at(t.ServerArrival), Arrival: at(t.Arrival), FirstScheduled: at(t.FirstScheduled),
 		FirstToken: at(t.FirstToken), ServerFirstToken: at(t.ServerFirstToken), LastToken: at(t.LastToken),

@@ -45,6 +45,8 @@ type Request struct {
 	// It is 499 if the client left, or another prompt of the list failed.
 	Status  int `json:"status"`
 	Retries int `json:"retries,omitzero"`
+	// Resumes is how often the stream went on on another worker.
+	Resumes int `json:"resumes,omitzero"`
 
 	// ContextWorker and GenerationWorker are host:port, or empty if there was no such call.
 	ContextWorker    string `json:"context_worker,omitzero"`
@@ -80,6 +82,8 @@ type WorkerState struct {
 	Role    string `json:"role"` // context or generation
 	Address string `json:"address"`
 	Up      bool   `json:"up"`
+	// State is ready, or says why not.
+	State string `json:"state"`
 	// Requests is this router's calls in progress.
 	Requests int `json:"requests"`
 	// CacheUse is the share of its KV blocks that are pinned, from 0 to 1, or nil if it did not say.

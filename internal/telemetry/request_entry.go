@@ -21,6 +21,9 @@ func (e RouterEntry) Request() Request {
 		Stages: path.Breakdown(), TTFT: Milliseconds(path.End.Sub(path.Arrival)),
 	}
 	r.Total = r.TTFT
+	if e.Baton != nil {
+		r.Status = e.Baton.Status
+	}
 	if last := path.Generation; last != nil && last.Timeline != nil {
 		r.Total = max(r.TTFT, Milliseconds(last.Timeline.LastToken.Sub(path.Arrival)))
 		r.KVBytes, r.Recomputed = e.Generation.Metrics.Timing.KVBytes, last.Recomputed
@@ -69,7 +72,7 @@ func (e RouterEntry) path() Path {
 		if !t.within(e.Arrival, e.FirstToken) {
 			origin = t.Begun()
 		}
-		p.Context.Timeline = t.timeline(origin)
+		p.Context.tell(e.Context, origin)
 	}
 	if half := e.Generation; half != nil {
 		t := half.Metrics.Timing
@@ -77,14 +80,24 @@ func (e RouterEntry) path() Path {
 		if !t.within(e.Arrival, e.FirstToken) {
 			origin = max(t.FirstToken, t.ServerFirstToken) - ttft
 		}
-		p.Generation.Timeline = t.timeline(origin)
+		p.Generation.tell(half, origin)
 		p.Generation.Recomputed = half.Baton != nil && p.Context != nil && t.TransferEnd == 0
 		p.Streamed = p.Generation.Timeline.LastToken.After(p.End) || t.LastToken <= t.FirstToken
 		if p.Context != nil {
-			p.Context.Answered = p.Generation.Timeline.ServerArrival
+			p.Context.Answered = p.Generation.Sent
 		}
 	}
+	if calls := e.Baton; calls != nil {
+		p.Context.called(e.Arrival, calls.ContextSent, calls.ContextAnswered)
+		p.Generation.called(e.Arrival, calls.GenerationSent, calls.GenerationAnswered)
+	}
 	return p
+}
+
+func (v *Visit) called(origin, sent, answered float64) {
+	if v != nil && sent != 0 {
+		v.Sent, v.Answered = entryTime(origin, sent), entryTime(origin, answered)
+	}
 }
 
 // Begun is the first time that t has.
@@ -96,18 +109,24 @@ func (t Timing) within(arrival, firstToken float64) bool {
 	return t.Begun() >= arrival-handshakeError && t.FirstToken <= firstToken+handshakeError
 }
 
-// timeline puts origin, a time on t's clock, at entryOrigin.
-func (t Timing) timeline(origin float64) *Timeline {
-	at := func(seconds float64) time.Time {
-		if seconds == 0 {
-			return time.Time{}
-		}
-		return entryOrigin.Add(duration(seconds - origin))
+// tell gives v a worker's times. Until the router's own are known, the call counts as sent when it arrived.
+func (v *Visit) tell(half *WorkerEntry, origin float64) {
+	t, details := half.Metrics.Timing, cmp.Or(half.Baton, &EntryDetails{})
+	at := func(seconds float64) time.Time { return entryTime(origin, seconds) }
+	v.Sent = at(t.Begun())
+	v.Timeline = &Timeline{
+		ServerArrival: v.Sent, Arrival: at(t.Arrival), Claimed: at(details.Claimed),
+		TransferStart: at(cmp.Or(t.TransferStart, details.TransferStart)), TransferEnd: at(t.TransferEnd),
+		FirstScheduled: at(t.FirstScheduled), FirstToken: at(t.FirstToken), LastToken: at(t.LastToken), Answered: at(details.Answered),
 	}
-	return &Timeline{
-		ServerArrival: at(t.Begun()), Arrival: at(t.Arrival), TransferStart: at(t.TransferStart), TransferEnd: at(t.TransferEnd),
-		FirstScheduled: at(t.FirstScheduled), FirstToken: at(t.FirstToken), LastToken: at(t.LastToken),
+}
+
+// entryTime puts origin, on the clock that seconds are on, at entryOrigin.
+func entryTime(origin, seconds float64) time.Time {
+	if seconds == 0 {
+		return time.Time{}
 	}
+	return entryOrigin.Add(duration(seconds - origin))
 }
 
 // duration saturates, since the seconds come from a file.

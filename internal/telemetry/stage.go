@@ -16,6 +16,8 @@ const (
 	StageTransfer             Stage = "transfer"
 	StageFirstByte            Stage = "first_byte"
 
+	// StageNetwork is the way between the router and the workers, out and back.
+	StageNetwork Stage = "network"
 	// StageRetry is attempts that failed, and the pauses after them.
 	StageRetry Stage = "retry"
 	// StageDecode is the later tokens of an unstreamed answer, whose client sees none before the last.
@@ -27,7 +29,7 @@ const (
 
 // Stages lists every stage, in the order in which a request passes them.
 var Stages = []Stage{
-	StageRouterQueue, StageRetry, StageTokenize, StageContextQueue, StagePrefill, StageContextCall,
+	StageRouterQueue, StageRetry, StageNetwork, StageTokenize, StageContextQueue, StagePrefill, StageContextCall,
 	StageGenerationPreprocess, StageWaitForRoom, StageTransfer, StageGenerationCall, StageDecode, StageFirstByte,
 }
 
@@ -71,6 +73,11 @@ func (p Path) Intervals() []Interval {
 	c := cutter{at: p.Arrival, end: p.End}
 	if p.Context != nil {
 		c.readPrompt(p.Context, StageContextCall)
+		if p.Generation == nil {
+			c.comeBack(p.Context, StageFirstByte)
+		} else if !p.Generation.Sent.Before(p.Context.Answered) {
+			c.comeBack(p.Context, StageGenerationPreprocess)
+		}
 	}
 	last := p.Generation
 	switch {
@@ -84,6 +91,9 @@ func (p Path) Intervals() []Interval {
 	}
 	if last != nil && last.Timeline != nil && !p.Streamed {
 		c.cut(StageDecode, last.Timeline.LastToken)
+	}
+	if last != nil {
+		c.comeBack(last, StageFirstByte)
 	}
 	c.cut(StageFirstByte, p.End)
 	return c.intervals
@@ -117,13 +127,13 @@ func (c *cutter) cut(stage Stage, until time.Time) {
 
 func (c *cutter) readPrompt(v *Visit, undivided Stage) {
 	c.cutRetries(StageRouterQueue, v)
+	c.cut(StageRouterQueue, v.Sent)
 	t := v.Timeline
 	if t == nil {
-		c.cut(StageRouterQueue, v.Sent)
 		c.cutCall(undivided, v)
 		return
 	}
-	c.cut(StageRouterQueue, t.ServerArrival)
+	c.cut(StageNetwork, t.ServerArrival)
 	c.cut(StageTokenize, t.Arrival)
 	c.cut(StageContextQueue, t.FirstScheduled)
 	c.cut(StagePrefill, t.FirstToken)
@@ -136,7 +146,10 @@ func (c *cutter) takeOver(v *Visit) {
 		c.cutCall(StageGenerationCall, v)
 		return
 	}
+	c.cut(StageGenerationPreprocess, v.Sent)
+	c.cut(StageNetwork, t.ServerArrival)
 	c.cut(StageGenerationPreprocess, t.Arrival)
+	c.cut(StageTransfer, t.Claimed)
 	if t.TransferStart.IsZero() && !v.Recomputed { // there was nothing to fetch
 		c.cut(StageWaitForRoom, t.FirstScheduled)
 	}
@@ -145,6 +158,14 @@ func (c *cutter) takeOver(v *Visit) {
 	if v.Recomputed {
 		c.cut(StageTransfer, t.FirstScheduled) // one that failed has no end of its own
 		c.cut(StagePrefill, t.FirstToken)
+	}
+}
+
+// comeBack gives writing the answer to a stage, and the rest of the call to the network.
+func (c *cutter) comeBack(v *Visit, writing Stage) {
+	if v.Timeline != nil && !v.Timeline.Answered.IsZero() {
+		c.cut(writing, v.Timeline.Answered)
+		c.cut(StageNetwork, v.Answered)
 	}
 }
 

@@ -19,8 +19,8 @@ func TestIntervalsTileAnyPath(t *testing.T) {
 		return arrival.Add(time.Duration(random.IntN(140)-20) * time.Millisecond)
 	}
 	visit := func() *Visit {
-		timeline := &Timeline{ServerArrival: at(), Arrival: at(), TransferStart: at(), TransferEnd: at(), FirstScheduled: at(), FirstToken: at(), LastToken: at()}
-		return []*Visit{nil, {Sent: at(), Answered: at()}, {Sent: at(), FirstTried: at(), Timeline: timeline, Recomputed: at().IsZero()}}[random.IntN(3)]
+		timeline := &Timeline{ServerArrival: at(), Arrival: at(), TransferStart: at(), TransferEnd: at(), FirstScheduled: at(), FirstToken: at(), LastToken: at(), Claimed: at(), Answered: at()}
+		return []*Visit{nil, {Sent: at(), Answered: at()}, {Sent: at(), Answered: at(), FirstTried: at(), Timeline: timeline, Recomputed: at().IsZero()}}[random.IntN(3)]
 	}
 	for range 5000 {
 		p := Path{Arrival: arrival, End: arrival.Add(100 * time.Millisecond), Context: visit(), Generation: visit(), Streamed: at().IsZero()}

@@ -15,6 +15,8 @@ import (
 type Timeline struct {
 	ServerArrival time.Time // at the HTTP handler
 	Arrival       time.Time // in the engine, rendered and tokenized
+	// Claimed is when the context worker granted the hand-over, or the asking failed.
+	Claimed time.Time
 	// The transfer starts when the KV has room here. One that failed has no end.
 	TransferStart time.Time
 	TransferEnd   time.Time
@@ -23,6 +25,7 @@ type Timeline struct {
 	FirstToken       time.Time
 	ServerFirstToken time.Time // when the HTTP handler had that token
 	LastToken        time.Time
+	Answered         time.Time // when the status was sent
 
 	FirstIteration, LastIteration int64
 
@@ -31,6 +34,17 @@ type Timeline struct {
 	OutputTokens int
 	KVBytes      int64 // received in a hand-over
 	Blocks       BlockCounts
+}
+
+// Last is the latest time that t has.
+func (t Timeline) Last() time.Time {
+	last := t.ServerArrival
+	for _, stage := range t.times() {
+		if stage.at.After(last) {
+			last = *stage.at
+		}
+	}
+	return last
 }
 
 // TimelineHeader is on a Baton worker's answers. It has the stages that were
@@ -45,9 +59,9 @@ type namedTime struct {
 
 func (t *Timeline) times() []namedTime {
 	return []namedTime{
-		{"arrival", &t.Arrival}, {"transfer_start", &t.TransferStart}, {"transfer_end", &t.TransferEnd},
+		{"arrival", &t.Arrival}, {"claimed", &t.Claimed}, {"transfer_start", &t.TransferStart}, {"transfer_end", &t.TransferEnd},
 		{"first_scheduled", &t.FirstScheduled}, {"first_token", &t.FirstToken},
-		{"server_first_token", &t.ServerFirstToken}, {"last_token", &t.LastToken},
+		{"server_first_token", &t.ServerFirstToken}, {"last_token", &t.LastToken}, {"answered", &t.Answered},
 	}
 }
 
