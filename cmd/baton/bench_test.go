@@ -40,6 +40,9 @@ func TestBenchStartsMeasuresAndStopsACluster(t *testing.T) {
 	if s := run.Summary; s.InputTokens != 4*74 || s.CachedTokens != 3*64 || s.OutputTokens != 4*6 || s.TTFTMs.P50 <= 0 || run.Samples[0].RequestID == "" {
 		t.Errorf("run %+v", run)
 	}
+	if said := start(t, "report", saved, "--request", run.Samples[0].RequestID); said.Wait() != 0 || !strings.Contains(said.Stdout(), "Prefill") {
+		t.Errorf("the result has no stages:\n%s", said.Stdout())
+	}
 }
 
 func TestBenchMeasuresAServerThatIsRunning(t *testing.T) {

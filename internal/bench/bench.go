@@ -93,6 +93,6 @@ func (p Plan) run(ctx context.Context, c *client, load Load, number int) (Run, e
 	for i := range run.Samples {
 		run.Samples[i].Good = p.Limits.keptBy(run.Samples[i])
 	}
-	run.Summary = summarize(run.Samples)
+	run.Summary, run.Records = summarize(run.Samples), c.records(ctx, run.Samples)
 	return run, nil
 }

@@ -1,6 +1,10 @@
 package bench
 
-import "time"
+import (
+	"time"
+
+	"baton/internal/telemetry"
+)
 
 // Version is that of the result format. It rises when a field changes its meaning.
 const Version = 1
@@ -57,6 +61,8 @@ type Run struct {
 	Interrupted bool     `json:"interrupted,omitzero"`
 	Summary     Summary  `json:"summary"`
 	Samples     []Sample `json:"samples"`
+	// Records are the server's own of those requests, if it is Baton and still had them when the run ended.
+	Records []telemetry.Request `json:"records,omitempty"`
 }
 
 // Summary is a run in a few numbers. Latencies and tokens are those of the requests that did not fail.

@@ -33,6 +33,9 @@ func (s *simulatedServer) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Path == "/v1/models" {
 		return answer(http.StatusOK, `{"data": [{"id": "simulated"}]}`), nil
 	}
+	if r.Method == http.MethodGet {
+		return answer(http.StatusNotFound, "{}"), nil
+	}
 	data, err := io.ReadAll(r.Body)
 	if err != nil {
 		return nil, err

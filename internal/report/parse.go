@@ -117,6 +117,11 @@ func (p *parser) result(value gjson.Result) error {
 	samples := 0
 	for i, run := range result.Runs {
 		samples += len(run.Samples)
+		if records := value.Get(fmt.Sprintf("runs.%d.records", i)); records.IsArray() {
+			if err := each(records, p.record); err != nil {
+				return err
+			}
+		}
 		for j, s := range run.Samples {
 			if !areDurations(s.DueMs, s.TTFTMs, s.TotalMs) {
 				return p.errorAt(value.Get(fmt.Sprintf("runs.%d.samples.%d", i, j)).Index, "the sample's times are out of range: remove it")

@@ -234,7 +234,7 @@ func TestFetchFromAStandInRouter(t *testing.T) {
 		_, _ = fmt.Fprint(w, body)
 	}))
 	defer standIn.Close()
-	source, err := Fetch(t.Context(), "me:secret@"+standIn.Listener.Addr().String()+"/v1/")
+	source, err := Fetch(t.Context(), "me:secret@"+standIn.Listener.Addr().String()+"/v1/", "")
 	if err != nil || len(source.Requests) != 1 || strings.Contains(source.Name, "secret") {
 		t.Errorf("got %+v, %v", source, err)
 	}

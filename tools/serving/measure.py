@@ -52,8 +52,8 @@ def parse() -> Namespace:
     add("--requests", type=count, default=10, help="in each run")
 
     add = command("overhead", overhead.__doc__).add_argument
-    add("--starts", type=count, default=4, help="of the two clusters")
-    add("--pairs", type=count, default=10, help="after each start")
+    add("--starts", type=count, default=24, help="of the two clusters")
+    add("--pairs", type=count, default=3, help="after each start")
 
     add = command("interference", interference.__doc__).add_argument
     add("--cores", type=int, default=2, choices=range(2, 257, 2), metavar="EVEN")

@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import median
@@ -20,11 +20,15 @@ log = logging.getLogger(__name__)
 LIMIT = 0.02
 # Short requests, since most of the telemetry is paid for by the request.
 LOAD = ("--concurrency", 4, "--requests", 8, "--input", 16, "--output", 16)
+WARM_UP = ("--requests", 1, "--input", 16, "--output", 2)
 SCRAPE_SECONDS = 1
 
 
 def measure(baton: Baton, starts: int, pairs: int) -> str:
-    """Restarts both clusters now and then, since where memory lies changes speed."""
+    """Restarts both clusters often, since where memory lies changes speed.
+
+    For the same reason the runs of one start are not independent, and count as one.
+    """
     on: list[float] = []
     off: list[float] = []
     seen: Counter[str] = Counter()
@@ -32,14 +36,16 @@ def measure(baton: Baton, starts: int, pairs: int) -> str:
         log.info("start %d of %d", start + 1, starts)
         with _watched_cluster(baton, seen) as watched, baton.cluster(1) as plain:
             for cluster in (watched, plain):
-                _throughput(baton, cluster)  # touches the weights
-            for pair in range(pairs):
+                baton.bench(cluster.router, *WARM_UP)
+            runs: dict[bool, list[float]] = {True: [], False: []}
+            for pair in range(start, start + pairs):
                 for is_on in (True, False) if pair % 2 else (False, True):
-                    if is_on:
-                        with _scraping(watched, seen):
-                            on.append(_throughput(baton, watched))
-                    else:
-                        off.append(_throughput(baton, plain))
+                    with _scraping(watched, seen) if is_on else nullcontext():
+                        runs[is_on].append(
+                            _throughput(baton, watched if is_on else plain)
+                        )
+            on.append(median(runs[True]))
+            off.append(median(runs[False]))
             for cluster in (watched, plain):
                 check_handed_over(cluster)
     if missing := [name for name, count in seen.items() if not count]:
@@ -55,7 +61,8 @@ def _report(on: list[float], off: list[float], seen: Counter[str]) -> str:
     ]
     return (
         f"{table(['Telemetry', 'Output tokens/s, median', 'Range'], rows)}\n\n"
-        f"Over {len(on)} alternating pairs of `baton bench {' '.join(map(str, LOAD))}`, "
+        f"Over {len(on)} starts, each with alternating runs of "
+        f"`baton bench {' '.join(map(str, LOAD))}`, "
         f"the median cost is {cost:.1%} (95% interval {low:.1%} to {high:.1%}). "
         f"The limit of {LIMIT:.0%} is {verdict(low, high, LIMIT)}.\n\n"
         f"Collected: {', '.join(f'{count} {name}' for name, count in seen.items())}."
