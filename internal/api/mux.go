@@ -10,11 +10,24 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"baton/internal/access"
 	"baton/internal/version"
 )
 
+// RoutesPath lists a server's routes, each with its class.
+const RoutesPath = "/baton/routes"
+
+// A Route is one row of a server's route table.
+type Route struct {
+	Method string       `json:"method"`
+	Path   string       `json:"path"`
+	Class  access.Class `json:"class"`
+}
+
 // Mux routes requests, and refuses unknown paths and methods in OpenAI's shape.
 type Mux struct {
+	guard   *access.Guard
+	table   []Route
 	routes  *http.ServeMux
 	methods map[string][]string // by path
 }
@@ -26,23 +39,41 @@ func NewRegistry() *prometheus.Registry {
 	return registry
 }
 
-// NewMux serves the version and the given metrics from the start.
-func NewMux(metrics prometheus.Gatherer) *Mux {
-	m := &Mux{http.NewServeMux(), map[string][]string{}}
+// NewMux is NewGuardedMux with no keys.
+func NewMux(metrics prometheus.Gatherer) *Mux { return NewGuardedMux(new(access.Guard), metrics) }
+
+// Handle adds a route for clients.
+func (m *Mux) Handle(method, path string, handler http.HandlerFunc) {
+	m.Route(access.Client, method, path, handler)
+}
+
+// NewGuardedMux serves the version, the given metrics and its own route table from the start.
+func NewGuardedMux(guard *access.Guard, metrics prometheus.Gatherer) *Mux {
+	m := &Mux{guard: guard, routes: http.NewServeMux(), methods: map[string][]string{}}
 	m.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		WriteError(w, Errorf(http.StatusNotFound, "there is no route %s: try %s or %s", Excerpt(r.URL.Path, quoteBytes), Chat, Completions))
 	})
-	m.Handle(http.MethodGet, VersionPath, func(w http.ResponseWriter, _ *http.Request) {
+	m.Route(access.Open, http.MethodGet, VersionPath, func(w http.ResponseWriter, _ *http.Request) {
 		_ = WriteJSON(w, http.StatusOK, map[string]string{"version": version.String()}) // fails only if the client has gone
 	})
 	scrape := promhttp.HandlerFor(metrics, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
-	m.Handle(http.MethodGet, MetricsPath, scrape.ServeHTTP)
+	m.Route(access.Client, http.MethodGet, MetricsPath, scrape.ServeHTTP)
+	m.Route(access.Client, http.MethodGet, RoutesPath, func(w http.ResponseWriter, _ *http.Request) {
+		_ = WriteJSON(w, http.StatusOK, m.table) // fails only if the client has gone
+	})
 	return m
 }
 
-// Handle adds a method to a path. All calls come before serving.
-func (m *Mux) Handle(method, path string, handler http.HandlerFunc) {
-	m.routes.HandleFunc(method+" "+path, handler)
+// Route adds a method to a path, for callers of a class. All calls come before serving.
+func (m *Mux) Route(class access.Class, method, path string, handler http.HandlerFunc) {
+	m.table = append(m.table, Route{method, path, class})
+	m.routes.HandleFunc(method+" "+path, func(w http.ResponseWriter, r *http.Request) {
+		if err := m.guard.Check(class, r); err != nil {
+			refuse(w, err)
+			return
+		}
+		handler(w, r)
+	})
 	if m.methods[path] = append(m.methods[path], method); len(m.methods[path]) > 1 {
 		return
 	}
@@ -51,6 +82,12 @@ func (m *Mux) Handle(method, path string, handler http.HandlerFunc) {
 		w.Header().Set("Allow", allowed)
 		WriteError(w, Errorf(http.StatusMethodNotAllowed, "%s takes %s, not %s", path, allowed, Excerpt(r.Method, quoteBytes)))
 	})
+}
+
+func refuse(w http.ResponseWriter, cause error) {
+	w.Header().Add("WWW-Authenticate", `Basic realm="baton"`) // makes a browser ask for the key
+	w.Header().Add("WWW-Authenticate", `Bearer realm="baton"`)
+	WriteError(w, &Error{Status: http.StatusUnauthorized, Message: cause.Error(), Code: "invalid_api_key"})
 }
 
 func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -2,15 +2,19 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"baton/internal/access"
 )
 
 const (
@@ -37,6 +41,34 @@ func Listen(host string, port int) (net.Listener, string, error) {
 	}
 	bound := listener.Addr().(*net.TCPAddr).Port
 	return listener, "http://" + net.JoinHostPort(host, strconv.Itoa(bound)), nil
+}
+
+// ListenGuarded is Listen for a server: the listener speaks TLS if guard has a
+// certificate. served is the class of the routes that generate text; the log
+// warns if other machines can reach those, or the control routes, with no key.
+func ListenGuarded(guard *access.Guard, served access.Class, host string, port int, log *slog.Logger) (net.Listener, string, error) {
+	listener, url, err := Listen(host, port)
+	if err != nil {
+		return nil, "", err
+	}
+	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		warnIfExposed(guard, served, log.With("address", listener.Addr().String()))
+	}
+	if cfg := guard.ServerTLS(); cfg != nil {
+		return tls.NewListener(listener, cfg), "https" + strings.TrimPrefix(url, "http"), nil
+	}
+	return listener, url, nil
+}
+
+func warnIfExposed(guard *access.Guard, served access.Class, log *slog.Logger) {
+	switch {
+	case !guard.Guards(access.Internal):
+		log.Warn("NO KEY IS SET: anyone who can reach this address can use and control this server; set api_keys and internal_request_auth_key, or listen on localhost")
+	case !guard.Guards(served):
+		log.Warn("NO API KEY IS SET: anyone who can reach this address can use the model; set api_keys, or listen on localhost")
+	case guard.ServerTLS() == nil:
+		log.Info("keys and prompts cross the network unencrypted: set tls, unless something else encrypts them")
+	}
 }
 
 // Serve answers requests until ctx ends, then cancels those in progress with
