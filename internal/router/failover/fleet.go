@@ -77,6 +77,9 @@ func (c *Course) Contexts(f Fleet) ([]Worker, error) {
 // the context worker whose KV they are to take, or nil.
 func (c *Course) Generations(f Fleet, partner *Worker) ([]Worker, error) {
 	serving := keep(f.Generation, Worker.Serves)
+	if len(serving) == 0 && partner != nil { // a draining worker still takes a request that is under way
+		serving = keep(f.Generation, func(w Worker) bool { return w.State == Draining })
+	}
 	switch {
 	case len(serving) == 0:
 		return nil, noGeneration(f)
