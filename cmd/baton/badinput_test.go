@@ -107,7 +107,7 @@ func TestBadInputGivesOneMessageAndLeavesNothing(t *testing.T) {
 	cut := damaged(t, weightsFile, func(data []byte) []byte { return data[:len(data)/2] })
 	garbled := damaged(t, weightsFile, func(data []byte) []byte { return bytes.Repeat([]byte{0xff}, len(data)) })
 	mistyped := testproc.WriteFile(t, "worker.yaml", "kv_cache_config:\n  max_token: 64\n")
-	ucx := testproc.WriteFile(t, "worker.yaml", "cache_transceiver_config:\n  backend: UCX\n")
+	mooncake := testproc.WriteFile(t, "worker.yaml", "cache_transceiver_config:\n  backend: MOONCAKE\n")
 
 	for name, c := range map[string]struct {
 		hub  string
@@ -125,7 +125,7 @@ func TestBadInputGivesOneMessageAndLeavesNothing(t *testing.T) {
 		"garbled weights":        {"", []string{garbled}, weightsFile},
 		"port in use":            {"", []string{"org/tiny", "--port", busyPort}, "127.0.0.1:" + busyPort + ".*in use"},
 		"mistyped key":           {"", []string{"org/tiny", "--config", mistyped}, `worker.yaml:2: kv_cache_config.max_token: unknown key: did you mean max_tokens\?`},
-		"transport not built":    {"", []string{"org/tiny", "--config", ucx}, `"UCX" is not built yet`},
+		"transport not built":    {"", []string{"org/tiny", "--config", mooncake}, `"MOONCAKE" is not built yet`},
 	} {
 		for _, command := range []string{"serve", "up"} {
 			t.Run(command+"/"+name, func(t *testing.T) {

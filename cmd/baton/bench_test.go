@@ -26,7 +26,7 @@ func TestBenchStartsMeasuresAndStopsACluster(t *testing.T) {
 	saved := filepath.Join(t.TempDir(), "result.json")
 	p := start(t, "bench", "-c", testproc.WriteFile(t, "f.yaml", "port: 0\ncontext_servers: {num_instances: 1}\ngeneration_servers: {num_instances: 1}\n"),
 		"--model", testmodel.Dir(t, "llama"), "--log_level", "info", "--json", saved,
-		"-n", "4", "--token_ids", "300", "--prefix", "64", "--input", "10", "--output", "6", "--max_ttft", "1h")
+		"-n", "4", "--seed", "1", "--token_ids", "300", "--prefix", "64", "--input", "10", "--output", "6", "--max_ttft", "1h")
 	if code := p.Wait(); code != 0 || !strings.Contains(p.Stdout(), "4 of 4 within TTFT") {
 		t.Fatalf("exit code %d and table:\n%s", code, p.Stdout())
 	}

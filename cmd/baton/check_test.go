@@ -42,7 +42,7 @@ func TestL2_ATypoStopsStartUpAndARealKeyIsReported(t *testing.T) {
 
 func TestCheckPassesWhatIsNotBuiltAndFailsOnlyMistakes(t *testing.T) {
 	t.Parallel()
-	worker := testproc.WriteFile(t, "w.yaml", "backend: pytorch\nfree_gpu_memory_fraction: 0.5\ntensor_parallel_size: 2\n")
+	worker := testproc.WriteFile(t, "w.yaml", "backend: pytorch\nfree_gpu_memory_fraction: 0.5\ncontext_parallel_size: 2\n")
 	metadata := testproc.WriteFile(t, "m.yaml", "server_type: etcd\n")
 	good := start(t, "check", worker, metadata)
 	if code := good.Wait(); code != 0 || good.Log() != "" {
@@ -50,8 +50,8 @@ func TestCheckPassesWhatIsNotBuiltAndFailsOnlyMistakes(t *testing.T) {
 	}
 	wantLines(t, good.Stdout(),
 		"w.yaml:1: backend: has no effect", "w.yaml:2: free_gpu_memory_fraction: means something else here",
-		"w.yaml:3: tensor_parallel_size: tensor parallelism is not built yet", "w.yaml: a valid worker file, but 1 key would stop start-up",
-		"m.yaml:1: server_type: service discovery is not built yet", "m.yaml: a valid metadata-server file")
+		"w.yaml:3: context_parallel_size: context parallelism is not built yet", "w.yaml: a valid worker file, but 1 key would stop start-up",
+		"m.yaml: a valid metadata-server file")
 
 	bad := start(t, "check", "absent.yaml", testproc.WriteFile(t, "d.yaml", "context_servers:\n  url: a:1\n"), testproc.WriteFile(t, "empty.yaml", ""))
 	wantOneMessage(t, bad, `the check failed for "absent.yaml", "\S+d.yaml"`)

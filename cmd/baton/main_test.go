@@ -121,7 +121,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		"serve m --port":                 "needs an argument",
 		"serve m --port http":            `--port: "http" is not a whole number`,
 		"serve m --log_level loud":       `--log_level: unknown value "loud"`,
-		"serve m --tp-size 2":            "tensor parallelism is not built yet",
+		"serve m --cp-size 2":            "context parallelism is not built yet",
 		"serve m --config absent.yaml":   "cannot read absent.yaml",
 		"serve m --set port":             "want PATH=VALUE",
 		"serve m --report_addr .":        "cannot write .: it is not a plain file",
@@ -139,7 +139,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		"disaggregated":                  "give one with -c FILE",
 		"disaggregated -c - --set context_servers.num_instances=0": "generation_servers.urls: lists no worker, and there is no discovery",
 		"disaggregated -c - -r 0":                                  "want a number of seconds above 0",
-		"disaggregated -c - -m etcd":                               "service discovery is not built yet",
+		"disaggregated -c - -m etcd":                               "cannot read etcd",
 	} {
 		t.Run(line, func(t *testing.T) {
 			wantOneMessage(t, start(t, strings.Fields(line)...), want)
