@@ -96,7 +96,7 @@ func NewSource(cfg config.Disagg, o Options) (*Source, error) {
 
 func (s *Source) followCluster(cluster config.Cluster, o Options, watch *monitor) error {
 	r := &roster{parse: clusterParser(cluster.Name), prober: prober{o.peers(), probeTimeout}, monitor: watch}
-	if isEtcd, addresses := storesOf(cluster.URI); isEtcd {
+	if isEtcd, addresses := storesOf(cluster); isEtcd {
 		store, err := newEtcd(addresses, cluster.Login, o.Log)
 		if err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 )
 
 type metadata struct {
@@ -36,10 +37,10 @@ func (e endpoint) takesRequests() bool {
 	return len(e.Addresses) > 0 && !e.Conditions.Terminating && (e.Conditions.Ready == nil || *e.Conditions.Ready)
 }
 
-// port returns 0 unless the slice has the named port or, without a name, just one.
+// port returns 0 unless the slice has the port of that name or number or, without a name, just one.
 func (s endpointSlice) port(name string) int {
 	for _, port := range s.Ports {
-		if port.Name == name || name == "" && len(s.Ports) == 1 {
+		if port.Name == name || strconv.Itoa(port.Port) == name || name == "" && len(s.Ports) == 1 {
 			return port.Port
 		}
 	}
@@ -63,7 +64,7 @@ func (s *service) members() []Member {
 			m := Member{Host: e.Addresses[0], Port: port, Role: s.role}
 			m.ID = cmp.Or(e.TargetRef.Name, m.Address())
 			if port == 0 {
-				bad[slice.Metadata.Name] = fmt.Sprintf("it has no port named %q: set kubernetes.port to the name of the Service's HTTP port", s.Port)
+				bad[slice.Metadata.Name] = fmt.Sprintf("it has no port %q: set kubernetes.port to the name of the Service's HTTP port", s.Port)
 			} else if err := m.check(); err != nil {
 				bad[slice.Metadata.Name] = err.Error()
 			} else if !seen[m.ID] && !seen[m.Address()] {

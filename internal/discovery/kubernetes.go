@@ -24,9 +24,7 @@ import (
 )
 
 const (
-	// credentialsVariable names another folder than the one that Kubernetes mounts.
-	credentialsVariable = "BATON_KUBERNETES_CREDENTIALS"
-	mountedCredentials  = "/var/run/secrets/kubernetes.io/serviceaccount"
+	mountedCredentials = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 	// watchTime bounds how long a connection that died in silence can go unnoticed.
 	watchTime    = time.Minute
@@ -53,7 +51,7 @@ func newService(cfg config.Kubernetes, role Role, m *monitor) (*service, error) 
 	}
 	s := &service{
 		Kubernetes: cfg, role: role, monitor: m, server: net.JoinHostPort(host, port),
-		credentials: cmp.Or(os.Getenv(credentialsVariable), mountedCredentials),
+		credentials: cmp.Or(cfg.CredentialsDir, mountedCredentials),
 	}
 	trust, err := access.New(config.Access{TLS: config.TLS{CAFile: filepath.Join(s.credentials, "ca.crt")}}, m.log)
 	if err == nil && s.Namespace == "" {

@@ -76,7 +76,7 @@ func (r *Registration) joinCluster(cluster config.Cluster, o Options) error {
 		r.heartbeat = cmp.Or(r.lease/2, 5*time.Second)
 		o.Log.Warn("heartbeat_interval_sec is not between 0 and inactive_timeout_sec, so the record would lapse; using another", "heartbeat", r.heartbeat)
 	}
-	isEtcd, addresses := storesOf(cluster.URI)
+	isEtcd, addresses := storesOf(cluster)
 	if isEtcd {
 		return r.joinEtcd(addresses, cluster.Login, o)
 	}

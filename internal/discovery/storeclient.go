@@ -14,21 +14,17 @@ import (
 	"github.com/tidwall/gjson"
 
 	"baton/internal/api"
+	"baton/internal/config"
 )
 
-// storesOf splits a cluster_uri that package config has checked. Addresses after
-// the first may leave out the scheme.
-func storesOf(uris string) (isEtcd bool, addresses []*url.URL) {
-	scheme, _, _ := strings.Cut(uris, "://")
-	for uri := range strings.SplitSeq(uris, ",") {
-		if uri = strings.TrimSpace(uri); !strings.Contains(uri, "://") {
-			uri = scheme + "://" + uri
-		}
+// storesOf takes a cluster that package config has checked.
+func storesOf(cluster config.Cluster) (isEtcd bool, addresses []*url.URL) {
+	for _, uri := range cluster.URIs() {
 		if address, err := url.Parse(uri); err == nil {
-			addresses = append(addresses, address)
+			isEtcd, addresses = address.Scheme == "etcd", append(addresses, address)
 		}
 	}
-	return scheme == "etcd", addresses
+	return isEtcd, addresses
 }
 
 // routerStore is a worker's side of a router's store, Baton's or TensorRT-LLM's.
