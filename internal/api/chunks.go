@@ -21,6 +21,9 @@ func NewChunks(to *Responder, reply Reply, streaming Streaming) *Chunks {
 // Describe makes the stream resumable. It comes before the first Add.
 func (c *Chunks) Describe(origin Origin) { c.resumable, c.comments = true, origin.comment() }
 
+// Described says whether Describe has been called.
+func (c *Chunks) Described() bool { return c.resumable }
+
 // Skip leaves out the next events, which another worker has delivered.
 func (c *Chunks) Skip(events int) { c.silent = events }
 

@@ -23,6 +23,8 @@ const (
 	RequestHeader = "Baton-Request"
 	// HandOverHeader is on the answer to a generation_only request.
 	HandOverHeader = "Baton-Hand-Over"
+	// TransferHeader is beside it, with a Transfer.
+	TransferHeader = "Baton-Transfer"
 )
 
 // RequestIDHeader is on every response. For a request that generates text, it is the Entry's ID.
@@ -33,6 +35,31 @@ const (
 	HandOverReceived   = "received"
 	HandOverRecomputed = "recomputed"
 )
+
+// Transfer is how a hand-over went, as the generation worker saw it.
+type Transfer struct {
+	Transport string
+	Bytes     int64
+	Took      time.Duration
+	Error     string // why the prompt was computed again, if it was
+}
+
+// Header is t as the value of TransferHeader.
+func (t Transfer) Header() string {
+	const maxErrorBytes = 1024
+	return url.Values{
+		"transport": {t.Transport}, "bytes": {strconv.FormatInt(t.Bytes, 10)},
+		"nanoseconds": {strconv.FormatInt(int64(t.Took), 10)}, "error": {Excerpt(t.Error, maxErrorBytes)},
+	}.Encode()
+}
+
+// ParseTransfer reads a TransferHeader. What is missing or malformed is zero.
+func ParseTransfer(header string) Transfer {
+	values, _ := url.ParseQuery(header)
+	bytes, _ := strconv.ParseInt(values.Get("bytes"), 10, 64)
+	took, _ := strconv.ParseInt(values.Get("nanoseconds"), 10, 64)
+	return Transfer{values.Get("transport"), bytes, time.Duration(took), values.Get("error")}
+}
 
 // HealthGeneratePath answers 200 if a token can be generated.
 const HealthGeneratePath = "/health_generate"

@@ -26,6 +26,9 @@ func (r *Responder) Header() http.Header { return r.w.Header() }
 // Committed reports whether the status has been sent.
 func (r *Responder) Committed() bool { return r.committed }
 
+// Pending reports whether events are queued.
+func (r *Responder) Pending() bool { return len(r.queued) > 0 }
+
 // Answer sends v as the whole response, in place of a stream.
 func (r *Responder) Answer(v any) error {
 	body, err := marshal(v)

@@ -124,7 +124,7 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		streams:  map[*scheduler.Sequence]*Stream{},
 		copied:   make([]byte, options.TokensPerBlock*layout.WireBytesPerToken()),
 		holds:    newHolds(options.TransferTimeout),
-		history:  history{slots: make([]Iteration, options.KeptIterations), stepped: make(chan struct{}, 1)},
+		history:  newHistory(options),
 	}
 	e.pool = kvcache.NewPool(kvcache.Options{
 		Blocks: blocks, TokensPerBlock: options.TokensPerBlock, Events: options.KVEvents,

@@ -149,22 +149,22 @@ func TestCloseEndsOpenRequests(t *testing.T) {
 	s.Close()
 }
 
-func TestOnlyAStuckStepIsUnhealthy(t *testing.T) {
+func TestC3_OnlyAStuckStepCountsAsStalled(t *testing.T) {
 	m, options := setup{}.load(t)
 	synctest.Test(t, func(t *testing.T) {
 		e := must(newEngine(m, options))(t)
 		defer e.Close()
 		time.Sleep(time.Hour)
-		idle := e.Healthy()
+		idle := e.Stalled()
 		e.progress.begin()
 		for range 5 {
-			time.Sleep(stallLimit / 2)
+			time.Sleep(time.Minute)
 			e.afterLayer()
 		}
-		advancing := e.Healthy()
-		time.Sleep(2 * stallLimit)
+		advancing := e.Stalled()
+		time.Sleep(time.Minute)
 		e.progress.noteHandOver() // these go on while the loop is stuck
-		if stuck := e.Healthy(); idle != nil || advancing != nil || stuck == nil {
+		if stuck := e.Stalled(); idle != 0 || advancing != 0 || stuck != time.Minute {
 			t.Errorf("idle: %v; advancing: %v; stuck: %v", idle, advancing, stuck)
 		}
 	})

@@ -37,11 +37,43 @@ type RequestState struct {
 	Scheduled, Paused, Finished bool
 }
 
-// history is the latest iterations. A slot keeps its memory, so that steps allocate nothing.
+// These bound the memory and the time that Options.IterationRequests takes.
+const (
+	keptStates    = 1 << 14 // of all steps together; older steps lose theirs
+	queuedPerStep = 256     // requests that have not started
+)
+
+// history is the latest iterations. Its memory is fixed, so that steps allocate nothing.
 type history struct {
-	slots   []Iteration
-	before  Counters // as of the latest
-	stepped chan struct{}
+	slots  []slot
+	before Counters // as of the latest
+
+	states  []RequestState // a ring
+	written int64          // to states, ever
+
+	prompts     telemetry.BlockCounts // of those whose first token came in promptsStep
+	promptsStep int64
+}
+
+// slot is an iteration, whose requests were written to the ring at these counts.
+type slot struct {
+	Iteration
+	from, to int64
+}
+
+func newHistory(options Options) history {
+	h := history{slots: make([]slot, options.KeptIterations)}
+	if options.IterationRequests {
+		h.states = make([]RequestState, keptStates)
+	}
+	return h
+}
+
+func (h *history) notePrompt(blocks telemetry.BlockCounts, step int64) {
+	if step != h.promptsStep {
+		h.prompts, h.promptsStep = telemetry.BlockCounts{}, step
+	}
+	h.prompts.Add(blocks)
 }
 
 // Iteration returns the oldest step that is kept, of those numbered from on. The first step is 1.
@@ -53,13 +85,12 @@ func (e *Engine) Iteration(from int64) (_ Iteration, ok bool) {
 	if number > e.counters.Steps {
 		return Iteration{}, false
 	}
-	iteration := e.history.slots[number%kept]
-	iteration.Requests = slices.Clone(iteration.Requests)
-	return iteration, true
+	found := e.history.slots[number%kept]
+	for at := found.from; at < found.to && e.history.written-found.from <= keptStates; at++ {
+		found.Requests = append(found.Requests, e.history.states[at%keptStates])
+	}
+	return found.Iteration, true
 }
-
-// Stepped wakes one reader of Iteration when there is more to read.
-func (e *Engine) Stepped() <-chan struct{} { return e.history.stepped }
 
 // beginStep notes what the new plan holds, which is nothing if the engine is idle.
 func (e *Engine) beginStep(now time.Time) {
@@ -95,28 +126,41 @@ func (e *Engine) commitStep(began, end time.Time) {
 func (e *Engine) record(end time.Time) {
 	h, now := &e.history, &e.counters
 	slot := &h.slots[now.Steps%int64(len(h.slots))]
-	*slot = Iteration{
-		Stats: e.stats(), End: end, Requests: slot.Requests[:0],
+	slot.Iteration = Iteration{
+		Stats: e.stats(), End: end,
 		NewlyStarted: now.Started - h.before.Started, NewlyFinished: now.Finished - h.before.Finished, Queued: now.QueueTime - h.before.QueueTime,
 	}
 	h.before = *now
+	slot.from = h.written
 	if e.options.IterationRequests {
-		for seq, s := range e.streams {
-			if seq == s.choices[0] {
-				slot.Requests = append(slot.Requests, s.state())
-			}
-		}
+		e.recordRequests()
 	}
-	signal(h.stepped)
+	slot.to = h.written
+}
+
+func (e *Engine) recordRequests() {
+	h, queued := &e.history, 0
+	for _, s := range e.streams {
+		started := !s.timeline.FirstScheduled.IsZero()
+		if s.lastRecorded == e.counters.Steps || !started && queued == queuedPerStep {
+			continue
+		}
+		if !started {
+			queued++
+		}
+		s.lastRecorded = e.counters.Steps
+		h.states[h.written%keptStates] = s.state()
+		h.written++
+	}
 }
 
 func (s *Stream) state() RequestState {
 	state := RequestState{
 		ID: s.id, Timeline: s.snapshot(), Computed: s.promptTokens, Finished: s.finished,
-		Scheduled: s.lastPlanned == s.engine.counters.Steps, Paused: slices.ContainsFunc(s.choices, (*scheduler.Sequence).Paused),
+		Scheduled: s.lastPlanned == s.engine.counters.Steps, Paused: s.paused || slices.ContainsFunc(s.choices, (*scheduler.Sequence).Paused),
 	}
 	if s.timeline.FirstToken.IsZero() {
-		state.Computed = s.choices[0].Computed
+		state.Computed = min(s.choices[0].Computed, s.promptTokens)
 	}
 	return state
 }

@@ -37,6 +37,8 @@ type Request struct {
 
 	// At most one of the rest is set.
 
+	// Resume has one entry for each choice, which goes on after those tokens.
+	Resume []Replay
 	// HoldAs makes this a context request. It stops after one token of each choice
 	// and, unless all are end tokens, holds the prompt's KV under this ticket.
 	HoldAs *transfer.Ticket
@@ -69,7 +71,7 @@ type Limits struct {
 	MaxSeqLen   int // prompt plus output
 	CacheTokens int
 	// MaxPromptTokens bounds a prompt that is to be computed here. One that is
-	// handed over is not held to max_num_tokens.
+	// handed over or resumed is not held to max_num_tokens.
 	MaxPromptTokens int
 }
 
@@ -113,6 +115,9 @@ func (e *Engine) newSequences(r *Request) ([]*scheduler.Sequence, error) {
 	if r.ScorePrompt {
 		lead.Scores = make([]device.Token, 0, prompt-1)
 	}
+	if r.Resume != nil {
+		replayInto(choices, r)
+	}
 	return choices, nil
 }
 
@@ -140,6 +145,9 @@ func (e *Engine) outputLimit(r *Request) (int, error) {
 		return 0, &RequestError{Field: "max_tokens", TooLong: true, Message: fmt.Sprintf(
 			"the prompt is %d tokens and max_tokens is %d, but the KV cache holds %d: lower max_tokens to %d, or enlarge the cache in kv_cache_config",
 			prompt, r.MaxTokens, e.limits.CacheTokens, fitting)}
+	}
+	if r.Resume != nil {
+		return output, e.checkReplays(r, output)
 	}
 	return output, nil
 }
@@ -180,7 +188,7 @@ func (e *Engine) checkPrompt(r *Request) error {
 		return tooLong(e.limits.MaxSeqLen-1, fmt.Sprintf("raise --max_seq_len, which is %d for prompt and output", e.limits.MaxSeqLen))
 	case length > e.limits.CacheTokens:
 		return tooLong(e.limits.CacheTokens, "enlarge the KV cache in kv_cache_config (max_tokens, free_gpu_memory_fraction)")
-	case length > e.limits.MaxPromptTokens && !r.remote():
+	case length > e.limits.MaxPromptTokens && !r.remote() && r.Resume == nil:
 		return tooLong(e.limits.MaxPromptTokens, "raise --max_num_tokens, or set enable_chunked_prefill")
 	}
 	for i, id := range r.Prompt {

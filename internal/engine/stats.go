@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -20,11 +19,14 @@ type Counters struct {
 	Recomputed    int64 // hand-overs that failed
 	HoldsExpired  int64
 	Preemptions   int64
+	SlowReaders   int64 // times that a request was paused for its reader
 
 	PromptTokens, CachedTokens, GeneratedTokens int64
 
-	Taken        telemetry.BlockCounts
-	PartlyReused int64 // of Taken.Reused
+	Taken            telemetry.BlockCounts
+	PartlyReused     int64 // of Taken.Reused
+	GenerationBlocks int64 // begun by a generated token
+	CopiedBytes      int64 // from one block to another
 
 	Started, Finished int64         // requests
 	QueueTime         time.Duration // of those that have started
@@ -47,6 +49,7 @@ type Stats struct {
 	Paused                int   // of those waiting
 	Batch                 Batch // of the step that is running
 	LastStep              time.Duration
+	LastPrompts           telemetry.BlockCounts // of the latest step that finished any
 }
 
 // Stats returns the engine's state.
@@ -67,6 +70,7 @@ func (e *Engine) stats() Stats {
 		Paused:       e.scheduler.Paused(),
 		Batch:        e.batch,
 		LastStep:     e.lastStep,
+		LastPrompts:  e.history.prompts,
 	}
 	policy := e.scheduler.Policy()
 	stats.MaxSequences, stats.MaxRows = policy.Sequences, policy.Rows
@@ -76,18 +80,20 @@ func (e *Engine) stats() Stats {
 	return stats
 }
 
-// stallLimit is far longer than one layer of the largest model takes on a CPU.
-const stallLimit = time.Minute
-
-// Healthy returns an error if the engine is closed, or is stuck in a step.
+// Healthy returns an error if the engine can serve no more. Like Stalled, it waits for no lock.
 func (e *Engine) Healthy() error {
 	if e.ctx.Err() != nil {
 		return ErrClosed
 	}
-	if e.progress.stepping.Load() && e.progress.since(&e.progress.layer) > stallLimit {
-		return fmt.Errorf("the engine has not finished a layer for %s", stallLimit)
-	}
 	return nil
+}
+
+// Stalled is how long the engine has been in a step without finishing a layer.
+func (e *Engine) Stalled() time.Duration {
+	if !e.progress.stepping.Load() {
+		return 0
+	}
+	return e.progress.since(&e.progress.layer)
 }
 
 // progress is when the engine last got something done.

@@ -27,7 +27,7 @@ type Token struct {
 	Finish Finish
 }
 
-// Update is the tokens that a request has gained. The first has the first token of every choice.
+// Update is the tokens that a request has gained. Unless it was resumed, the first has the first token of every choice.
 type Update struct {
 	Tokens []Token // valid until the next call to Next
 	Done   bool    // every choice has finished or been stopped
@@ -45,13 +45,16 @@ type Stream struct {
 	stopFetch    context.CancelFunc // nil unless it is a generation request
 
 	// Guarded by engine.mu.
-	unread, lent     []Token // swapped on each read, so that steps allocate nothing
-	ended            []bool  // by choice
-	finished         bool    // all of them
-	lastPlanned      int64   // the number of a step
-	held, handedOver bool
-	cachedBySender   int
-	timeline         telemetry.Timeline
+	unread, lent              []Token // swapped on each read, so that steps allocate nothing
+	ended                     []bool  // by choice
+	finished                  bool    // all of them
+	paused, closed            bool
+	lastPlanned, lastRecorded int64 // numbers of steps
+	held, handedOver          bool
+	transport                 string // that carried the KV
+	fetchErr                  error  // why none did
+	cachedBySender            int
+	timeline                  telemetry.Timeline
 }
 
 // Submit starts a request. A *RequestError is the client's fault.
@@ -79,6 +82,15 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 		}
 		e.submitted++
 		s.id = e.submitted
+		if r.Resume != nil {
+			for i, replay := range r.Resume {
+				if replay.Finished {
+					s.end(i)
+				}
+			}
+			s.addUnended()
+			return
+		}
 		for _, seq := range choices {
 			e.streams[seq] = s
 		}
@@ -113,16 +125,22 @@ func (s *Stream) take() Update {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	s.unread, s.lent = s.lent[:0], s.unread
+	if s.paused && len(s.lent) == 0 && !s.closed {
+		s.unpause()
+	}
 	return Update{Tokens: s.lent, Done: s.finished}
 }
 
 func (s *Stream) deliver(event *scheduler.Event, now time.Time) {
-	s.noteToken(now)
+	s.noteToken(event, now)
 	choice := event.Sequence.Sampling.Choice
 	if event.Finish != Unfinished {
 		s.end(choice)
 	}
 	s.unread = append(s.unread, Token{Token: event.Token, Choice: choice, Finish: event.Finish})
+	if len(s.unread) == maxUnread {
+		s.engine.start(s.pause) // the scheduler cannot be changed amid its events
+	}
 	signal(s.updated)
 }
 
@@ -151,10 +169,8 @@ func (s *Stream) Close() {
 		if s.stopFetch != nil {
 			s.stopFetch()
 		}
-		for _, seq := range s.choices {
-			e.cancel(seq)
-			delete(e.streams, seq)
-		}
+		s.closed = true
+		s.withdraw()
 		if e.holds.coming[s.holdAs] == s {
 			delete(e.holds.coming, s.holdAs)
 			if !s.held {
@@ -162,6 +178,14 @@ func (s *Stream) Close() {
 			}
 		}
 	})
+}
+
+// withdraw takes every choice from the scheduler.
+func (s *Stream) withdraw() {
+	for _, seq := range s.choices {
+		s.engine.cancel(seq)
+		delete(s.engine.streams, seq)
+	}
 }
 
 func (e *Engine) cancel(seq *scheduler.Sequence) {
@@ -176,7 +200,12 @@ func (e *Engine) cancel(seq *scheduler.Sequence) {
 func (s *Stream) PromptScores() []device.Token {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	return s.choices[0].Scores
+	for _, seq := range s.choices {
+		if len(seq.Scores) > 0 {
+			return seq.Scores
+		}
+	}
+	return nil
 }
 
 // CachedTokens is the part of the prompt that was in the cache of the worker that
@@ -187,7 +216,14 @@ func (s *Stream) CachedTokens() int {
 	if s.handedOver {
 		return s.cachedBySender
 	}
-	return s.choices[0].CachedTokens
+	return s.timeline.CachedTokens
+}
+
+// Fetched says, from the first update on, which transport carried the KV, or why none did.
+func (s *Stream) Fetched() (transport string, _ error) {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	return s.transport, s.fetchErr
 }
 
 // HandedOver says, from the first update on, whether the KV came from the hold.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"baton/internal/engine/scheduler"
 	"baton/internal/telemetry"
 )
 
@@ -37,14 +38,15 @@ func (s *Stream) schedule(now time.Time, step int64) {
 }
 
 // noteToken counts the prompt at its first token, when it is known how much of it was cached.
-func (s *Stream) noteToken(now time.Time) {
+func (s *Stream) noteToken(event *scheduler.Event, now time.Time) {
 	e, t := s.engine, &s.timeline
 	if t.FirstToken.IsZero() {
-		t.FirstToken, t.CachedTokens = now, s.choices[0].CachedTokens
+		t.FirstToken, t.CachedTokens = now, min(event.Sequence.CachedTokens, s.promptTokens)
 		// As in TensorRT-LLM, a block whose start was cached counts as reused.
 		t.Blocks.Reused = int64(e.pool.BlocksFor(t.CachedTokens))
 		t.Blocks.Missed = int64(e.pool.BlocksFor(s.promptTokens)) - t.Blocks.Reused
 		e.counters.Taken.Add(t.Blocks)
+		e.history.notePrompt(t.Blocks, e.counters.Steps)
 		e.counters.PartlyReused += t.Blocks.Reused - int64(t.CachedTokens/e.options.TokensPerBlock)
 		e.counters.PromptTokens += int64(s.promptTokens)
 		e.counters.CachedTokens += int64(t.CachedTokens)
@@ -52,6 +54,10 @@ func (s *Stream) noteToken(now time.Time) {
 	t.LastToken, t.LastIteration = now, e.counters.Steps
 	t.OutputTokens++
 	e.counters.GeneratedTokens++
+	// Only a token that is fed back needs KV.
+	if event.Finish == Unfinished && (len(event.Sequence.Tokens)-1)%e.options.TokensPerBlock == 0 {
+		e.counters.GenerationBlocks++
+	}
 }
 
 // end notes that a choice is over, and the request with its last.

@@ -51,16 +51,27 @@ func (j *job) output(r *run, c *choice, place int) api.Output {
 // so that its chunks do not depend on how the tokens were batched.
 func (j *job) answerInChunks(ctx context.Context) error {
 	chunks := api.NewChunks(j.to, j.reply(), j.request.Streaming)
-	tokens := 0
-	err := j.follow(ctx, func(r *run, c *choice) error {
-		if c.tokens > 1 && c.tokens%j.service.cfg.StreamInterval != 0 && !c.finished() {
+	tokens, interval := 0, j.service.cfg.StreamInterval
+	if j.resume != nil {
+		interval = j.resume.StreamInterval
+	}
+	gained := func(r *run, c *choice) error {
+		if c.tokens > 1 && c.tokens%interval != 0 && !c.finished() {
 			return nil
+		}
+		if j.entry.Resumable && len(j.runs) == 1 && !chunks.Described() {
+			chunks.Describe(api.Origin{Prompt: r.work.Prompt, CachedTokens: j.usage(0).Details.CachedTokens, StreamInterval: interval})
 		}
 		tokens += c.tokens - c.taken
 		taken := c.ids
 		return chunks.Add(j.output(r, c, c.index), taken, j.usage(tokens))
-	})
-	if err != nil {
+	}
+	if j.resume != nil {
+		if err := j.replay(chunks, gained); err != nil {
+			return err
+		}
+	}
+	if err := j.follow(ctx, gained); err != nil {
 		return err
 	}
 	if err := chunks.End(j.usage(tokens)); err != nil {
@@ -86,7 +97,7 @@ func (j *job) follow(ctx context.Context, gained func(*run, *choice) error) erro
 	for _, r := range j.runs {
 		readers.Go(func() { r.forward(ctx, inbox) })
 	}
-	for unfinished := len(j.runs) * j.request.Drawn; unfinished > 0; {
+	for unfinished := j.unfinished(); unfinished > 0; {
 		if j.request.Streaming.Enabled {
 			j.announce()
 		}
@@ -105,6 +116,16 @@ func (j *job) follow(ctx context.Context, gained func(*run, *choice) error) erro
 		}
 	}
 	return nil
+}
+
+func (j *job) unfinished() int {
+	choices := len(j.runs) * j.request.Drawn
+	for _, c := range j.runs[0].choices { // only a resumed stream has any yet
+		if c.finished() {
+			choices--
+		}
+	}
+	return choices
 }
 
 func (r *run) forward(ctx context.Context, inbox chan<- news) {
@@ -130,8 +151,10 @@ func (j *job) advance(next news, gained func(*run, *choice) error) (finished int
 	if r.choices == nil {
 		j.begin(r)
 	}
-	for i := range next.tokens {
-		token := &next.tokens[i]
+	for token := range r.inOrder(next.tokens) {
+		if r.firstToken.IsZero() {
+			j.noteFirstToken(r)
+		}
 		c := r.choices[token.Choice]
 		if c.finished() {
 			continue // the engine had run ahead of a stop string
@@ -152,14 +175,22 @@ func (j *job) advance(next news, gained func(*run, *choice) error) (finished int
 	return finished, nil
 }
 
-// begin runs when a prompt has been read, and it is known where its KV came from.
+// begin makes the choices of a prompt.
 func (j *job) begin(r *run) {
-	r.firstToken, j.first = time.Now(), cmp.Or(j.first, r)
 	speech := speech{j.request, j.service.language.tokenizer}
 	echo, characters := speech.echo(r.work.Prompt, r.stream.PromptScores())
-	r.echo, r.cachedTokens = echo, r.stream.CachedTokens()
+	r.echo = echo
 	for i := range j.request.Drawn {
 		r.choices = append(r.choices, speech.newChoice(i, r.work.Prompt, characters))
+	}
+}
+
+// noteFirstToken runs when a prompt has been read, and it is known where its KV came from.
+func (j *job) noteFirstToken(r *run) {
+	r.firstToken, j.first, r.cachedTokens = time.Now(), cmp.Or(j.first, r), r.stream.CachedTokens()
+	j.service.door.served(j)
+	if j.resume != nil && j.request.ScoresPrompt() { // the replay came before the scores
+		r.echo, _ = r.choices[0].echo(r.work.Prompt, r.stream.PromptScores())
 	}
 	if r.work.FetchFrom != nil || r.work.Claimed != nil {
 		outcome := api.HandOverRecomputed
@@ -167,15 +198,28 @@ func (j *job) begin(r *run) {
 			outcome = api.HandOverReceived
 		}
 		j.to.Header().Set(api.HandOverHeader, outcome)
+		j.to.Header().Set(api.TransferHeader, transferOf(r.stream).Header())
 	}
+}
+
+func transferOf(s *engine.Stream) api.Transfer {
+	transport, err := s.Fetched()
+	if err != nil {
+		return api.Transfer{Error: err.Error()}
+	}
+	t := s.Timeline()
+	return api.Transfer{Transport: transport, Bytes: t.KVBytes, Took: t.TransferEnd.Sub(t.TransferStart)}
 }
 
 func (j *job) reply() api.Reply {
 	return api.Reply{Endpoint: j.request.Endpoint, ID: j.entry.ID, Created: j.entry.Time.Unix(), Model: j.service.name}
 }
 
-// usage bills the prompt as the context worker saw it, if a router says how that was.
+// usage bills the prompt as the first worker saw it, if a router says how that was.
 func (j *job) usage(completionTokens int) api.Usage {
+	if j.resume != nil {
+		return api.NewUsage(len(j.resume.Prompt), j.resume.CachedTokens, completionTokens)
+	}
 	if params := &j.request.Disaggregated; params.ContextUsage != nil && params.Type == api.GenerationOnly {
 		return api.NewUsage(params.ContextUsage.PromptTokens, params.ContextUsage.Details.CachedTokens, completionTokens)
 	}

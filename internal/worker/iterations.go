@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/config"
@@ -18,7 +19,10 @@ import (
 const iterationsPath = "/metrics"
 
 // logBacklog is how many steps the log may fall behind before it skips some.
-const logBacklog = 1024
+const logBacklog = 4096
+
+// logInterval is how often the log catches up. Waking it for each step would slow the step loop.
+const logInterval = 50 * time.Millisecond
 
 // servedIterations is the most steps that iterationsPath gives.
 func servedIterations(cfg config.Worker) int {
@@ -72,7 +76,7 @@ func logIterations(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 		step, ok := e.Iteration(next)
 		if !ok {
 			select {
-			case <-e.Stepped():
+			case <-time.After(logInterval):
 			case <-ctx.Done():
 			}
 			continue

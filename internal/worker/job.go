@@ -18,7 +18,8 @@ type job struct {
 	to       *api.Responder
 	request  *api.Request
 	entry    api.Entry
-	routed   bool // entry came from Baton's router
+	routed   bool          // entry came from Baton's router
+	resume   *api.Progress // nil unless another worker began the stream
 	header   http.Header
 	endpoint api.Endpoint
 	// contextID is the same in both halves of a disaggregated request, and 0 in any other.
@@ -45,6 +46,9 @@ type run struct {
 	cachedTokens int
 	recomputed   bool
 	firstToken   time.Time
+
+	// lockstep is, for each choice of a resumed stream, the tokens that wait for the others.
+	lockstep [][]engine.Token
 }
 
 func (s *service) generate(endpoint api.Endpoint, to *api.Responder, r *http.Request, log *slog.Logger) (err error) {
@@ -68,7 +72,29 @@ func (s *service) generate(endpoint api.Endpoint, to *api.Responder, r *http.Req
 	if err := s.checkSignature(j.request, r.Header); err != nil {
 		return err
 	}
-	if err := j.prepare(r.Context()); err != nil {
+	return j.serve(r.Context())
+}
+
+// serve takes a request through the door, before any work is spent on it.
+func (j *job) serve(ctx context.Context) error {
+	ctx, handOn := context.WithCancelCause(ctx)
+	defer handOn(nil)
+	if err := j.service.stalled(); err != nil {
+		return err
+	}
+	if err := j.service.door.enter(j, handOn); err != nil {
+		return err
+	}
+	defer j.service.door.leave(j)
+	err := j.work(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), api.ErrDraining) {
+		return api.ErrDraining
+	}
+	return err
+}
+
+func (j *job) work(ctx context.Context) error {
+	if err := j.prepare(ctx); err != nil {
 		return err
 	}
 	if err := j.submit(); err != nil {
@@ -76,14 +102,17 @@ func (s *service) generate(endpoint api.Endpoint, to *api.Responder, r *http.Req
 	}
 	switch {
 	case j.request.Disaggregated.Type == api.ContextOnly:
-		return j.answerAsContext(r.Context())
+		return j.answerAsContext(ctx)
 	case j.request.Streaming.Enabled:
-		return j.answerInChunks(r.Context())
+		return j.answerInChunks(ctx)
 	}
-	return j.answerWhole(r.Context())
+	return j.answerWhole(ctx)
 }
 
 func (j *job) read(r *http.Request) (body []byte, err error) {
+	if j.resume, err = api.ReadProgress(r); err != nil {
+		return nil, err
+	}
 	if body, err = api.ReadBody(r); err != nil {
 		return nil, err
 	}
@@ -100,11 +129,17 @@ func (j *job) read(r *http.Request) (body []byte, err error) {
 // prepare makes a run of each prompt. In a generation-first flow it waits for the hold.
 func (j *job) prepare(ctx context.Context) error {
 	s, r := j.service, j.request
-	if err := s.check(r); err != nil {
+	if err := s.check(r, j.resume == nil && r.Disaggregated.Type != api.GenerationOnly); err != nil {
 		return err
 	}
 	work := s.describeWork(r, j.entry.Seed)
 	work.LogID = j.entry.ID
+	if j.resume != nil {
+		if err := j.checkResume(); err != nil {
+			return err
+		}
+		work.Prompt, work.Resume = j.resume.Prompt, j.replays()
+	}
 	if err := j.setRole(ctx, &work); err != nil {
 		return err
 	}

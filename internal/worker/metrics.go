@@ -2,10 +2,12 @@ package worker
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/engine"
 	"baton/internal/version"
@@ -44,6 +46,7 @@ func (c *collector) addOwnSeries(rec *recorder) {
 	add(c, "baton_kv_holds", "Prompts whose KV waits for a generation worker.", nil, func(s *stats) int { return s.Holds })
 	add(c, "baton_kv_holds_expired_total", "Holds whose lease ran out.", nil, func(s *stats) int64 { return s.HoldsExpired })
 	add(c, "baton_preemptions_total", "Times that a sequence gave up its blocks to others.", nil, func(s *stats) int64 { return s.Preemptions })
+	add(c, "baton_slow_reader_pauses_total", "Times that a request was paused until its client had caught up.", nil, func(s *stats) int64 { return s.SlowReaders })
 	add(c, "baton_steps_total", "Steps of the engine.", nil, func(s *stats) int64 { return s.Steps })
 	add(c, "baton_step_seconds_total", "Time spent in steps.", nil, func(s *stats) float64 { return s.StepTime.Seconds() })
 	add(c, "baton_sampled_tokens_total", "Tokens that the engine gave out, also those that nobody read.", nil, func(s *stats) int64 { return s.GeneratedTokens })
@@ -91,6 +94,10 @@ func (c *collector) addCacheSeries(cfg config.Worker) {
 	}
 	add(c, prefix+"iter_full_reused_blocks_total", "Blocks of prompts that were cached whole.", c.labels, func(s *stats) int64 { return s.Taken.Reused - s.PartlyReused })
 	add(c, prefix+"iter_partial_reused_blocks_total", "Blocks of prompts whose start was cached.", c.labels, func(s *stats) int64 { return s.PartlyReused })
+	add(c, prefix+"iter_reuse_rate", "The hit rate of the latest step that finished a prompt.", c.labels, func(s *stats) float64 { return s.LastPrompts.HitRate() })
+	add(c, prefix+"gen_alloc_blocks_total", "Blocks begun by a generated token.", c.labels, func(s *stats) int64 { return s.GenerationBlocks })
+	add(c, prefix+"intra_device_copy_bytes_total", "KV copied from one block to another.", c.labels, func(s *stats) int64 { return s.CopiedBytes })
+	add(c, "trtllm_cpu_memory_usage_bytes", "The size of the KV cache, which is in main memory.", c.labels, func(s *stats) int64 { return s.CacheBytes })
 }
 
 // share is 0 when whole is.
@@ -113,11 +120,22 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	if loaded := c.service(); loaded != nil {
 		now = loaded.engine.Stats()
 		c.collectInfo(out, loaded)
+		collectStatus(out, loaded.status())
 	}
 	for _, s := range c.series {
 		out <- prometheus.MustNewConstMetric(s.description, s.kind, s.value(&now))
 	}
 	out <- c.prefillSizes(&now)
+}
+
+var (
+	queuedSeries = prometheus.NewDesc("baton_worker_queued_requests", "Requests that wait for their first token.", nil, nil)
+	stateSeries  = prometheus.NewDesc("baton_worker_state", "The worker's role now, and whether it is draining.", []string{"role", "draining"}, nil)
+)
+
+func collectStatus(out chan<- prometheus.Metric, status api.Status) {
+	out <- prometheus.MustNewConstMetric(queuedSeries, prometheus.GaugeValue, float64(status.Queued))
+	out <- prometheus.MustNewConstMetric(stateSeries, prometheus.GaugeValue, 1, status.Role, strconv.FormatBool(status.Draining))
 }
 
 func (c *collector) prefillSizes(s *stats) prometheus.Metric {

@@ -13,18 +13,13 @@ import (
 	"baton/internal/transfer"
 )
 
-func health(s *service, to *api.Responder, _ *http.Request) error {
-	if err := s.engine.Healthy(); err != nil {
-		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
-	}
-	to.AnswerEmpty(http.StatusOK)
-	return nil
-}
-
 // trialTimeout bounds /health_generate, whose request queues like any other.
 const trialTimeout = time.Minute
 
 func healthGenerate(s *service, to *api.Responder, r *http.Request) error {
+	if err := s.ready(); err != nil {
+		return err
+	}
 	stream, err := s.engine.Submit(engine.Request{Prompt: []int32{0}, MaxTokens: 1, Sampling: device.Sampling{TopP: 1}, Priority: 1})
 	if err != nil {
 		return err

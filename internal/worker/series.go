@@ -106,7 +106,7 @@ func (s *requestSeries) finished(t telemetry.Timeline, choices []*choice) {
 	between(s.decode, t.FirstToken, t.LastToken)
 	between(s.inference, t.FirstScheduled, t.LastToken)
 	longest := slices.MaxFunc(choices, func(a, b *choice) int { return cmp.Compare(a.tokens, b.tokens) })
-	if gaps := longest.tokens - 1; gaps > 0 {
+	if gaps := min(longest.tokens, t.OutputTokens) - 1; gaps > 0 {
 		s.perToken.Observe(t.LastToken.Sub(t.FirstToken).Seconds() / float64(gaps))
 	}
 	if !t.TransferEnd.IsZero() {

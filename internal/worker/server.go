@@ -30,6 +30,8 @@ func (s *server) handler() http.Handler {
 	mux.Handle(http.MethodGet, api.KVEventsPath, s.route(followEvents))
 	mux.Handle(http.MethodGet, api.TokenizerPath, s.route(tokenizerFiles))
 	mux.Handle(http.MethodDelete, api.HoldsPath+"{ticket}", s.route(releaseHold))
+	mux.Handle(http.MethodGet, api.RolePath, s.route(readRole))
+	mux.Handle(http.MethodPut, api.RolePath, s.route(changeRole))
 	mux.Handle(http.MethodGet, iterationsPath, s.route(drainIterations))
 	mux.Handle(http.MethodGet, telemetry.PerfMetricsPath, s.route(drainEntries))
 	mux.Handle(http.MethodGet, telemetry.RequestsPath, s.route(listRequests))
@@ -46,6 +48,7 @@ func (s *server) handler() http.Handler {
 		if loaded := s.service.Load(); loaded != nil {
 			w.Header().Set(api.VocabularyHeader, strconv.Itoa(loaded.model.Config.Vocabulary))
 			w.Header().Set(api.LanguageHeader, loaded.languageDigest)
+			w.Header().Set(api.StatusHeader, loaded.status().Header())
 		}
 		mux.ServeHTTP(w, r)
 	})

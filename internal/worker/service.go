@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"baton/internal/config"
@@ -24,6 +25,9 @@ type service struct {
 	// languageDigest covers the chat template too, which a hand-over need not agree on.
 	languageDigest string
 
+	door *door
+	role atomic.Pointer[string]
+
 	events     cacheEvents
 	recorder   *recorder
 	iterations iterationCursor
@@ -36,10 +40,13 @@ type service struct {
 
 // newService leaves the model, its language and the engine to be loaded.
 func newService(cfg config.Worker, rec *recorder) *service {
-	return &service{
-		cfg: cfg, recorder: rec, name: cfg.ServedName(), loadedAt: time.Now(), events: cacheEvents{epoch: rand.Text()},
+	s := &service{
+		door: newDoor(cfg.MaxQueuedRequests),
+		cfg:  cfg, recorder: rec, name: cfg.ServedName(), loadedAt: time.Now(), events: cacheEvents{epoch: rand.Text()},
 		secret: secret(transfer.NewTicket()), peers: &http.Transport{IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16},
 	}
+	s.role.Store(new(firstRole(cfg)))
+	return s
 }
 
 func (s *service) close() error {

@@ -34,7 +34,7 @@ func (s speech) echo(prompt []int32, scores []device.Token) (steps []step, chara
 	text := s.newText(nil, output.Options{})
 	for i, id := range prompt {
 		token := &device.Token{Candidate: device.Candidate{ID: id}}
-		if i > 0 && s.request.LogProbs {
+		if i > 0 && scores != nil {
 			token = &scores[i-1]
 		}
 		next := step{token: s.score(token, characters)}

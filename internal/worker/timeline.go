@@ -25,6 +25,9 @@ func (j *job) timeline(r *run) (t telemetry.Timeline) {
 	for _, c := range r.choices {
 		t.OutputTokens += c.tokens
 	}
+	if j.resume != nil && r.choices != nil {
+		t.OutputTokens = max(t.OutputTokens-j.resume.Tokens(), 0)
+	}
 	return t
 }
 
@@ -63,6 +66,9 @@ func (j *job) finish(ctx context.Context) (headers map[string]string) {
 	rec := j.service.recorder
 	j.keep(ctx, http.StatusOK)
 	for _, r := range j.runs {
+		if j.entry.Trial || r.firstToken.IsZero() { // a stream may be resumed after its last token
+			continue
+		}
 		t := j.timeline(r)
 		rec.series.finished(t, r.choices)
 		if !j.service.cfg.ReturnsPerfMetrics() {
@@ -91,6 +97,9 @@ func (j *job) attempted() []*run {
 // keep puts a record of each prompt in the ring.
 func (j *job) keep(ctx context.Context, status int) {
 	j.status, j.ended = status, time.Now()
+	if j.entry.Trial {
+		return
+	}
 	for _, r := range j.attempted() {
 		record := j.record(ctx, r)
 		j.service.recorder.requests.Add(record)

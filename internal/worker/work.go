@@ -15,10 +15,9 @@ const (
 	maxEchoedLogProbs = 1 << 22
 )
 
-// check refuses what this worker's model or options rule out.
-func (s *service) check(r *api.Request) error {
-	// A generation request has been queued and rendered already, by the context worker.
-	first := r.Disaggregated.Type != api.GenerationOnly
+// check refuses what this worker's model or options rule out. Only the first worker
+// that a request visits queues and renders it.
+func (s *service) check(r *api.Request, first bool) error {
 	switch i := slices.IndexFunc(r.StopTokenIDs, s.lacksToken); {
 	case i >= 0:
 		return api.Invalid("stop_token_ids", "has %d, but ids must be from 0 to %d", r.StopTokenIDs[i], s.model.Config.Vocabulary-1)

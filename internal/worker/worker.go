@@ -4,12 +4,10 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"net"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,7 +15,7 @@ import (
 	"baton/internal/config"
 )
 
-// Run serves until ctx ends, and then returns nil. It binds its port before it
+// Run serves until ctx ends, drains, and then returns nil. It binds its port before it
 // loads the model, and answers 503 until it logs "ready".
 func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
 	rec, err := newRecorder(cfg, log)
@@ -30,18 +28,30 @@ func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
 		return err
 	}
 	server := &server{cfg: cfg, log: log, recorder: rec}
-	group, running := errgroup.WithContext(ctx)
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServing()
+	group, running := errgroup.WithContext(serving)
 	group.Go(func() error { return api.Serve(running, listener, server.handler(), log) })
 	group.Go(func() error {
-		loaded, err := start(running, cfg, rec, listener.Addr().(*net.TCPAddr), log)
+		defer stopServing()
+		wanted, stop := context.WithCancel(ctx)
+		defer stop()
+		defer context.AfterFunc(running, stop)()
+		loaded, err := start(wanted, cfg, rec, listener.Addr().(*net.TCPAddr), log)
 		if err != nil {
 			return err
 		}
 		server.service.Store(loaded)
 		announce(log, cfg, loaded, url)
 		if cfg.PrintIterLog {
-			logIterations(running, loaded.engine, log)
+			group.Go(func() error {
+				logIterations(running, loaded.engine, log)
+				return nil
+			})
 		}
+		<-wanted.Done()
+		loaded.door.beginDrain()
+		loaded.drain(log)
 		return nil
 	})
 	err = group.Wait()
@@ -77,7 +87,7 @@ func announce(log *slog.Logger, cfg config.Worker, s *service, url string) {
 	if !info.Tuned {
 		log.Warn("these kernels are not tuned for the CPU, and are many times slower", "kernels", info.Kernels)
 	}
-	log.Info("ready", "url", url, "model", s.name, "role", cmp.Or(strings.ToLower(cfg.ServerRole), "any"),
+	log.Info("ready", "url", url, "model", s.name, "role", firstRole(cfg),
 		"kernels", info.Kernels, "numerics", info.Numerics, "threads", info.Threads,
 		"kv_tokens", limits.CacheTokens, "kv_mib", s.engine.Stats().CacheBytes>>20,
 		"max_seq_len", limits.MaxSeqLen, "max_batch_size", cfg.MaxBatchSize, "max_num_tokens", cfg.MaxNumTokens)

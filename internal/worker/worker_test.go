@@ -85,7 +85,7 @@ func TestShutdownEndsStreamsWithAnError(t *testing.T) {
 	w, response := startEndless(t)
 	go w.stop()
 	events := strings.Split(strings.TrimSpace(w.read(response)), "\n\n")
-	expect(t, "last event", gjson.Get(strings.TrimPrefix(events[len(events)-1], "data: "), "error.message").Str, api.ErrShuttingDown.Message)
+	expect(t, "last event", gjson.Get(strings.TrimPrefix(events[len(events)-1], "data: "), "error.message").Str, api.ErrDraining.Message)
 }
 
 func readConfig(t *testing.T) string {

@@ -1,0 +1,35 @@
+package worker
+
+import (
+	"log/slog"
+	"time"
+)
+
+const drainPoll = 5 * time.Millisecond
+
+// drain returns when the requests have ended and the holds have been fetched. Requests
+// have most of the timeout to finish, and the rest is for handing them on and for exiting.
+func (s *service) drain(log *slog.Logger) {
+	began, timeout := time.Now(), s.cfg.DrainTimeout()
+	log.Info("draining", "timeout", timeout)
+	if s.awaitIdle(began.Add(timeout * 8 / 10)) {
+		return
+	}
+	if requests := s.door.handOn(); requests > 0 {
+		log.Info("drain_timeout_sec is nearly over, so requests are handed on", "requests", requests)
+	}
+	if !s.awaitIdle(began.Add(timeout*9/10)) && s.engine.Stats().Holds > 0 {
+		log.Warn("holds were not fetched within drain_timeout_sec, so their prompts will be computed again")
+	}
+}
+
+func (s *service) awaitIdle(deadline time.Time) bool {
+	// Requests make holds, so they are looked at first. A stuck engine may never answer.
+	for !s.door.shutIfIdle() || s.stalled() == nil && s.engine.Stats().Holds > 0 {
+		if time.Now().After(deadline) || s.engine.Healthy() != nil {
+			return false
+		}
+		time.Sleep(drainPoll)
+	}
+	return true
+}

@@ -1,0 +1,78 @@
+package worker
+
+import (
+	"cmp"
+	"encoding/json/v2"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"baton/internal/api"
+	"baton/internal/config"
+)
+
+// status waits for no lock of the engine's, so that it can tell of one that is stuck.
+func (s *service) status() api.Status {
+	queued, draining := s.door.state()
+	info := s.model.Device.Info()
+	return api.Status{
+		Epoch: s.events.epoch, Role: *s.role.Load(), Draining: draining, Queued: queued, Stalled: s.engine.Stalled(),
+		Fingerprint: s.engine.PairDigest(), Kernels: info.Kernels, Numerics: strconv.Itoa(info.Numerics),
+	}
+}
+
+func (s *service) stalled() error {
+	if s.engine.Stalled() <= s.cfg.StallTimeout() {
+		return nil
+	}
+	stalled := api.Errorf(http.StatusServiceUnavailable,
+		"the engine has not finished a layer for %v: restart the worker, or raise stall_timeout_sec if a layer can take so long", s.cfg.StallTimeout())
+	stalled.Code = api.CodeStalled
+	return stalled
+}
+
+// ready says why the worker should get no new work, if it should not.
+func (s *service) ready() error {
+	if err := s.engine.Healthy(); err != nil {
+		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
+	}
+	if err := s.stalled(); err != nil {
+		return err
+	}
+	if _, draining := s.door.state(); draining {
+		return api.ErrDraining
+	}
+	return nil
+}
+
+func health(s *service, to *api.Responder, _ *http.Request) error {
+	if err := s.ready(); err != nil {
+		return err
+	}
+	to.AnswerEmpty(http.StatusOK)
+	return nil
+}
+
+func firstRole(cfg config.Worker) string { return cmp.Or(strings.ToLower(cfg.ServerRole), api.RoleAny) }
+
+func readRole(s *service, to *api.Responder, _ *http.Request) error {
+	return to.Answer(api.RoleChange{Role: *s.role.Load()})
+}
+
+// changeRole only changes what routers are told: requests, holds and the cache do not depend on the role.
+func changeRole(s *service, to *api.Responder, r *http.Request) error {
+	body, err := api.ReadBody(r)
+	if err != nil {
+		return err
+	}
+	var change api.RoleChange
+	err = json.Unmarshal(body, &change, json.RejectUnknownMembers(true))
+	if change.Role = strings.ToLower(change.Role); err != nil || change.Role != api.RoleContext && change.Role != api.RoleGeneration {
+		return api.Invalid("role", `must be context or generation, as in {"role": "context"}`)
+	}
+	s.setRole(change.Role)
+	to.Header().Set(api.StatusHeader, s.status().Header())
+	return to.Answer(change)
+}
+
+func (s *service) setRole(role string) { s.role.Store(&role) }
