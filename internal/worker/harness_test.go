@@ -83,6 +83,13 @@ func (f fields) with(more fields) fields {
 	return merged
 }
 
+func (f fields) endpoint() api.Endpoint {
+	if f["messages"] != nil {
+		return api.Chat
+	}
+	return api.Completions
+}
+
 func chatting(content string) fields {
 	return fields{"messages": []fields{{"role": "user", "content": content}}}
 }
@@ -105,15 +112,11 @@ func (w running) call(method, path, body, entry string) *http.Response {
 
 func (w running) open(f fields, entry string) *http.Response {
 	w.t.Helper()
-	endpoint := api.Completions
-	if f["messages"] != nil {
-		endpoint = api.Chat
-	}
 	body, err := json.Marshal(f.with(fields{"model": "m"}))
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	return w.call(http.MethodPost, string(endpoint), string(body), entry)
+	return w.call(http.MethodPost, string(f.endpoint()), string(body), entry)
 }
 
 func (w running) read(response *http.Response) string {

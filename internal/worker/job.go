@@ -28,9 +28,9 @@ type job struct {
 	runs  []*run
 	first *run // to have a token
 
-	span           tracing.Span
-	arrival, ended time.Time
-	status         int // 0 until it is on record
+	span                     tracing.Span
+	arrival, answered, ended time.Time
+	status                   int // 0 until it is on record
 }
 
 // run is one prompt of a job, with its choices.
@@ -129,7 +129,7 @@ func (j *job) read(r *http.Request) (body []byte, err error) {
 // prepare makes a run of each prompt. In a generation-first flow it waits for the hold.
 func (j *job) prepare(ctx context.Context) error {
 	s, r := j.service, j.request
-	if err := s.check(r, j.resume == nil && r.Disaggregated.Type != api.GenerationOnly); err != nil {
+	if err := j.check(); err != nil {
 		return err
 	}
 	work := s.describeWork(r, j.entry.Seed)

@@ -54,11 +54,20 @@ func (j *job) replay(chunks *api.Chunks, gained func(*run, *choice) error) error
 			return errForeignProgress
 		}
 	}
-	// One more event may have been delivered: the role of a choice, or the usage.
-	if chunks.Skipping() > 1 || j.to.Pending() {
+	if chunks.Skipping() > j.tokenlessEventsNext() || j.to.Pending() {
 		return errForeignProgress
 	}
 	return nil
+}
+
+// tokenlessEventsNext counts the events that follow the delivered tokens and take none:
+// the usage, or the role of a chat's next choice.
+func (j *job) tokenlessEventsNext() int {
+	unbegun := slices.ContainsFunc(j.runs[0].choices, func(c *choice) bool { return c.tokens == 0 })
+	if j.unfinished() == 0 && j.request.Streaming.IncludeUsage || unbegun && j.endpoint == api.Chat {
+		return 1
+	}
+	return 0
 }
 
 var errForeignProgress = api.Invalid(api.ResumeHeader, "these tokens and events are not those of this request, with this model and tokenizer")

@@ -20,7 +20,7 @@ func (j *job) timeline(r *run) (t telemetry.Timeline) {
 	if r.stream != nil {
 		t = r.stream.Timeline()
 	}
-	t.ServerArrival, t.ServerFirstToken = j.arrival, r.firstToken
+	t.ServerArrival, t.ServerFirstToken, t.Answered = j.arrival, r.firstToken, j.answered
 	t.OutputTokens = 0 // the engine may have run past a stop string
 	for _, c := range r.choices {
 		t.OutputTokens += c.tokens
@@ -34,6 +34,7 @@ func (j *job) timeline(r *run) (t telemetry.Timeline) {
 // announce tells a router the stages so far, while headers can still be set.
 func (j *job) announce() {
 	if j.first != nil && !j.to.Committed() {
+		j.answered = time.Now()
 		j.to.Header().Set(telemetry.TimelineHeader, j.timeline(j.first).Header())
 	}
 }
@@ -71,13 +72,10 @@ func (j *job) finish(ctx context.Context) (headers map[string]string) {
 		}
 		t := j.timeline(r)
 		rec.series.finished(t, r.choices)
-		if !j.service.cfg.ReturnsPerfMetrics() {
+		if !j.service.cfg.ReturnsPerfMetrics() || j.resume != nil { // which would show as a second request
 			continue
 		}
-		entry := telemetry.WorkerEntry{
-			RequestID: r.stream.ID(), ContextID: j.contextID, Metrics: t.Perf(&rec.clock),
-			Baton: &telemetry.EntryDetails{ID: j.entry.ID, PromptTokens: t.PromptTokens, CachedTokens: t.CachedTokens, OutputTokens: t.OutputTokens},
-		}
+		entry := telemetry.WorkerEntry{RequestID: r.stream.ID(), ContextID: j.contextID, Metrics: t.Perf(&rec.clock), Baton: t.Details(j.entry.ID, &rec.clock)}
 		rec.finished(entry, t)
 		if r == j.first && j.header.Get(telemetry.ReturnMetricsHeader) == "1" {
 			headers = entry.Metrics.Timing.Headers("server")

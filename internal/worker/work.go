@@ -15,13 +15,15 @@ const (
 	maxEchoedLogProbs = 1 << 22
 )
 
-// check refuses what this worker's model or options rule out. Only the first worker
-// that a request visits queues and renders it.
-func (s *service) check(r *api.Request, first bool) error {
+// check refuses what this worker's model or options rule out.
+func (j *job) check() error {
+	s, r := j.service, j.request
+	// Only the first worker queues and renders a request. Baton's router has a queue with priorities of its own.
+	first := j.resume == nil && r.Disaggregated.Type != api.GenerationOnly
 	switch i := slices.IndexFunc(r.StopTokenIDs, s.lacksToken); {
 	case i >= 0:
 		return api.Invalid("stop_token_ids", "has %d, but ids must be from 0 to %d", r.StopTokenIDs[i], s.model.Config.Vocabulary-1)
-	case first && r.Priority != api.DefaultPriority && s.cfg.Scheduler.WaitingQueuePolicy != config.QueuePriority:
+	case first && !j.routed && r.Priority != api.DefaultPriority && s.cfg.Scheduler.WaitingQueuePolicy != config.QueuePriority:
 		return api.Invalid("priority", "this worker serves requests in order of arrival: leave it out, or set scheduler_config.waiting_queue_policy to %s", config.QueuePriority)
 	case first && r.Template != "" && !s.cfg.AllowRequestChatTemplate:
 		return errOwnTemplate
