@@ -190,7 +190,7 @@ func TestK1_AnAlteredHandleIsNeverDialled(t *testing.T) {
 
 func TestWithAKeyOnlySignedHandlesAreDialled(t *testing.T) {
 	cfg := configure(t, "llama")
-	cfg.InternalRequestAuthKey = "right"
+	cfg.InternalRequestAuthKey, cfg.AllowKeylessRouter = "right", true
 	w := startWorker(t, cfg)
 	signed := func(key string, request fields) running {
 		params, err := json.Marshal(request["disaggregated_params"])

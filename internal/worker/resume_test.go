@@ -81,9 +81,11 @@ func resumableRequests(w running) map[string]fields {
 	third := w.whole(base.with(fields{"seed": 7, "detokenize": false})).Get("choices.0.token_ids.2").Int()
 	everyUsage := fields{"continuous_usage_stats": true}
 	split := fields{}
-	for _, id := range gjson.Parse(w.promptOf(fields{"prompt": "語😀", "add_special_tokens": false})).Array() {
+	for _, id := range w.whole(fields{"prompt": "語😀", "add_special_tokens": false, "echo": true, "max_tokens": 0, "detokenize": false}).Get("choices.0.token_ids").Array() {
 		split[id.Raw] = 30
 	}
+	spelt := w.whole(base.with(fields{"seed": 7, "max_tokens": 16, "logit_bias": split})).Get("choices.0.text").Str
+	expect(w.t, "a character of several tokens in "+spelt, strings.ContainsFunc(spelt, func(r rune) bool { return r > 0x7f && r != '\uFFFD' }), true)
 	return map[string]fields{
 		"plain":           base,
 		"ids":             base.with(fields{"detokenize": false, "stream_options": nil, "truncate_prompt_tokens": 4}),

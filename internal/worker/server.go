@@ -1,47 +1,59 @@
 package worker
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
+	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/discovery"
 	"baton/internal/telemetry"
 	"baton/internal/version"
 )
 
 // server is the worker's routes. It answers while the model is still loading.
 type server struct {
-	cfg      config.Worker
-	log      *slog.Logger
-	recorder *recorder
-	service  atomic.Pointer[service] // nil until loaded
+	cfg          config.Worker
+	log          *slog.Logger
+	recorder     *recorder
+	guard        *access.Guard
+	registration *discovery.Registration
+	roleChange   sync.Mutex              // keeps the role and the registration equal
+	service      atomic.Pointer[service] // nil until loaded
 }
 
 func (s *server) handler() http.Handler {
-	mux := api.NewMux(newMetrics(s.cfg, s.recorder, s.service.Load))
-	mux.Handle(http.MethodGet, api.HealthPath, s.route(health))
-	mux.Handle(http.MethodGet, api.ModelsPath, s.route(models))
-	mux.Handle(http.MethodGet, api.HealthGeneratePath, s.route(healthGenerate))
-	mux.Handle(http.MethodGet, api.ServerInfoPath, s.route(serverInfo))
-	mux.Handle(http.MethodPost, api.DrainEventsPath, s.route(drainEvents))
-	mux.Handle(http.MethodGet, api.KVEventsPath, s.route(followEvents))
-	mux.Handle(http.MethodGet, api.TokenizerPath, s.route(tokenizerFiles))
-	mux.Handle(http.MethodDelete, api.HoldsPath+"{ticket}", s.route(releaseHold))
-	mux.Handle(http.MethodGet, api.RolePath, s.route(readRole))
-	mux.Handle(http.MethodPut, api.RolePath, s.route(changeRole))
-	mux.Handle(http.MethodGet, iterationsPath, s.route(drainIterations))
-	mux.Handle(http.MethodGet, telemetry.PerfMetricsPath, s.route(drainEntries))
-	mux.Handle(http.MethodGet, telemetry.RequestsPath, s.route(listRequests))
-	mux.Handle(http.MethodGet, telemetry.ClockPath, s.route(readClock))
-	mux.Handle(http.MethodPost, telemetry.ClockPath, s.route(setClock))
-	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
-		mux.Handle(http.MethodPost, string(endpoint), s.route(func(loaded *service, to *api.Responder, r *http.Request) error {
-			return loaded.generate(endpoint, to, r, s.log)
-		}))
+	mux := api.NewGuardedMux(s.guard, newMetrics(s.cfg, s.recorder, s.service.Load))
+	add := func(class access.Class, method, path string, handle handler) {
+		mux.Route(class, method, path, s.route(handle))
 	}
+	add(access.Open, http.MethodGet, api.HealthPath, health)
+	add(access.Client, http.MethodGet, api.ModelsPath, models)
+	add(access.Client, http.MethodGet, telemetry.RequestsPath, listRequests)
+
+	add(access.Peer, http.MethodGet, api.HealthGeneratePath, healthGenerate)
+	add(access.Peer, http.MethodGet, api.ServerInfoPath, serverInfo)
+	add(access.Peer, http.MethodPost, api.DrainEventsPath, drainEvents)
+	add(access.Peer, http.MethodGet, iterationsPath, drainIterations)
+	add(access.Peer, http.MethodGet, telemetry.PerfMetricsPath, drainEntries)
+	add(access.Peer, http.MethodGet, telemetry.ClockPath, readClock)
+	add(access.Peer, http.MethodPost, telemetry.ClockPath, setClock)
+	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
+		add(access.Peer, http.MethodPost, string(endpoint), func(loaded *service, to *api.Responder, r *http.Request) error {
+			return loaded.generate(endpoint, to, r, s.log)
+		})
+	}
+
+	add(access.Internal, http.MethodGet, api.KVEventsPath, followEvents)
+	add(access.Internal, http.MethodGet, api.TokenizerPath, tokenizerFiles)
+	add(access.Internal, http.MethodDelete, api.HoldsPath+"{ticket}", releaseHold)
+	add(access.Internal, http.MethodGet, api.RolePath, readRole)
+	add(access.Internal, http.MethodPut, api.RolePath, s.changeRole)
 	announcement := version.String()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(api.WorkerHeader, announcement)
@@ -54,8 +66,11 @@ func (s *server) handler() http.Handler {
 	})
 }
 
-// route runs a handler that needs the model, and reports its error.
-func (s *server) route(handle func(*service, *api.Responder, *http.Request) error) http.HandlerFunc {
+// handler serves a route that needs the model.
+type handler func(*service, *api.Responder, *http.Request) error
+
+// route runs a handler, and reports its error.
+func (s *server) route(handle handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		to := api.NewResponder(w)
 		loaded := s.service.Load()
@@ -65,6 +80,9 @@ func (s *server) route(handle func(*service, *api.Responder, *http.Request) erro
 		}
 		if err := handle(loaded, to, r); err != nil {
 			failure := api.AsError(r.Context(), err)
+			if errors.Is(err, api.ErrDraining) { // also when the server has begun to stop
+				failure = api.ErrDraining
+			}
 			level := slog.LevelDebug
 			if failure.Status == http.StatusInternalServerError {
 				level = slog.LevelError

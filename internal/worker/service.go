@@ -35,7 +35,8 @@ type service struct {
 	transferPort uint16
 	transfers    sync.WaitGroup
 	secret       secret
-	peers        *http.Transport // to context workers
+	peers        http.RoundTripper // to context workers
+	connections  *http.Transport   // of peers
 }
 
 // newService leaves the model, its language and the engine to be loaded.
@@ -43,7 +44,7 @@ func newService(cfg config.Worker, rec *recorder) *service {
 	s := &service{
 		door: newDoor(cfg.MaxQueuedRequests),
 		cfg:  cfg, recorder: rec, name: cfg.ServedName(), loadedAt: time.Now(), events: cacheEvents{epoch: rand.Text()},
-		secret: secret(transfer.NewTicket()), peers: &http.Transport{IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16},
+		secret: secret(transfer.NewTicket()), connections: &http.Transport{IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16},
 	}
 	s.role.Store(new(firstRole(cfg)))
 	return s
@@ -51,7 +52,7 @@ func newService(cfg config.Worker, rec *recorder) *service {
 
 func (s *service) close() error {
 	s.engine.Close()
-	s.peers.CloseIdleConnections()
+	s.connections.CloseIdleConnections()
 	s.transfers.Wait()
 	if err := s.model.Device.Close(); err != nil {
 		return fmt.Errorf("free the model: %w", err)

@@ -60,7 +60,7 @@ func readRole(s *service, to *api.Responder, _ *http.Request) error {
 }
 
 // changeRole only changes what routers are told: requests, holds and the cache do not depend on the role.
-func changeRole(s *service, to *api.Responder, r *http.Request) error {
+func (s *server) changeRole(loaded *service, to *api.Responder, r *http.Request) error {
 	body, err := api.ReadBody(r)
 	if err != nil {
 		return err
@@ -70,9 +70,16 @@ func changeRole(s *service, to *api.Responder, r *http.Request) error {
 	if change.Role = strings.ToLower(change.Role); err != nil || change.Role != api.RoleContext && change.Role != api.RoleGeneration {
 		return api.Invalid("role", `must be context or generation, as in {"role": "context"}`)
 	}
-	s.setRole(change.Role)
-	to.Header().Set(api.StatusHeader, s.status().Header())
+	s.setRole(loaded, change.Role)
+	to.Header().Set(api.StatusHeader, loaded.status().Header())
 	return to.Answer(change)
 }
 
-func (s *service) setRole(role string) { s.role.Store(&role) }
+func (s *server) setRole(loaded *service, role string) {
+	s.roleChange.Lock()
+	defer s.roleChange.Unlock()
+	if before := *loaded.role.Swap(&role); before != role {
+		s.registration.SetRole(strings.ToUpper(role))
+		s.log.Info("the role has changed", "from", before, "to", role)
+	}
+}

@@ -5,14 +5,18 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
+	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/discovery"
 )
 
 // Run serves until ctx ends, drains, and then returns nil. It binds its port before it
@@ -23,11 +27,19 @@ func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
 		return err
 	}
 	defer rec.close()
-	listener, url, err := api.Listen(cfg.Host, cfg.Port)
+	guard, err := access.New(cfg.Access, log)
 	if err != nil {
 		return err
 	}
-	server := &server{cfg: cfg, log: log, recorder: rec}
+	listener, url, err := api.ListenGuarded(guard, access.Peer, cfg.Host, cfg.Port, log)
+	if err != nil {
+		return err
+	}
+	server := &server{cfg: cfg, log: log, recorder: rec, guard: guard}
+	server.registration, err = discovery.NewRegistration(cfg, listener.Addr(), discovery.Options{Guard: guard, Metrics: rec.series.registry, Log: log})
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopServing()
 	group, running := errgroup.WithContext(serving)
@@ -41,17 +53,10 @@ func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
 		if err != nil {
 			return err
 		}
+		loaded.peers = guard.Peers(loaded.connections)
 		server.service.Store(loaded)
 		announce(log, cfg, loaded, url)
-		if cfg.PrintIterLog {
-			group.Go(func() error {
-				logIterations(running, loaded.engine, log)
-				return nil
-			})
-		}
-		<-wanted.Done()
-		loaded.door.beginDrain()
-		loaded.drain(log)
+		server.work(wanted, loaded)
 		return nil
 	})
 	err = group.Wait()
@@ -64,6 +69,23 @@ func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
 		return nil
 	}
 	return err
+}
+
+// work keeps the worker listed until ctx ends, and then drains it.
+func (s *server) work(ctx context.Context, loaded *service) {
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	working, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	listed, unlist := context.WithCancel(working)
+	beside.Go(func() { s.registration.Run(listed) })
+	if s.cfg.PrintIterLog {
+		beside.Go(func() { logIterations(working, loaded.engine, s.log) })
+	}
+	<-ctx.Done()
+	loaded.door.beginDrain() // first, since routers keep an unlisted worker that is healthy
+	unlist()
+	loaded.drain(s.log)
 }
 
 // start loads the model, and offers its holds on the interface that serves HTTP.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/testmodel"
@@ -52,7 +53,7 @@ func TestNotHealthyWhileLoading(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer rec.close()
-	loading := httptest.NewServer((&server{cfg: cfg, log: silent, recorder: rec}).handler())
+	loading := httptest.NewServer((&server{cfg: cfg, log: silent, recorder: rec, guard: new(access.Guard)}).handler())
 	defer loading.Close()
 	w := running{t: t, url: loading.URL}
 	expect(t, "health", w.call(http.MethodGet, api.HealthPath, "", "").StatusCode, http.StatusServiceUnavailable)
