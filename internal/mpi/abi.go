@@ -20,6 +20,9 @@ type abi struct {
 	test, cancel, getCount                           native.Func
 
 	world, byteType, errorsReturn uintptr
+	anySource                     int32
+	// sourceAt is the index of the source in a status; the tag follows it.
+	sourceAt int
 }
 
 // search prefers the library that belongs to the launcher, since no other can join its job.
@@ -81,11 +84,13 @@ func (a *abi) findConstants(library *native.Library) error {
 	if err != nil {
 		// Intel MPI, MVAPICH and Cray MPICH share MPICH's ABI.
 		a.world, a.byteType, a.errorsReturn = 0x44000000, 0x4c00010d, 0x54000001
+		a.anySource, a.sourceAt = -2, 2
 		return nil //nolint:nilerr // the symbol's absence is the answer
 	}
 	byteType, byteErr := library.Symbol("ompi_mpi_byte")
 	errorsReturn, handlerErr := library.Symbol("ompi_mpi_errors_return")
 	a.world, a.byteType, a.errorsReturn = world, byteType, errorsReturn
+	a.anySource, a.sourceAt = -1, 0
 	return errors.Join(byteErr, handlerErr)
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"runtime"
 	"unsafe"
 
 	"baton/internal/native"
@@ -21,9 +20,6 @@ type Comm struct {
 	handle     uintptr
 	rank, size int
 }
-
-// status has room for either library's MPI_Status.
-type status [4]uint64
 
 // comm runs on the thread.
 func (s *session) comm(handle uintptr) (*Comm, error) {
@@ -46,6 +42,9 @@ func (c *Comm) Size() int { return c.size }
 // Library returns the MPI library's name and version.
 func (c *Comm) Library() string { return c.version }
 
+// JobID tells this job from any other.
+func (c *Comm) JobID() string { return c.id }
+
 // split returns the ranks that gave the same color, in their present order.
 func (c *Comm) split(ctx context.Context, color int) (*Comm, error) {
 	// MPI_Comm_split spins while it waits for the others.
@@ -67,8 +66,9 @@ func (c *Comm) split(ctx context.Context, color int) (*Comm, error) {
 }
 
 func (c *Comm) barrier(ctx context.Context) error {
-	return c.await(ctx, &request{call: "Ibarrier"}, func(r *request) uintptr {
-		return c.ibarrier.Call(c.handle, uintptr(unsafe.Pointer(&r.handle)))
+	return c.thread.Await(ctx, func() native.Operation {
+		r := &request{session: c.session, call: "Ibarrier"}
+		return r.follow(c.ibarrier.Call(c.handle, uintptr(unsafe.Pointer(&r.handle))))
 	})
 }
 
@@ -98,9 +98,10 @@ func (c *Comm) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
 func (c *Comm) gatherEqual(ctx context.Context, mine []byte) ([][]byte, error) {
 	n := len(mine)
 	joined := make([]byte, n*c.size)
-	err := c.await(ctx, &request{call: "Iallgather"}, func(r *request) uintptr {
-		return c.iallgather.Call(native.Pin(&r.pinner, mine), uintptr(n), c.byteType,
-			native.Pin(&r.pinner, joined), uintptr(n), c.byteType, c.handle, uintptr(unsafe.Pointer(&r.handle)))
+	err := c.thread.Await(ctx, func() native.Operation {
+		r := &request{session: c.session, call: "Iallgather"}
+		return r.follow(c.iallgather.Call(native.Pin(&r.pinner, mine), uintptr(n), c.byteType,
+			native.Pin(&r.pinner, joined), uintptr(n), c.byteType, c.handle, uintptr(unsafe.Pointer(&r.handle))))
 	})
 	if err != nil {
 		return nil, err
@@ -110,36 +111,4 @@ func (c *Comm) gatherEqual(ctx context.Context, mine []byte) ([][]byte, error) {
 		all[rank] = joined[rank*n:][:n:n]
 	}
 	return all, nil
-}
-
-// A request is one non-blocking call, and the memory that the library may use until it ends.
-type request struct {
-	call   string
-	handle uintptr
-	status status
-	pinner runtime.Pinner
-}
-
-func (c *Comm) await(ctx context.Context, r *request, begin func(*request) uintptr) error {
-	return c.thread.Await(ctx, func() (native.Operation, error) {
-		if err := c.check(r.call, begin(r)); err != nil {
-			r.pinner.Unpin()
-			return native.Operation{}, err
-		}
-		return native.Operation{Test: func() (bool, error) { return c.poll(r) }}, nil
-	})
-}
-
-func (c *Comm) poll(r *request) (bool, error) {
-	if !c.running {
-		r.pinner.Unpin()
-		return true, native.ErrStopped
-	}
-	var done int32
-	err := c.check(r.call, c.test.Call(uintptr(unsafe.Pointer(&r.handle)), uintptr(unsafe.Pointer(&done)), uintptr(unsafe.Pointer(&r.status))))
-	if done == 0 && err == nil {
-		return false, nil
-	}
-	r.pinner.Unpin()
-	return true, err
 }

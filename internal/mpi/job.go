@@ -2,6 +2,7 @@ package mpi
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -21,7 +22,7 @@ var job struct {
 }
 
 // World joins the job, if this process has not yet, and returns all of its
-// ranks. It waits until every rank has called it.
+// ranks. It waits until every rank has called it. With no launcher, this process is a job of one.
 func World(ctx context.Context) (*Comm, error) {
 	job.Lock()
 	defer job.Unlock()
@@ -75,22 +76,18 @@ func Leave(ctx context.Context) error {
 	if err := world.barrier(ctx); err != nil {
 		return err
 	}
-	err := world.thread.Do(ctx, func() error {
-		world.running = false
-		return world.check("Finalize", world.finalize.Call())
-	})
-	if err == nil {
-		world.thread.Stop()
-	}
-	return err
+	return world.thread.Stop(ctx, func() { world.finalize.Call() })
 }
 
 // A session is the library and its thread.
 type session struct {
 	*abi
 	thread *native.Thread
-	// running is true between MPI_Init and MPI_Finalize. Only the thread uses it.
+	id     string
+
+	// Only the thread uses the rest.
 	running bool
+	post
 }
 
 func join(ctx context.Context) (*Comm, error) {
@@ -98,20 +95,21 @@ func join(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
-	launched := LaunchedSize()
-	if launched == 0 {
-		return nil, errors.New("MPI needs a launcher: run the workers as mpirun -n N baton disaggregated_mpi_worker -c FILE, or with baton up -c FILE")
-	}
-	s := &session{abi: a}
+	s := &session{abi: a, post: post{listening: map[int]bool{}}}
 	s.thread = native.NewThread(s.progress)
 	var world *Comm
 	if err := s.thread.Do(ctx, func() (err error) { world, err = s.initialise(); return err }); err != nil {
 		return nil, fmt.Errorf("join the MPI job: %w", err)
 	}
-	if world.size != launched {
+	if launched := LaunchedSize(); launched > 0 && world.size != launched {
 		return nil, fmt.Errorf("the launcher started %d ranks, but %s sees %d: use that library's own mpirun, or srun --mpi=pmi2 for MPICH and --mpi=pmix for Open MPI",
 			launched, a.version, world.size)
 	}
+	ids, err := world.AllGather(ctx, []byte(rand.Text()))
+	if err != nil {
+		return nil, fmt.Errorf("join the MPI job: %w", err)
+	}
+	s.id = string(ids[0])
 	return world, nil
 }
 
@@ -125,15 +123,4 @@ func (s *session) initialise() (*Comm, error) {
 	}
 	s.running = true
 	return s.comm(s.world)
-}
-
-// progress lets the library finish what outlives a request, such as a buffered
-// send or an acknowledgement. MPI does not tell whether anything moved.
-func (s *session) progress() bool {
-	if s.running {
-		var found int32
-		var status status
-		s.iprobe.Call(0, 0, s.world, uintptr(unsafe.Pointer(&found)), uintptr(unsafe.Pointer(&status)))
-	}
-	return false
 }

@@ -25,30 +25,23 @@ const (
 // ErrStopped is the result of what a stopped [Thread] did not finish.
 var ErrStopped = errors.New("the library is shut down")
 
-// A Thread makes all the calls into one library from one system thread, and
-// polls the operations that they began.
+// A Thread makes all the calls into one library, in order, from one system
+// thread, and polls the operations that they began. No caller waits for it
+// longer than its context allows, even if the library blocks.
 type Thread struct {
-	calls    chan func()
-	stop     chan struct{}
-	stopOnce sync.Once
-	stopped  chan struct{}
+	mu      sync.Mutex
+	calls   []func()
+	wake    chan struct{}
+	stopped chan struct{}
 
-	pending []*pending
-}
-
-// An Operation is work that a library does in the background. Its functions run on the thread.
-type Operation struct {
-	// Test reports whether the library is done with it, and how it went. It is
-	// not called again after that.
-	Test func() (done bool, err error)
-	// Cancel, if set, asks the library to give up. Test goes on being called,
-	// since the library may use the operation's memory until it says otherwise.
-	Cancel func()
+	// Only the thread uses these.
+	pending  []*pending
+	stopping bool
 }
 
 type pending struct {
 	Operation
-	ctx       context.Context
+	unwanted  <-chan struct{}
 	result    chan<- error
 	abandoned bool
 }
@@ -56,49 +49,65 @@ type pending struct {
 // NewThread starts a thread. It calls progress, if not nil, before each round of
 // tests, and learns from it whether the library moved anything.
 func NewThread(progress func() bool) *Thread {
-	t := &Thread{calls: make(chan func()), stop: make(chan struct{}), stopped: make(chan struct{})}
+	t := &Thread{wake: make(chan struct{}, 1), stopped: make(chan struct{})}
 	go t.run(progress)
 	return t
 }
 
 // Do runs f on the thread. If ctx ends first, f may still be running, or never run.
 func (t *Thread) Do(ctx context.Context, f func() error) error {
-	result := make(chan error, 1)
-	return t.submit(ctx, func() { result <- f() }, result)
+	return t.Await(ctx, func() Operation { return Ended(f()) })
 }
 
 // Await runs begin on the thread, and waits for the operation that it returns.
 // If ctx ends first the operation is abandoned: cancelled, and tested until it ends.
-func (t *Thread) Await(ctx context.Context, begin func() (Operation, error)) error {
+func (t *Thread) Await(ctx context.Context, begin func() Operation) error {
 	result := make(chan error, 1)
-	return t.submit(ctx, func() {
-		if op, err := begin(); err != nil || op.Test == nil {
-			result <- err
-		} else {
-			t.pending = append(t.pending, &pending{Operation: op, ctx: ctx, result: result})
+	t.enqueue(func() {
+		if ctx.Err() == nil {
+			t.pending = append(t.pending, &pending{Operation: begin(), unwanted: ctx.Done(), result: result})
 		}
-	}, result)
-}
-
-func (t *Thread) submit(ctx context.Context, call func(), result <-chan error) error {
-	for calls := t.calls; ; {
-		select {
-		case calls <- call:
-			calls = nil
-		case err := <-result:
-			return err
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-t.stopped:
-			return ErrStopped
-		}
+	})
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-t.stopped:
+		return ErrStopped
 	}
 }
 
-// Stop ends the thread once its current call returns.
-func (t *Thread) Stop() {
-	t.stopOnce.Do(func() { close(t.stop) })
-	<-t.stopped
+// Start runs begin on the thread, and sees its operation through with nobody waiting.
+func (t *Thread) Start(begin func() Operation) {
+	t.enqueue(func() {
+		t.pending = append(t.pending, &pending{Operation: begin(), result: make(chan error, 1), abandoned: true})
+	})
+}
+
+// Stop runs last on the thread, after which nothing does.
+func (t *Thread) Stop(ctx context.Context, last func()) error {
+	t.enqueue(func() {
+		t.test()
+		last()
+		t.stopping = true
+	})
+	select {
+	case <-t.stopped:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (t *Thread) enqueue(call func()) {
+	t.mu.Lock()
+	t.calls = append(t.calls, call)
+	t.mu.Unlock()
+	select {
+	case t.wake <- struct{}{}:
+	default:
+	}
 }
 
 func (t *Thread) run(progress func() bool) {
@@ -108,41 +117,47 @@ func (t *Thread) run(progress func() bool) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for lastMoved := time.Now(); ; {
+		called := t.runCalls()
+		if t.stopping {
+			return
+		}
 		moved := progress != nil && progress()
 		ended, awaited := t.test()
-		if moved || ended {
+		if called || moved || ended {
 			lastMoved = time.Now()
 		}
-		pause := min(time.Since(lastMoved)/pauseDivisor, longestRest)
-		if awaited {
-			pause = min(pause, longestWait)
-		} else if !moved {
-			pause = max(pause, timerGrain)
-		}
-		wake := timer.C
-		if pause < timerGrain {
+		switch pause := time.Since(lastMoved) / pauseDivisor; {
+		case moved:
+		case !awaited:
+			t.rest(timer, min(max(pause, timerGrain), longestRest))
+		case pause < timerGrain:
 			nap(pause)
-			wake = now
-		} else {
-			timer.Reset(pause)
-		}
-		select {
-		case call := <-t.calls:
-			call()
-			lastMoved = time.Now()
-		case <-wake:
-		case <-t.stop:
-			return
+		default:
+			t.rest(timer, min(pause, longestWait))
 		}
 	}
 }
 
-// now is a timer's channel that has always fired.
-var now = func() <-chan time.Time {
-	fired := make(chan time.Time)
-	close(fired)
-	return fired
-}()
+func (t *Thread) runCalls() bool {
+	t.mu.Lock()
+	calls := t.calls
+	t.calls = nil
+	t.mu.Unlock()
+	for _, call := range calls {
+		if !t.stopping {
+			call()
+		}
+	}
+	return len(calls) > 0
+}
+
+func (t *Thread) rest(timer *time.Timer, pause time.Duration) {
+	timer.Reset(pause)
+	select {
+	case <-t.wake:
+	case <-timer.C:
+	}
+}
 
 func nap(pause time.Duration) {
 	if pause >= time.Microsecond {
@@ -159,11 +174,11 @@ func (t *Thread) test() (ended, awaited bool) {
 			ended = true
 			return true
 		}
-		if !p.abandoned && p.ctx.Err() != nil {
-			p.abandoned = true
-			if p.Cancel != nil {
-				p.Cancel()
-			}
+		select {
+		case <-p.unwanted:
+			p.abandoned, p.unwanted = true, nil
+			p.cancel()
+		default:
 		}
 		awaited = awaited || !p.abandoned
 		return false

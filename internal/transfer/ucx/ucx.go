@@ -1,0 +1,101 @@
+// Package ucx moves KV as tagged messages of UCX, which picks RDMA, shared
+// memory or TCP for each peer. The hand-over protocol is left to package transfer.
+package ucx
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"unsafe"
+
+	"baton/internal/native"
+	"baton/internal/transfer/staging"
+)
+
+// Transport is one UCX worker.
+type Transport struct {
+	*library
+	thread *native.Thread
+
+	// Only the thread uses the rest.
+	context, worker uintptr
+	address         []byte
+	// listening has the tags of the receiving ends that are open.
+	listening map[uint64]bool
+	// lastTag starts anywhere, so that a message for an earlier process matches nothing.
+	lastTag uint64
+	sink    *native.Region
+}
+
+// New loads UCX, which reads its UCX_* variables now.
+func New() (*Transport, error) {
+	l, err := load()
+	if err != nil {
+		return nil, err
+	}
+	sink, err := native.NewRegion(staging.MaxRegion)
+	if err != nil {
+		return nil, err
+	}
+	t := &Transport{library: l, listening: map[uint64]bool{}, lastTag: rand.Uint64(), sink: sink}
+	t.thread = native.NewThread(t.progress)
+	ctx, cancel := staging.Patience()
+	defer cancel()
+	if err := t.thread.Do(ctx, t.start); err != nil {
+		return nil, errors.Join(fmt.Errorf("%w: check UCX_TLS and UCX_NET_DEVICES against ucx_info -d", err), t.Close())
+	}
+	return t, nil
+}
+
+func (t *Transport) start() (err error) {
+	var context, worker uintptr
+	if err := t.check("start", t.initVersion.Call(apiMajor, apiMinor, uintptr(unsafe.Pointer(contextParams())), 0, uintptr(unsafe.Pointer(&context)))); err != nil {
+		return err
+	}
+	t.context = context
+	if err := t.check("create a worker", t.workerCreate.Call(context, uintptr(unsafe.Pointer(&defaults)), uintptr(unsafe.Pointer(&worker)))); err != nil {
+		return err
+	}
+	t.worker = worker
+	t.address, err = t.library.address(worker)
+	return err
+}
+
+// Name returns "ucx".
+func (*Transport) Name() string { return "ucx" }
+
+// Close shuts UCX down.
+func (t *Transport) Close() error {
+	ctx, cancel := staging.Patience()
+	defer cancel()
+	return t.thread.Stop(ctx, func() {
+		if t.worker != 0 {
+			t.workerDestroy.Call(t.worker)
+		}
+		if t.context != 0 {
+			t.cleanup.Call(t.context)
+		}
+		t.sink.Release()
+	})
+}
+
+func (t *Transport) progress() bool {
+	if t.worker == 0 {
+		return false
+	}
+	return uint32(t.workerProgress.Call(t.worker)) > 0 || t.discardOrphan()
+}
+
+// discardOrphan receives the oldest waiting message if its channel is closed.
+// UCX would keep it for ever.
+func (t *Transport) discardOrphan() bool {
+	var info struct{ tag, length uint64 }
+	const anyTag, peek, remove = 0, 0, 1
+	if t.tagProbe.Call(t.worker, 0, anyTag, peek, uintptr(unsafe.Pointer(&info))) == 0 || t.listening[info.tag] {
+		return false
+	}
+	message, sink := t.tagProbe.Call(t.worker, uintptr(info.tag), wholeTag, remove, uintptr(unsafe.Pointer(&info))), t.sink.Bytes()
+	op, _ := t.operation("discard", t.tagMessageReceive.Call(t.worker, native.Address(sink), uintptr(len(sink)), message, uintptr(unsafe.Pointer(&defaults))))
+	t.thread.Start(func() native.Operation { return op })
+	return true
+}
