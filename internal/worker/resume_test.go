@@ -81,10 +81,10 @@ func resumableRequests(w running) map[string]fields {
 	third := w.whole(base.with(fields{"seed": 7, "detokenize": false})).Get("choices.0.token_ids.2").Int()
 	everyUsage := fields{"continuous_usage_stats": true}
 	split := fields{}
-	for _, id := range w.whole(fields{"prompt": "語😀", "add_special_tokens": false, "echo": true, "max_tokens": 0, "detokenize": false}).Get("choices.0.token_ids").Array() {
-		split[id.Raw] = 30
+	for _, id := range w.whole(fields{"prompt": "ж", "add_special_tokens": false, "echo": true, "max_tokens": 0, "detokenize": false}).Get("choices.0.token_ids").Array() {
+		split[id.Raw] = 100
 	}
-	spelt := w.whole(base.with(fields{"seed": 7, "max_tokens": 16, "logit_bias": split})).Get("choices.0.text").Str
+	spelt := w.whole(base.with(fields{"seed": 7, "max_tokens": 10, "temperature": 3, "logit_bias": split})).Get("choices.0.text").Str
 	expect(w.t, "a character of several tokens in "+spelt, strings.ContainsFunc(spelt, func(r rune) bool { return r > 0x7f && r != '\uFFFD' }), true)
 	return map[string]fields{
 		"plain":           base,
@@ -94,7 +94,7 @@ func resumableRequests(w running) map[string]fields {
 		"withheld":        base.with(fields{"max_tokens": 12, "stop": middle + "\x01", "logprobs": 0}),
 		"end token":       base.with(fields{"n": 3, "stop_token_ids": []int64{third}, "stream_options": everyUsage}),
 		"min tokens":      base.with(fields{"min_tokens": 4, "stop_token_ids": []int64{third}, "logit_bias": fields{fmt.Sprint(third): 100}}),
-		"split character": base.with(fields{"max_tokens": 16, "logit_bias": split, "logprobs": 1}),
+		"split character": base.with(fields{"max_tokens": 10, "temperature": 3, "logit_bias": split, "logprobs": 1}),
 		"echo":            base.with(fields{"n": 3, "max_tokens": 3, "echo": true, "logprobs": 1}),
 		"echo alone":      base.with(fields{"n": 2, "max_tokens": 0, "echo": true, "logprobs": 1}),
 		"chat":            chat.with(fields{"n": 3, "logprobs": true, "top_logprobs": 2, "stream_options": everyUsage}),
