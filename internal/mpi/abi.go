@@ -104,3 +104,9 @@ func (a *abi) check(call string, result uintptr) error {
 	a.errorString.Call(result, uintptr(unsafe.Pointer(&text)), uintptr(unsafe.Pointer(&length)))
 	return fmt.Errorf("MPI_%s: %s", call, strings.Join(strings.Fields(native.String(&text[0])), " "))
 }
+
+// Find says why this process could not join a job, without trying to.
+func Find() error {
+	_, err := loadABI()
+	return err
+}

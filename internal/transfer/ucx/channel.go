@@ -64,7 +64,7 @@ func (c *channel) Connect(ctx context.Context, peer []byte) error {
 		t := c.transport
 		var endpoint uintptr
 		wanted := endpointParams(native.Pin(&pinner, body[tagBytes:]), t.versionString)
-		if err := t.check("connect", t.epCreate.Call(t.worker, uintptr(unsafe.Pointer(wanted)), uintptr(unsafe.Pointer(&endpoint)))); err != nil {
+		if err := t.check("connect", t.epCreate.Call(t.sender, uintptr(unsafe.Pointer(wanted)), uintptr(unsafe.Pointer(&endpoint)))); err != nil {
 			return transfer.Errorf(transfer.Unreachable, "%v: check UCX_TLS and UCX_NET_DEVICES on both workers", err)
 		}
 		c.tag, c.endpoint = binary.LittleEndian.Uint64(body), endpoint
@@ -87,10 +87,10 @@ func (c *channel) Send(ctx context.Context, spans []transfer.Span) error {
 func (c *channel) Receive(ctx context.Context, spans []transfer.Span) error {
 	t := c.transport
 	return c.MoveEach(ctx, spans, func(part []byte) native.Operation {
-		request := t.tagReceive.Call(t.worker, native.Address(part), uintptr(len(part)), uintptr(c.tag), wholeTag, uintptr(unsafe.Pointer(&defaults)))
+		request := t.tagReceive.Call(t.receiver, native.Address(part), uintptr(len(part)), uintptr(c.tag), wholeTag, uintptr(unsafe.Pointer(&defaults)))
 		op, isPending := t.operation("receive", request)
 		if isPending {
-			op.Cancel = func() { t.requestCancel.Call(t.worker, request) }
+			op.Cancel = func() { t.requestCancel.Call(t.receiver, request) }
 		}
 		return op
 	})

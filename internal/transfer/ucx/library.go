@@ -3,6 +3,7 @@ package ucx
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"unsafe"
 
 	"baton/internal/native"
@@ -22,13 +23,22 @@ type library struct {
 	requestCheckStatus, requestCancel, requestFree   native.Func
 }
 
+// sharedMemory matches a value of UCX_TLS that allows it.
+var sharedMemory = regexp.MustCompile(`^$|^[^^]*\b(all|sm|shm|mm|posix|sysv)\b`)
+
+// allowSharedMemory turns on what endpoints that survive a peer's death need to
+// use it. UCX warns of the variable where it has no use.
+func allowSharedMemory() error {
+	const name = "UCX_MM_ERROR_HANDLING"
+	if _, isSet := os.LookupEnv(name); isSet || !sharedMemory.MatchString(os.Getenv("UCX_TLS")) {
+		return nil
+	}
+	return os.Setenv(name, "y")
+}
+
 func load() (*library, error) {
-	// Endpoints that survive a peer's death get no shared memory without this.
-	const sharedMemory = "UCX_MM_ERROR_HANDLING"
-	if _, isSet := os.LookupEnv(sharedMemory); !isSet {
-		if err := os.Setenv(sharedMemory, "y"); err != nil {
-			return nil, err
-		}
+	if err := allowSharedMemory(); err != nil {
+		return nil, err
 	}
 	object, err := native.Search{
 		Title: "UCX", Variable: "BATON_UCX_LIBRARY", Files: []string{"libucp.so.0"}, Folders: native.Prefixes("lib", "ucx_info"),
@@ -110,7 +120,7 @@ func (l *library) operation(call string, request uintptr) (op native.Operation, 
 	}}, true
 }
 
-func (l *library) address(worker uintptr) ([]byte, error) {
+func (l *library) addressOf(worker uintptr) ([]byte, error) {
 	var address *byte
 	var length uintptr
 	if err := l.check("get the worker's address", l.workerGetAddress.Call(worker, uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&length)))); err != nil {

@@ -12,14 +12,17 @@ import (
 	"baton/internal/transfer/staging"
 )
 
-// Transport is one UCX worker.
+// Transport is a UCX context.
 type Transport struct {
 	*library
 	thread *native.Thread
 
 	// Only the thread uses the rest.
-	context, worker uintptr
-	address         []byte
+	context uintptr
+	// UCX pairs the endpoints that two workers open to each other, and closing one
+	// breaks the other. So one worker only sends, and one only receives.
+	sender, receiver uintptr
+	address          []byte // the receiver's
 	// listening has the tags of the receiving ends that are open.
 	listening map[uint64]bool
 	// lastTag starts anywhere, so that a message for an earlier process matches nothing.
@@ -48,16 +51,15 @@ func New() (*Transport, error) {
 }
 
 func (t *Transport) start() (err error) {
-	var context, worker uintptr
-	if err := t.check("start", t.initVersion.Call(apiMajor, apiMinor, uintptr(unsafe.Pointer(contextParams())), 0, uintptr(unsafe.Pointer(&context)))); err != nil {
+	if err := t.check("start", t.initVersion.Call(apiMajor, apiMinor, uintptr(unsafe.Pointer(contextParams())), 0, uintptr(unsafe.Pointer(&t.context)))); err != nil {
 		return err
 	}
-	t.context = context
-	if err := t.check("create a worker", t.workerCreate.Call(context, uintptr(unsafe.Pointer(&defaults)), uintptr(unsafe.Pointer(&worker)))); err != nil {
-		return err
+	for _, worker := range []*uintptr{&t.sender, &t.receiver} {
+		if err := t.check("create a worker", t.workerCreate.Call(t.context, uintptr(unsafe.Pointer(&defaults)), uintptr(unsafe.Pointer(worker)))); err != nil {
+			return err
+		}
 	}
-	t.worker = worker
-	t.address, err = t.library.address(worker)
+	t.address, err = t.addressOf(t.receiver)
 	return err
 }
 
@@ -69,8 +71,10 @@ func (t *Transport) Close() error {
 	ctx, cancel := staging.Patience()
 	defer cancel()
 	return t.thread.Stop(ctx, func() {
-		if t.worker != 0 {
-			t.workerDestroy.Call(t.worker)
+		for _, worker := range []uintptr{t.sender, t.receiver} {
+			if worker != 0 {
+				t.workerDestroy.Call(worker)
+			}
 		}
 		if t.context != 0 {
 			t.cleanup.Call(t.context)
@@ -80,10 +84,10 @@ func (t *Transport) Close() error {
 }
 
 func (t *Transport) progress() bool {
-	if t.worker == 0 {
+	if t.receiver == 0 {
 		return false
 	}
-	return uint32(t.workerProgress.Call(t.worker)) > 0 || t.discardOrphan()
+	return uint32(t.workerProgress.Call(t.sender)|t.workerProgress.Call(t.receiver)) > 0 || t.discardOrphan()
 }
 
 // discardOrphan receives the oldest waiting message if its channel is closed.
@@ -91,11 +95,11 @@ func (t *Transport) progress() bool {
 func (t *Transport) discardOrphan() bool {
 	var info struct{ tag, length uint64 }
 	const anyTag, peek, remove = 0, 0, 1
-	if t.tagProbe.Call(t.worker, 0, anyTag, peek, uintptr(unsafe.Pointer(&info))) == 0 || t.listening[info.tag] {
+	if t.tagProbe.Call(t.receiver, 0, anyTag, peek, uintptr(unsafe.Pointer(&info))) == 0 || t.listening[info.tag] {
 		return false
 	}
-	message, sink := t.tagProbe.Call(t.worker, uintptr(info.tag), wholeTag, remove, uintptr(unsafe.Pointer(&info))), t.sink.Bytes()
-	op, _ := t.operation("discard", t.tagMessageReceive.Call(t.worker, native.Address(sink), uintptr(len(sink)), message, uintptr(unsafe.Pointer(&defaults))))
+	message, sink := t.tagProbe.Call(t.receiver, uintptr(info.tag), wholeTag, remove, uintptr(unsafe.Pointer(&info))), t.sink.Bytes()
+	op, _ := t.operation("discard", t.tagMessageReceive.Call(t.receiver, native.Address(sink), uintptr(len(sink)), message, uintptr(unsafe.Pointer(&defaults))))
 	t.thread.Start(func() native.Operation { return op })
 	return true
 }
