@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -51,11 +52,8 @@ func startChild(name string, args []string, yaml []byte, log *slog.Logger) (*chi
 	// In a group of its own, a child does not get the terminal's Ctrl-C, so its
 	// exit is never mistaken for a failure.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	output, err := cmd.StderrPipe()
-	if err == nil {
-		cmd.Stdout = cmd.Stderr
-		err = cmd.Start()
-	}
+	wakeIfOrphaned(cmd.SysProcAttr)
+	output, err := startPiped(cmd)
 	if err != nil {
 		_ = ours.Close()
 		return nil, err
@@ -63,11 +61,32 @@ func startChild(name string, args []string, yaml []byte, log *slog.Logger) (*chi
 	c := &child{name: name, cmd: cmd, lifeline: ours, log: log, ready: make(chan struct{}), exited: make(chan struct{})}
 	log.Info(c.prefix("started"), "pid", cmd.Process.Pid)
 	go func() {
-		c.follow(output)
+		var following sync.WaitGroup
+		following.Go(func() { c.follow(output) })
 		_ = cmd.Wait() // the outcome is in ProcessState
+		// Whatever it started and left behind would keep its memory, its ports and the log open.
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		following.Wait()
+		_ = output.Close()
 		close(c.exited)
 	}()
 	return c, nil
+}
+
+// startPiped starts cmd, and returns both of its outputs as one. Unlike with
+// cmd.StderrPipe, cmd.Wait may be called while that is being read.
+func startPiped(cmd *exec.Cmd) (*os.File, error) {
+	output, theirs, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = theirs.Close() }()
+	cmd.Stdout, cmd.Stderr = theirs, theirs
+	if err := cmd.Start(); err != nil {
+		_ = output.Close()
+		return nil, err
+	}
+	return output, nil
 }
 
 func (c *child) prefix(message string) string {
@@ -133,13 +152,13 @@ func (c *child) exitError() error {
 		// Such a fault is in what the user gave; which worker met it first is chance.
 		return errors.New(c.failure)
 	case c.failure != "":
-		return fmt.Errorf("%s failed, so everything was stopped: %s", c.name, c.failure)
+		return fmt.Errorf("%s failed: %s", c.name, c.failure)
 	}
 	hint := ""
 	if status, ok := c.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
 		hint = ": if nobody killed it, the system ran out of memory"
 	}
-	return fmt.Errorf("%s (pid %d) ended unexpectedly (%s), so everything was stopped%s", c.name, c.cmd.Process.Pid, c.cmd.ProcessState, hint)
+	return fmt.Errorf("%s (pid %d) ended unexpectedly (%s)%s", c.name, c.cmd.Process.Pid, c.cmd.ProcessState, hint)
 }
 
 // stop returns once the process is gone.

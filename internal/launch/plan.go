@@ -60,6 +60,12 @@ func splitAddress(address string) (host string, port int) {
 	return host, port
 }
 
+// addressOf returns the host:port of a URL that a child has logged.
+func addressOf(url string) string {
+	_, address, _ := strings.Cut(url, "://")
+	return address
+}
+
 // tryMachine finds an address, kernels or cores that cannot be had here, before
 // a download is spent on them.
 func tryMachine(cfg config.Disagg) error {

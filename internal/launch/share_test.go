@@ -13,6 +13,8 @@ import (
 func TestSharingCores(t *testing.T) {
 	cores := []host.Core{{0, 8}, {1, 9}, {2, 10}, {4, 12}, {5}}
 	linux := machine{cores: cores, parallelism: 5, canPin: true}
+	twoRanks := config.DefaultWorker()
+	twoRanks.TensorParallelSize = 2
 	for name, c := range map[string]struct {
 		machine machine
 		options config.Worker
@@ -25,6 +27,8 @@ func TestSharingCores(t *testing.T) {
 		"under a quota":           {machine{cores, 4, true}, config.Worker{}, 2, "2[] 2[]"},
 		"no pinning":              {machine{cores, 5, false}, config.Worker{}, 2, "3[] 2[]"},
 		"threads are given":       {linux, config.Worker{Threads: 4}, 2, "4[] 4[]"},
+		"two ranks each":          {linux, twoRanks, 2, "1[0 1] 1[2 4]"},
+		"more ranks than cores":   {linux, twoRanks, 3, "1[0] 1[1] 1[2]"},
 		"cores are given":         {linux, config.Worker{Cores: config.CoreList{9}}, 2, "0[9] 0[9]"},
 	} {
 		var got []string
