@@ -26,7 +26,7 @@ ERROR [context-0] panic: cut short
 	if url, err := c.waitReady(t.Context()); url != "http://a:1" || err != nil {
 		t.Errorf("ready at %q, %v", url, err)
 	}
-	if got, want := c.exitError().Error(), "context-0 failed, so everything was stopped: out of\nluck"; got != want {
+	if got, want := c.exitError().Error(), "context-0 failed: out of\nluck"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
