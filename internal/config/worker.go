@@ -47,7 +47,7 @@ type Worker struct {
 	Fleet
 	Parallel
 
-	// MaxQueuedRequests bounds the requests that wait for their first step; more get a 429.
+	// MaxQueuedRequests bounds the requests that have no first token yet; more get a 429.
 	MaxQueuedRequests int `yaml:"max_queued_requests" range:"1,"`
 	// MaxBatchSize bounds the sequences in one step.
 	MaxBatchSize int `yaml:"max_batch_size" range:"1,"`
