@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/base64"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -18,6 +17,7 @@ import (
 	"github.com/tidwall/sjson"
 
 	"baton/internal/testmodel"
+	"baton/internal/transfer/transfertest"
 )
 
 // gate stands between the router and a generation worker, so that a test can
@@ -63,29 +63,13 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // stallTransfer returns an address that leads to the sender, and passes on only its first bytes.
 func (g *gate) stallTransfer(senderAddress string) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		panic(err)
-	}
+	pause, _ := transfertest.Pause(g.t)
+	relay := transfertest.StartRelay(g.t, senderAddress, 4000, pause)
 	go func() {
-		defer func() { _ = listener.Close() }()
-		receiver, err := listener.Accept()
-		if err != nil {
-			panic(err)
-		}
-		defer func() { _ = receiver.Close() }()
-		sender, err := net.Dial("tcp", senderAddress)
-		if err != nil {
-			panic(err)
-		}
-		defer func() { _ = sender.Close() }()
-		go func() {
-			_, _ = io.CopyN(receiver, sender, 4000)
-			g.stalled <- struct{}{}
-		}()
-		_, _ = io.Copy(sender, receiver)
+		<-relay.Reached
+		g.stalled <- struct{}{}
 	}()
-	return listener.Addr().String()
+	return relay.Address
 }
 
 // A1: the client disconnects at each stage in turn, until the prompts total ten times the pool.
@@ -94,7 +78,7 @@ func TestA1_ADisconnectAtAnyStageStopsTheWorkAndFreesTheBlocks(t *testing.T) {
 	const pool, long, short = 1 << 16, 65_000, 100
 	model := testmodel.Copy(t, "llama")
 	editJSON(t, model, "config.json", func(config map[string]any) { config["max_position_embeddings"] = pool })
-	const yaml = "max_num_tokens: 64\nkv_cache_config: {max_tokens: 65536}"
+	const yaml = "max_num_tokens: 64\nkv_cache_config: {max_tokens: 65536}\ncache_transceiver_config: {backend: TCP}"
 	c := cluster{t: t, context: startWorker(t, model, yaml), generation: startWorker(t, model, yaml)}
 	gate, gateAddress := startGate(t, c.generation)
 	c.router = startRouter(t, []string{c.context.address()}, []string{gateAddress})

@@ -112,15 +112,6 @@ func TestF8_ASeedGivesOneAnswer(t *testing.T) {
 	expectHandedOver(c.generation)
 }
 
-func TestWorkersWithOtherWeightsRecomputeAndLeaveNoHold(t *testing.T) {
-	c := layout{context: "dtype: float16"}.start(t)
-	c.expectReference(randomPrompt(1, 50).with(request{"max_tokens": 10, "logprobs": 2}))
-	if bytes, failed := c.generation.metric(receivedBytes), c.generation.metric(recomputed); bytes != 0 || failed != 2 {
-		t.Errorf("%g bytes received and %g hand-overs recomputed, want 0 and 2", bytes, failed)
-	}
-	c.expectClean()
-}
-
 // G1: a stop string spans three tokens from the first on; or the output only begins like one.
 func TestG1_AStopStringSpansTheHandOver(t *testing.T) {
 	model, r, _ := scriptedModel(t, chat("Hello"), "abcde")

@@ -2,15 +2,9 @@ package engine
 
 import (
 	"context"
-	"net"
-	"time"
 
 	"baton/internal/transfer"
 )
-
-// dialTimeout is short of the transfer timeout, because where a firewall drops
-// the connection it is quicker to compute the prompt again than to wait.
-const dialTimeout = 5 * time.Second
 
 // Claim is a hold on another worker that is reserved for this one, or the reason why it is not.
 type Claim struct {
@@ -21,22 +15,16 @@ type Claim struct {
 	err       error
 }
 
-// Claim asks for a hold that may not exist yet, and waits while the context worker
-// makes it, or until ctx ends. Whether or not that worked, the caller submits a
+// Claim asks for a hold that may not exist yet, and waits until the context worker
+// begins on its prompt, or until ctx ends. Whether or not that worked, the caller submits a
 // request with the claim, and closes it afterwards.
 func (e *Engine) Claim(ctx context.Context, from transfer.Handle) *Claim {
 	return e.claim(ctx, from, true)
 }
 
 func (e *Engine) claim(ctx context.Context, from transfer.Handle, early bool) *Claim {
-	c, timeout := &Claim{address: from.Address, cancelled: func() bool { return ctx.Err() != nil }}, e.options.TransferTimeout
-	dialer := net.Dialer{Timeout: min(dialTimeout, timeout)}
-	conn, err := dialer.DialContext(ctx, "tcp", from.Address)
-	if c.err = err; err == nil {
-		c.receiver, c.err = transfer.Open(ctx, conn, transfer.Ask{
-			Identity: e.identity, Ticket: from.Ticket, Early: early, MaxPrompt: e.model.Config.MaxPositions, Timeout: timeout,
-		})
-	}
+	c := &Claim{address: from.Address, cancelled: func() bool { return ctx.Err() != nil }}
+	c.receiver, c.err = e.endpoint.Open(ctx, transfer.Ask{Identity: e.identity, From: from, Early: early, MaxPrompt: e.model.Config.MaxPositions})
 	return c
 }
 
@@ -46,6 +34,11 @@ func (c *Claim) Prompt() []int32 {
 		return nil
 	}
 	return c.receiver.Prompt()
+}
+
+// Unreachable says that the claim failed because nobody answered at the address.
+func (c *Claim) Unreachable() bool {
+	return c.err != nil && transfer.ReasonOf(c.err) == transfer.Unreachable
 }
 
 // Close gives the hold up, unless it has been fetched.

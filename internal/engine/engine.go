@@ -56,11 +56,11 @@ type Options struct {
 
 // Engine serves requests until it is closed. Its methods are safe for concurrent use.
 type Engine struct {
-	options  Options
-	limits   Limits
-	model    *model.Model
-	cache    device.Cache
-	identity transfer.Identity
+	options Options
+	limits  Limits
+	model   *model.Model
+	cache   device.Cache
+	handOver
 
 	ctx        context.Context // ends on Close
 	stop       context.CancelFunc
@@ -68,6 +68,7 @@ type Engine struct {
 	wake       chan struct{}
 	progress   progress
 	sampled    []device.Token // by the step that is running
+	layersRun  int            // by that step
 	abandon    atomic.Bool    // nobody wants the step that is running
 
 	// mu is never held during a step or any I/O, so a long step delays no
@@ -115,16 +116,15 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		return nil, fmt.Errorf("make a KV cache of %d blocks (kv_cache_config.max_tokens makes it smaller): %w", blocks, err)
 	}
 	e := &Engine{
-		options:  options,
-		limits:   newLimits(options, blocks*options.TokensPerBlock),
-		model:    m,
-		cache:    cache,
-		identity: transfer.Identity{Fingerprint: options.Fingerprint, Layout: layout},
-		wake:     make(chan struct{}, 1),
-		streams:  map[*scheduler.Sequence]*Stream{},
-		copied:   make([]byte, options.TokensPerBlock*layout.WireBytesPerToken()),
-		holds:    newHolds(options.TransferTimeout),
-		history:  newHistory(options),
+		options: options,
+		limits:  newLimits(options, blocks*options.TokensPerBlock),
+		model:   m,
+		cache:   cache,
+		wake:    make(chan struct{}, 1),
+		streams: map[*scheduler.Sequence]*Stream{},
+		copied:  make([]byte, options.TokensPerBlock*layout.WireBytesPerToken()),
+		holds:   newHolds(options.TransferTimeout),
+		history: newHistory(options),
 	}
 	e.pool = kvcache.NewPool(kvcache.Options{
 		Blocks: blocks, TokensPerBlock: options.TokensPerBlock, Events: options.KVEvents,
@@ -140,8 +140,12 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 	}, e.pool)
 	e.progress.origin = time.Now()
 	e.ctx, e.stop = context.WithCancel(context.Background())
+	e.openHandOver(layout, transfer.Shard{Layers: transfer.Range{To: layout.Layers}, Heads: transfer.Range{To: layout.Heads}})
 	return e, nil
 }
+
+// ranksOf is the ranks that keep an admitted sequence's KV. The caller holds e.mu.
+func (e *Engine) ranksOf(*scheduler.Sequence) transfer.Ranks { return e.endpoint }
 
 func cacheBlocks(options Options, blockBytes int64) (int, error) {
 	blocks := math.MaxInt32 / options.TokensPerBlock

@@ -2,8 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -15,9 +13,9 @@ import (
 // fetch is the receiving end of one hand-over. It runs beside the step loop.
 type fetch struct {
 	*Engine
-	stream   *Stream
-	lead     *scheduler.Sequence // the scheduler leaves its tokens and settings alone while it is remote
-	received int64               // bytes
+	stream *Stream
+	lead   *scheduler.Sequence // the scheduler leaves its tokens and settings alone while it is remote
+	moved  transfer.Moved
 }
 
 // startFetch begins to get a generation request's KV. The caller holds e.mu.
@@ -36,8 +34,12 @@ func (e *Engine) startFetch(s *Stream, r *Request) {
 		}
 		result, err := f.run(ctx, claim)
 		if err != nil && ctx.Err() == nil && !claim.cancelled() {
-			e.change(func() { e.counters.Recomputed++ })
-			e.options.Log.Warn("the hand-over failed, so the prompt is computed again here", "request_id", r.LogID, "context_worker", claim.address, "error", err)
+			e.change(func() {
+				e.counters.Recomputed++
+				e.failed[transfer.ReasonOf(err)]++
+			})
+			e.options.Log.Warn("the hand-over failed, so the prompt is computed again here", "request_id", r.LogID, "context_worker", claim.address,
+				"reason", transfer.ReasonOf(err), "error", err)
 		}
 		f.finish(result, err)
 	})
@@ -46,23 +48,23 @@ func (e *Engine) startFetch(s *Stream, r *Request) {
 func (f *fetch) run(ctx context.Context, claim *Claim) (transfer.Result, error) {
 	defer claim.Close()
 	defer context.AfterFunc(ctx, claim.Close)()
+	f.mu.Lock()
+	f.stream.timeline.Claimed = time.Now()
+	f.mu.Unlock()
 	if claim.err != nil {
 		return transfer.Result{}, claim.err
 	}
 	if !slices.Equal(claim.Prompt(), f.lead.Tokens) {
-		return transfer.Result{}, errors.New("the hold is of another prompt")
+		return transfer.Result{}, transfer.Errorf(transfer.Mismatch, "the hold is of another prompt")
 	}
 	if err := f.awaitRoom(ctx, claim.receiver); err != nil {
 		return transfer.Result{}, err
 	}
-	blocks, cached := f.begin()
-	result, err := claim.receiver.Receive(cached, len(f.stream.choices)+cap(f.lead.Scores), func(src []byte, layer, from, to int) uint32 {
-		f.received += int64(len(src))
-		return f.model.Device.WriteKV(f.cache, device.CacheRange{Layer: layer, From: from, To: to, Blocks: blocks}, src)
-	})
+	result, moved, err := claim.receiver.Receive(f.begin())
 	if err != nil {
 		return transfer.Result{}, err
 	}
+	f.moved = moved
 	return result, f.check(result)
 }
 
@@ -73,24 +75,22 @@ func (f *fetch) fake(ctx context.Context, first int32) (transfer.Result, error) 
 	case <-ctx.Done():
 		return transfer.Result{}, ctx.Err()
 	}
-	blocks, _ := f.begin()
-	layout, length := f.cache.Layout, len(f.lead.Tokens)
-	zeros := make([]byte, layout.TokensPerBlock*layout.WireBytesPerToken())
-	for from := 0; from < length; from += layout.TokensPerBlock {
-		for layer := range layout.Layers {
-			f.model.Device.WriteKV(f.cache, device.CacheRange{Layer: layer, From: from, To: min(from+layout.TokensPerBlock, length), Blocks: blocks}, zeros)
-		}
+	room := f.begin()
+	if _, err := room.Ranks.Pull(ctx, transfer.Pull{Zeros: true, Positions: transfer.Range{To: len(f.lead.Tokens)}, Blocks: room.Blocks}); err != nil {
+		return transfer.Result{}, err
 	}
 	tokens := []device.Token{{Candidate: device.Candidate{ID: first}}}
 	return transfer.Result{First: slices.Repeat(tokens, len(f.stream.choices)), Seed: f.lead.Sampling.Seed}, nil
 }
 
-// begin returns the reserved blocks, and how many tokens they hold already.
-func (f *fetch) begin() (blocks []int32, cached int) {
+// begin returns the room that the scheduler has reserved.
+func (f *fetch) begin() transfer.Room {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stream.timeline.TransferStart = time.Now()
-	return f.lead.Table.Blocks, f.lead.Computed
+	return transfer.Room{
+		Ranks: f.ranksOf(f.lead), Blocks: f.lead.Table.Blocks, Cached: f.lead.Computed, ResultTokens: len(f.stream.choices) + cap(f.lead.Scores),
+	}
 }
 
 // awaitRoom keeps the hold alive for as long as this engine works through the
@@ -98,7 +98,7 @@ func (f *fetch) begin() (blocks []int32, cached int) {
 // both roles could each be full of holds that wait for room on the other.
 func (f *fetch) awaitRoom(ctx context.Context, receiver *transfer.Receiver) error {
 	began := time.Now()
-	ticker := time.NewTicker(min(receiver.Lease(), f.options.TransferTimeout) / 3)
+	ticker := time.NewTicker(receiver.RenewEvery())
 	defer ticker.Stop()
 	for {
 		select {
@@ -109,7 +109,7 @@ func (f *fetch) awaitRoom(ctx context.Context, receiver *transfer.Receiver) erro
 		case <-ticker.C:
 		}
 		if min(time.Since(began), f.progress.age()) > f.options.TransferTimeout {
-			return errors.New("the KV cache had no room within kv_transfer_timeout_ms")
+			return transfer.Errorf(transfer.TimedOut, "the KV cache had no room within kv_transfer_timeout_ms")
 		}
 		if err := receiver.Renew(); err != nil {
 			return err
@@ -120,17 +120,17 @@ func (f *fetch) awaitRoom(ctx context.Context, receiver *transfer.Receiver) erro
 // check holds the context worker's tokens to what this request would have computed.
 func (f *fetch) check(result transfer.Result) error {
 	if len(result.First) != len(f.stream.choices) || len(result.Scores) != cap(f.lead.Scores) {
-		return fmt.Errorf("the hold has %d choices and %d scores, and this request needs %d and %d",
+		return transfer.Errorf(transfer.Mismatch, "the hold has %d choices and %d scores, and this request needs %d and %d",
 			len(result.First), len(result.Scores), len(f.stream.choices), cap(f.lead.Scores))
 	}
 	how := &f.lead.Sampling
 	for _, token := range slices.Concat(result.First, result.Scores) {
 		if how.LogProbs && (token.Rank == 0 || int(token.Count) != min(how.Alternatives, f.model.Config.Vocabulary)) {
-			return errors.New("the context request asked for other log-probabilities than this one")
+			return transfer.Errorf(transfer.Mismatch, "the context request asked for other log-probabilities than this one")
 		}
 		for _, candidate := range append([]device.Candidate{token.Candidate}, token.Top()...) {
 			if !f.inVocabulary(candidate.ID) {
-				return fmt.Errorf("the hold names id %d, which is not in the vocabulary", candidate.ID)
+				return transfer.Errorf(transfer.Corrupt, "the hold names id %d, which is not in the vocabulary", candidate.ID)
 			}
 		}
 	}
@@ -142,13 +142,16 @@ func (f *fetch) finish(result transfer.Result, err error) {
 	s := f.stream
 	f.change(func() {
 		if err != nil {
+			s.fetchErr = err
 			f.scheduler.Recompute(f.lead)
 			return
 		}
 		f.progress.noteHandOver()
-		f.counters.ReceivedBytes += f.received
+		f.counters.ReceivedBytes += f.moved.Total()
+		f.received.Add(f.moved)
 		s.handedOver, s.cachedBySender = true, min(max(result.CachedTokens, 0), s.promptTokens)
-		s.timeline.TransferEnd, s.timeline.KVBytes = time.Now(), f.received
+		s.timeline.TransferEnd, s.timeline.KVBytes = time.Now(), f.moved.Total()
+		s.transport = f.moved.Main(f.options.Transfer.Backend)
 		s.schedule(s.timeline.TransferEnd, f.counters.Steps)
 		f.scheduler.Received(f.lead, result.Seed, result.First, result.Scores)
 	})

@@ -2,61 +2,29 @@ package engine
 
 import (
 	"fmt"
-	"io"
 	"net"
-	"sync"
 	"testing"
 	"time"
 
 	"baton/internal/device"
 	"baton/internal/transfer"
+	"baton/internal/transfer/transfertest"
 )
 
-// faultyLink stands between two engines, and interferes after some of the sender's bytes.
-type faultyLink struct {
-	after   int64
-	fault   func(toReceiver io.Writer, fromSender io.Reader) (carryOn bool)
-	reached chan struct{}
+// divert sends r's hand-over through a relay, which interferes after some of the sender's bytes.
+func divert(t *testing.T, r Request, after int64, fault transfertest.Fault) (Request, *transfertest.Relay) {
+	relay := transfertest.StartRelay(t, r.FetchFrom.Address, after, fault)
+	r.FetchFrom = &transfer.Handle{Address: relay.Address, Ticket: r.FetchFrom.Ticket}
+	return r, relay
 }
 
-// divert sends r's hand-over through the link.
-func (l *faultyLink) divert(t *testing.T, r Request) Request {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	sender := must(net.Dial("tcp", r.FetchFrom.Address))(t)
-	l.reached = make(chan struct{})
-	go func() {
-		defer func() { _ = sender.Close() }()
-		receiver, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		defer func() { _ = receiver.Close() }()
-		go func() {
-			_, _ = io.Copy(sender, receiver)
-			_ = sender.Close()
-		}()
-		_, _ = io.CopyN(receiver, sender, l.after)
-		close(l.reached)
-		if l.fault(receiver, sender) {
-			_, _ = io.Copy(receiver, sender)
-		}
-	}()
-	t.Cleanup(func() { _ = listener.Close() })
-	handle := *r.FetchFrom
-	handle.Address = listener.Addr().String()
-	r.FetchFrom = &handle
-	return r
-}
-
-// pausedLink stops in the middle of the KV until resume is called.
-func pausedLink(t *testing.T) (link *faultyLink, resume func()) {
-	resumed := make(chan struct{})
-	resume = sync.OnceFunc(func() { close(resumed) })
-	t.Cleanup(resume)
-	return &faultyLink{after: 4000, fault: func(io.Writer, io.Reader) bool {
-		<-resumed
-		return true
-	}}, resume
+// submitPaused returns once r's hand-over has stopped in the middle of the KV.
+func submitPaused(t *testing.T, generation node, r Request) (s *Stream, resume func()) {
+	pause, resume := transfertest.Pause(t)
+	r, relay := divert(t, r, 4000, pause)
+	s = generation.submit(t, r)
+	<-relay.Reached
+	return s, resume
 }
 
 func expectRecomputed(t *testing.T, generation node, r Request, want []device.Token) {
@@ -98,22 +66,16 @@ func TestD1_ALateFetchIsRefused(t *testing.T) {
 
 // D2: a transfer is cut short, or has a byte flipped. None of it is used or cached.
 func TestD2_DamagedKVIsNeitherUsedNorCached(t *testing.T) {
-	cut := func(io.Writer, io.Reader) bool { return false }
-	flip := func(to io.Writer, from io.Reader) bool {
-		var b [1]byte
-		_, _ = io.ReadFull(from, b[:])
-		_, _ = to.Write([]byte{b[0] ^ 0x40})
-		return true
-	}
 	context, generation, reference := setup{}.start(t), setup{}.start(t), setup{}.start(t)
 	seed := uint64(0)
 	for _, after := range []int64{1, 100, 5_000, 15_000, 25_600} { // 100 tokens have 25,600 bytes of KV
-		for _, fault := range []func(io.Writer, io.Reader) bool{cut, flip} {
+		for _, fault := range []transfertest.Fault{transfertest.Cut, transfertest.Flip} {
 			seed++
 			r := request(seed, 100, 10)
 			want := reference.answer(t, r)
-			link := faultyLink{after: after, fault: fault}
-			expectRecomputed(t, generation, link.divert(t, context.hold(t, r)), want)
+			held := context.hold(t, r)
+			diverted, _ := divert(t, held, after, fault)
+			expectRecomputed(t, generation, diverted, want)
 			expectSame(t, "from the cache afterwards", generation.answer(t, r), want)
 		}
 	}
@@ -144,10 +106,8 @@ func TestE1_HeldBlocksAreNotEvicted(t *testing.T) {
 	context := setup{adjust: func(o *Options) { o.MaxCacheTokens = 3 * 128 }}.start(t)
 	generation, reference := setup{}.start(t), setup{}.start(t)
 	first, second := request(1, 100, 10), request(2, 100, 10)
-	link, resume := pausedLink(t)
-	paused := generation.submit(t, link.divert(t, context.hold(t, first)))
+	paused, resume := submitPaused(t, generation, context.hold(t, first))
 	unclaimed := context.hold(t, second)
-	<-link.reached
 	for seed := range uint64(10) {
 		context.answer(t, request(10+seed, 120, 1))
 	}
@@ -196,9 +156,7 @@ func TestE2_EveryMixOfCacheHitsGivesTheReference(t *testing.T) {
 
 func TestCancellingDuringATransferFreesBothSides(t *testing.T) {
 	context, generation := setup{}.start(t), setup{}.start(t)
-	link, _ := pausedLink(t)
-	s := generation.submit(t, link.divert(t, context.hold(t, request(1, 100, 10))))
-	<-link.reached
+	s, _ := submitPaused(t, generation, context.hold(t, request(1, 100, 10)))
 	generation.answer(t, request(2, 10, 10)) // the stalled transfer stops nobody else
 	s.Close()
 	expectClean(t, context, generation)
@@ -209,11 +167,9 @@ func TestCancellingDuringATransferFreesBothSides(t *testing.T) {
 
 func TestAReleaseInterruptsASend(t *testing.T) {
 	context, generation := setup{}.start(t), setup{}.start(t)
-	link, _ := pausedLink(t)
 	r := context.hold(t, request(1, 100, 10))
-	s := generation.submit(t, link.divert(t, r))
+	s, _ := submitPaused(t, generation, r)
 	defer s.Close()
-	<-link.reached
 	context.Release(r.FetchFrom.Ticket)
 	expectClean(t, context)
 }

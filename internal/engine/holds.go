@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"time"
 
 	"baton/internal/engine/scheduler"
@@ -29,12 +28,13 @@ const (
 )
 
 // holds is the life of every hold: coming while its prompt is read, unclaimed until
-// its lease ends, then being sent, if a receiver came, and then over.
+// its lease ends, then being sent, if a receiver came, and then over. A receiver
+// that comes early has it coming and being sent at once.
 type holds struct {
 	coming    map[transfer.Ticket]*Stream
-	awaited   map[transfer.Ticket]chan struct{} // by early receivers; closed when the hold is made or revoked
+	awaited   map[transfer.Ticket]chan struct{} // by early receivers; closed when the prompt has blocks, or is revoked
 	unclaimed *kvcache.Leases[transfer.Ticket, *hold]
-	sending   map[transfer.Ticket]context.CancelFunc
+	sending   map[transfer.Ticket]*sending
 	revoked   *kvcache.Leases[transfer.Ticket, revocation]
 	unwanted  []*hold // to be freed by tendHolds
 	timer     *time.Timer
@@ -45,7 +45,7 @@ func newHolds(lease time.Duration) holds {
 		coming:    map[transfer.Ticket]*Stream{},
 		awaited:   map[transfer.Ticket]chan struct{}{},
 		unclaimed: kvcache.NewLeases[transfer.Ticket, *hold](lease),
-		sending:   map[transfer.Ticket]context.CancelFunc{},
+		sending:   map[transfer.Ticket]*sending{},
 		revoked:   kvcache.NewLeases[transfer.Ticket, revocation](lease),
 	}
 }
@@ -64,7 +64,9 @@ func (h *holds) expect(s *Stream) bool {
 
 func (h *holds) add(ticket transfer.Ticket, added *hold, now time.Time) {
 	h.announce(ticket)
-	if h.isRevoked(ticket, now) || !h.unclaimed.Add(ticket, added, now) {
+	if s := h.sending[ticket]; s != nil {
+		s.finish(added)
+	} else if h.isRevoked(ticket, now) || !h.unclaimed.Add(ticket, added, now) {
 		h.unwanted = append(h.unwanted, added)
 	}
 }
@@ -75,8 +77,8 @@ func (h *holds) revoke(ticket transfer.Ticket, why revocation, now time.Time) {
 	if unclaimed, ok := h.unclaimed.Take(ticket); ok {
 		h.unwanted = append(h.unwanted, unclaimed)
 	}
-	if interrupt := h.sending[ticket]; interrupt != nil {
-		interrupt() // the sender frees the blocks, once it has stopped reading them
+	if s := h.sending[ticket]; s != nil {
+		s.interrupt() // the sender frees the blocks, once it has stopped reading them
 	}
 	if !h.isRevoked(ticket, now) && h.revoked.Len() < maxRevoked {
 		h.revoked.Add(ticket, why, now)

@@ -34,6 +34,7 @@ func (e *Engine) step() bool {
 	}
 	e.sampled = slices.Grow(e.sampled[:0], len(e.plan.Sampling))[:len(e.plan.Sampling)]
 	began := time.Now()
+	e.layersRun = 0
 	e.model.Run(&e.plan.Batch, e.cache, e.sampled, e.afterLayer)
 
 	e.mu.Lock()
@@ -53,12 +54,15 @@ func (e *Engine) schedule() bool {
 	planned := e.scheduler.Plan(&e.plan)
 	e.abandon.Store(false)
 	e.dispatch()
+	e.announcePlanned(&e.plan)
 	e.beginStep(time.Now())
 	return planned
 }
 
 func (e *Engine) afterLayer() bool {
 	e.progress.noteLayer()
+	e.endpoint.Stored(e.plan.Segments, e.layersRun)
+	e.layersRun++
 	return !e.abandon.Load()
 }
 

@@ -1,104 +1,64 @@
 package engine
 
 import (
-	"context"
-	"errors"
 	"net"
-	"os"
+	"slices"
 	"time"
 
-	"baton/internal/device"
+	"baton/internal/engine/scheduler"
 	"baton/internal/transfer"
 )
-
-// acceptPause is the wait after a failed accept, as when file descriptors have run out.
-const acceptPause = 100 * time.Millisecond
 
 // ServeTransfers gives holds to the generation workers that connect to listener.
 // It closes the listener and returns when the engine is closed.
 func (e *Engine) ServeTransfers(listener net.Listener) {
-	defer context.AfterFunc(e.ctx, func() { _ = listener.Close() })()
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			e.options.Log.Warn("cannot accept a KV transfer", "error", err)
-			time.Sleep(acceptPause)
-			continue
-		}
-		e.mu.Lock()
-		if !e.start(func() { e.send(conn) }) {
-			_ = conn.Close()
-		}
-		e.mu.Unlock()
-	}
-}
-
-// sending is the engine's side of one receiver's connection. The hold that it claims
-// is its own, so no expiry or release can give the blocks to another prompt meanwhile.
-type sending struct {
-	*Engine
-	interrupt context.CancelFunc
-	ticket    transfer.Ticket
-	claimed   *hold
-	sent      Sent
+	e.endpoint.Serve(listener, &transfer.Sender{Identity: e.identity, Holds: holdDesk{e}})
 }
 
 // Sent is the context worker's view of a hand-over that succeeded.
 type Sent struct {
 	HoldName int64
-	// Start is when the receiver had room, and End when it acknowledged.
+	// Start is when the receiver had room, and End when it acknowledged. A receiver that came
+	// during prefill has Claimed and Start equal to Held: they tell what was left by then.
 	Held, Claimed, Start, End time.Time
-	Bytes                     int64
+	Moved                     transfer.Moved
 }
 
-func (s *sending) report() {
-	s.sent.HoldName, s.sent.Held, s.sent.End = s.claimed.name, s.claimed.since, time.Now()
-	if s.sent.Start.IsZero() { // the receiver lacked nothing
-		s.sent.Start = s.sent.End
-	}
-	s.options.OnSent(s.sent)
+// sending is a claimed hold. The blocks are its own, so no expiry, release, cancellation
+// or preemption can give them to another prompt before the transfer has stopped reading.
+type sending struct {
+	sequence  *scheduler.Sequence
+	interrupt func()
+	finished  chan transfer.Finished
+	sent      Sent // Held is zero while the prompt is being read
 }
 
-func (e *Engine) send(conn net.Conn) {
-	ctx, interrupt := context.WithCancel(e.ctx)
-	defer interrupt()
-	s := &sending{Engine: e, interrupt: interrupt}
-	sender := transfer.Sender{Identity: e.identity, Lease: e.options.TransferTimeout}
-	err := sender.Send(ctx, conn, s)
-	if err != nil {
-		// The receiver warns of it, if it still wants the KV.
-		e.options.Log.Debug("KV was not handed over", "receiver", conn.RemoteAddr(), "error", err)
-	} else if e.options.OnSent != nil {
-		s.report()
-	}
-	e.change(func() {
-		e.holds.announce(s.ticket) // so that nothing stays awaited; another waiter asks again
-		if s.claimed == nil {
-			return
-		}
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			e.counters.HoldsExpired++
-		}
-		delete(e.holds.sending, s.ticket)
-		e.scheduler.Release(s.claimed.sequence)
-	})
+// finish passes the outcome of the prefill on to the receiver.
+func (s *sending) finish(h *hold) {
+	s.sent.HoldName, s.sent.Held = h.name, h.since
+	s.finished <- transfer.Finished{Result: h.result, Blocks: h.sequence.Table.Blocks}
 }
 
-// Claim implements transfer.Holds.
-func (s *sending) Claim(ticket transfer.Ticket) (*transfer.Hold, <-chan struct{}) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	h := &s.holds
-	s.ticket = ticket
-	if s.claimed, _ = h.unclaimed.Take(ticket); s.claimed != nil {
-		h.sending[ticket] = s.interrupt
-		s.sent.Claimed = time.Now()
-		return s.expose(s.claimed), nil
-	}
-	if h.isRevoked(ticket, time.Now()) || h.sending[ticket] != nil {
+// holdDesk implements transfer.Holds.
+type holdDesk struct{ *Engine }
+
+func (d holdDesk) Claim(ticket transfer.Ticket, interrupt func()) (*transfer.Hold, <-chan struct{}) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h, now := &d.holds, time.Now()
+	if h.isRevoked(ticket, now) || h.sending[ticket] != nil {
 		return nil, nil
+	}
+	s := &sending{interrupt: interrupt, finished: make(chan transfer.Finished, 1), sent: Sent{Claimed: now}}
+	if held, ok := h.unclaimed.Take(ticket); ok {
+		s.sequence = held.sequence
+		s.finish(held)
+		return d.expose(ticket, s, held.sequence.Computed), nil
+	}
+	// A prompt that waits for blocks is not offered: the receiver's room could be what they wait for.
+	if coming := h.coming[ticket]; coming != nil && d.scheduler.Lend(coming.choices[0]) {
+		s.sequence = coming.choices[0]
+		return d.expose(ticket, s, coming.promptTokens), nil
 	}
 	if h.awaited[ticket] == nil {
 		h.awaited[ticket] = make(chan struct{})
@@ -106,24 +66,58 @@ func (s *sending) Claim(ticket transfer.Ticket) (*transfer.Hold, <-chan struct{}
 	return nil, h.awaited[ticket]
 }
 
-// Coming implements transfer.Holds.
-func (s *sending) Coming(ticket transfer.Ticket) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.holds.coming[ticket] != nil
+func (d holdDesk) Coming(ticket transfer.Ticket) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.holds.coming[ticket] != nil
 }
 
-func (s *sending) expose(h *hold) *transfer.Hold {
-	blocks := h.sequence.Table.Blocks
+// Leave makes sure that nothing stays awaited. Another waiter asks again.
+func (d holdDesk) Leave(ticket transfer.Ticket) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.holds.announce(ticket)
+}
+
+func (e *Engine) expose(ticket transfer.Ticket, s *sending, promptTokens int) *transfer.Hold {
+	e.holds.sending[ticket] = s
+	seq := s.sequence
 	return &transfer.Hold{
-		Prompt: h.sequence.Tokens[:h.sequence.Computed],
-		Result: h.result,
-		Read: func(dst []byte, layer, from, to int) uint32 {
-			if s.sent.Start.IsZero() {
-				s.sent.Start = time.Now()
-			}
-			s.sent.Bytes += int64(len(dst))
-			return s.model.Device.ReadKV(dst, s.cache, device.CacheRange{Layer: layer, From: from, To: to, Blocks: blocks})
-		},
+		Prompt: seq.Tokens[:promptTokens], Ranks: e.ranksOf(seq), Blocks: slices.Clone(seq.Table.Blocks), Stored: seq.Computed, Finished: s.finished,
+		End: func(delivery transfer.Delivery, err error) { e.endSending(ticket, s, delivery, err) },
+	}
+}
+
+func (e *Engine) endSending(ticket transfer.Ticket, s *sending, delivery transfer.Delivery, err error) {
+	if err != nil {
+		// The receiver warns of it, if it still wants the KV.
+		e.options.Log.Debug("KV was not handed over", "error", err)
+	} else if e.options.OnSent != nil {
+		e.options.OnSent(s.sent.completed(delivery))
+	}
+	e.change(func() {
+		delete(e.holds.sending, ticket)
+		if err != nil && transfer.ReasonOf(err) == transfer.TimedOut {
+			e.counters.HoldsExpired++
+		}
+		if s.sent.Held.IsZero() { // the ticket is spent, so the prompt is to leave no hold
+			e.holds.revoke(ticket, attemptEnded, time.Now())
+		}
+		e.scheduler.Release(s.sequence)
+	})
+}
+
+func (s Sent) completed(delivery transfer.Delivery) Sent {
+	notBeforeHeld := func(t time.Time) time.Time { return slices.MaxFunc([]time.Time{t, s.Held}, time.Time.Compare) }
+	s.Claimed, s.Start, s.End, s.Moved = notBeforeHeld(s.Claimed), notBeforeHeld(delivery.Asked), time.Now(), delivery.Moved
+	return s
+}
+
+// announcePlanned wakes the receivers that wait for these prompts, which have blocks now.
+func (e *Engine) announcePlanned(plan *scheduler.Plan) {
+	for _, seq := range plan.Sequences {
+		if s := e.streams[seq]; seq.KeepKV && s != nil {
+			e.holds.announce(s.holdAs)
+		}
 	}
 }

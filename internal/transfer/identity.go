@@ -1,6 +1,9 @@
 package transfer
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 
 	"baton/internal/device"
@@ -8,7 +11,7 @@ import (
 
 // wireVersion is raised only when old and new workers cannot understand each
 // other. New fields and new kinds of message need no new version: they are skipped.
-const wireVersion = 1
+const wireVersion = 2
 
 // Fingerprint is the digests of what decides a worker's KV.
 type Fingerprint struct {
@@ -18,40 +21,69 @@ type Fingerprint struct {
 }
 
 // Identity is what two workers must agree on before any KV moves. Their block
-// sizes and kernel sets may differ.
+// sizes, parallel layouts and kernel sets may differ.
 type Identity struct {
 	Fingerprint Fingerprint
-	Layout      device.CacheLayout
+	Layout      device.CacheLayout // of the whole model
 }
 
-// greet is the hello of a receiver with this identity.
-func (id Identity) greet(ticket Ticket) hello {
+// Digest is short, and equal for workers that can hand over to each other.
+func (id Identity) Digest(backend Backend) string {
+	sum := sha256.Sum256(fmt.Append(nil, id.greet().traits(), backend.surest()))
+	return hex.EncodeToString(sum[:8])
+}
+
+// greet is the start of the hello of a receiver with this identity.
+func (id Identity) greet() hello {
 	return hello{
-		Ticket: ticket, Version: wireVersion, Fingerprint: id.Fingerprint, KVType: device.BF16.String(),
+		Version: wireVersion, Fingerprint: id.Fingerprint, KVType: device.BF16.String(),
 		Layers: id.Layout.Layers, Heads: id.Layout.Heads, HeadSize: id.Layout.HeadSize,
 	}
 }
 
+type trait struct {
+	name  string
+	value any
+}
+
+func (h hello) traits() []trait {
+	return []trait{
+		{"wire version", h.Version},
+		{"KV type", h.KVType},
+		{"number of layers", h.Layers},
+		{"number of KV heads", h.Heads},
+		{"head size", h.HeadSize},
+		{"model config", h.Fingerprint.Config},
+		{"weights", h.Fingerprint.Weights},
+		{"tokenizer", h.Fingerprint.Tokenizer},
+	}
+}
+
 // accept names the first thing in which a receiver differs from this sender.
-func (id Identity) accept(theirs hello) error {
-	ours := id.greet(theirs.Ticket)
-	for _, field := range []struct {
-		name         string
-		ours, theirs any
-	}{
-		{"wire version", ours.Version, theirs.Version},
-		{"KV type", ours.KVType, theirs.KVType},
-		{"number of layers", ours.Layers, theirs.Layers},
-		{"number of KV heads", ours.Heads, theirs.Heads},
-		{"head size", ours.HeadSize, theirs.HeadSize},
-		{"model config", ours.Fingerprint.Config, theirs.Fingerprint.Config},
-		{"weights", ours.Fingerprint.Weights, theirs.Fingerprint.Weights},
-		{"tokenizer", ours.Fingerprint.Tokenizer, theirs.Fingerprint.Tokenizer},
-	} {
-		if field.ours != field.theirs {
-			return fmt.Errorf("the workers differ in %s (context %v, generation %v): start both from the same model, dtype and release",
-				field.name, field.ours, field.theirs)
+func (id Identity) accept(greeting hello) error {
+	theirs := greeting.traits()
+	for i, ours := range id.greet().traits() {
+		if ours != theirs[i] {
+			return Errorf(Mismatch, "the workers differ in %s (context %v, generation %v): start both from the same model, dtype and release",
+				ours.name, ours.value, theirs[i].value)
 		}
+	}
+	return nil
+}
+
+// prove shows that a receiver has the key. It is good for one ticket, and so for one use.
+func prove(key string, ticket Ticket) []byte {
+	if key == "" {
+		return nil
+	}
+	mac := hmac.New(sha256.New, []byte(key))
+	mac.Write(append([]byte("baton KV fetch "), ticket[:]...))
+	return mac.Sum(nil)
+}
+
+func authorize(key string, greeting hello) error {
+	if key != "" && !hmac.Equal(greeting.Proof, prove(key, greeting.Ticket)) {
+		return Errorf(Unauthorized, "the fetch is not signed with the context worker's key: give both workers the same internal_request_auth_key")
 	}
 	return nil
 }

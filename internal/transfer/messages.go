@@ -1,11 +1,8 @@
 package transfer
 
 import (
-	"cmp"
-	"fmt"
-	"math"
-
-	"baton/internal/device"
+	"encoding/binary"
+	"time"
 )
 
 type kind byte
@@ -16,129 +13,123 @@ const (
 	kindOpen
 	kindRenew
 	kindWant
-	kindPiece
+	kindBatch
 	kindTrailer
 	kindAcknowledge
-	lastKind = kindAcknowledge
+	kindPull
+	kindGrant
+	kindDescriptor
+	kindCredit
+	lastKind = kindCredit
 )
 
 type hello struct {
 	Ticket      Ticket      `json:"ticket"`
+	Proof       []byte      `json:"proof,omitempty"`
 	Version     int         `json:"version"`
 	Fingerprint Fingerprint `json:"fingerprint"`
 	KVType      string      `json:"kv_type"`
 	Layers      int         `json:"layers"`
 	Heads       int         `json:"heads"`
 	HeadSize    int         `json:"head_size"`
-	// EarlyMillis asks the sender to wait for the hold, and to send renew at least this often meanwhile.
-	EarlyMillis int64 `json:"early_ms,omitzero"`
-}
-
-type refusal struct {
-	Reason string `json:"reason"`
+	Transports  []string    `json:"transports"`
+	// Early asks the sender to wait for the hold.
+	Early bool `json:"early,omitzero"`
+	// TimeoutMillis is how long the receiver lets the sender be silent.
+	TimeoutMillis int64 `json:"timeout_ms"`
 }
 
 type open struct {
-	Prompt      []int32 `json:"prompt"`
-	LeaseMillis int64   `json:"lease_ms"`
+	Prompt      []byte   `json:"prompt"` // 4 little-endian bytes for each id
+	LeaseMillis int64    `json:"lease_ms"`
+	Pass        Ticket   `json:"pass"`
+	Members     []Member `json:"members"`
 }
 
-// positions is the range [From, To).
-type positions struct {
-	From int `json:"from"`
-	To   int `json:"to"`
+// maxOpenBytes has room for thousands of ranks, and for the ids in base64.
+func maxOpenBytes(maxPrompt int) int { return maxMessageBytes + 6*maxPrompt }
+
+func packIDs(ids []int32) []byte {
+	packed := make([]byte, 0, 4*len(ids))
+	for _, id := range ids {
+		packed = binary.LittleEndian.AppendUint32(packed, uint32(id))
+	}
+	return packed
 }
 
-// want has a range for each cache group. Every model so far has one group.
+func unpackIDs(packed []byte) []int32 {
+	ids := make([]int32, len(packed)/4)
+	for i := range ids {
+		ids[i] = int32(binary.LittleEndian.Uint32(packed[4*i:]))
+	}
+	return ids
+}
+
+// want has the positions of each cache group. Every model so far has one group.
 type want struct {
-	Groups []positions `json:"groups"`
+	Groups []Range `json:"groups"`
 }
 
-// piece announces the KV bytes that follow it. Pieces of different layers may
-// be interleaved, but each layer's positions ascend without a gap.
+type acknowledgement struct {
+	Moved Moved `json:"moved"`
+}
+
+// part is the KV that one lane carries: some heads of every Stride-th layer.
+type part struct {
+	Group     int   `json:"group"`
+	Shard     Shard `json:"shard"`
+	Stride    int   `json:"stride"`
+	Positions Range `json:"positions"`
+}
+
+func (p part) layers() int { return (p.Shard.Layers.Len() + p.Stride - 1) / p.Stride }
+
+func (p part) layer(index int) int { return p.Shard.Layers.From + index*p.Stride }
+
+type pull struct {
+	Pass          Ticket `json:"pass"`
+	Part          part   `json:"part"`
+	TimeoutMillis int64  `json:"timeout_ms"`
+	// These matter on a lane's first use.
+	Transports  []string `json:"transports,omitempty"`
+	RegionBytes int      `json:"region_bytes,omitzero"`
+}
+
+type grant struct {
+	Transport   string `json:"transport"`
+	RegionBytes int    `json:"region_bytes"`
+}
+
+// descriptor is a channel's, or says that TCP is to carry the KV after all.
+type descriptor struct {
+	Data []byte `json:"data,omitempty"`
+	TCP  bool   `json:"tcp,omitzero"`
+}
+
+// piece is the next positions of one of a part's layers. The message of a batch is
+// its pieces, each as three little-endian words, and their KV lies end to end.
 type piece struct {
-	Layer     int       `json:"layer"`
-	Positions positions `json:"positions"`
-	Checksum  uint32    `json:"crc32c"`
+	index    uint32 // among the part's layers
+	tokens   uint32
+	checksum uint32
 }
 
-// maxPieceBytes keeps a piece in the CPU's cache between its copy and its checksum.
-const maxPieceBytes = 256 << 10
+const pieceBytes = 12
 
-func tokensPerPiece(layout device.CacheLayout) int {
-	return max(1, maxPieceBytes/layout.WireBytesPerToken())
+func (p piece) appendTo(batch []byte) []byte {
+	batch = binary.LittleEndian.AppendUint32(batch, p.index)
+	batch = binary.LittleEndian.AppendUint32(batch, p.tokens)
+	return binary.LittleEndian.AppendUint32(batch, p.checksum)
 }
 
-// Result is what the context worker made of the prompt, besides its KV.
-type Result struct {
-	First  []device.Token // of each choice
-	Scores []device.Token // of the prompt's tokens after the first, if they were asked for
-	Seed   uint64
-	// CachedTokens is the part of the prompt that it did not have to compute.
-	CachedTokens int
+func readPiece(batch []byte) piece {
+	return piece{binary.LittleEndian.Uint32(batch), binary.LittleEndian.Uint32(batch[4:]), binary.LittleEndian.Uint32(batch[8:])}
 }
 
-type trailer struct {
-	Choices []scoredToken `json:"choices"`
-	Scores  []scoredToken `json:"scores,omitempty"`
-	Seed    uint64        `json:"seed"`
-	Cached  int           `json:"cached_tokens"`
+// milliseconds reads a peer's duration, within bounds that a timer can take.
+func milliseconds(count int64) time.Duration {
+	return time.Duration(min(max(count, 1), time.Hour.Milliseconds())) * time.Millisecond
 }
 
-// maxScoredTokenBytes is more than the JSON of any scoredToken.
-const maxScoredTokenBytes = 64 * (device.MaxAlternatives + 2)
-
-type scoredToken struct {
-	Token        candidate   `json:"token"`
-	Rank         int32       `json:"rank"`
-	Alternatives []candidate `json:"alternatives"`
-}
-
-// candidate carries the bits of its float32, since JSON has no infinity.
-type candidate struct {
-	ID          int32  `json:"id"`
-	LogProbBits uint32 `json:"logprob_bits"`
-}
-
-func toCandidate(c device.Candidate) candidate {
-	return candidate{ID: c.ID, LogProbBits: math.Float32bits(c.LogProb)}
-}
-
-func (c candidate) decode() device.Candidate {
-	return device.Candidate{ID: c.ID, LogProb: math.Float32frombits(c.LogProbBits)}
-}
-
-func newTrailer(result Result) trailer {
-	return trailer{Choices: encodeTokens(result.First), Scores: encodeTokens(result.Scores), Seed: result.Seed, Cached: result.CachedTokens}
-}
-
-func (t trailer) result() (Result, error) {
-	first, firstErr := decodeTokens(t.Choices)
-	scores, scoresErr := decodeTokens(t.Scores)
-	return Result{First: first, Scores: scores, Seed: t.Seed, CachedTokens: t.Cached}, cmp.Or(firstErr, scoresErr)
-}
-
-func encodeTokens(tokens []device.Token) []scoredToken {
-	encoded := make([]scoredToken, len(tokens))
-	for i := range tokens {
-		encoded[i] = scoredToken{Token: toCandidate(tokens[i].Candidate), Rank: tokens[i].Rank}
-		for _, alternative := range tokens[i].Top() {
-			encoded[i].Alternatives = append(encoded[i].Alternatives, toCandidate(alternative))
-		}
-	}
-	return encoded
-}
-
-func decodeTokens(encoded []scoredToken) (tokens []device.Token, err error) {
-	for _, e := range encoded {
-		if len(e.Alternatives) > device.MaxAlternatives {
-			return nil, fmt.Errorf("a token of the trailer has %d alternatives, limit is %d", len(e.Alternatives), device.MaxAlternatives)
-		}
-		token := device.Token{Candidate: e.Token.decode(), Rank: e.Rank, Count: int32(len(e.Alternatives))}
-		for i, alternative := range e.Alternatives {
-			token.Alternatives[i] = alternative.decode()
-		}
-		tokens = append(tokens, token)
-	}
-	return tokens, nil
-}
+// renewalsPerLease leaves room for one that is late.
+const renewalsPerLease = 3

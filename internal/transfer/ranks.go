@@ -70,7 +70,19 @@ func (m Moved) Total() (total int64) {
 	return total
 }
 
-func (m Moved) add(more Moved) {
+// Main is the transport that carried the most, or else the one that backend is sure to have.
+func (m Moved) Main(backend Backend) string {
+	main := backend.surest()
+	for _, transport := range backend.transports() {
+		if m[transport] > m[main] {
+			main = transport
+		}
+	}
+	return main
+}
+
+// Add counts more bytes.
+func (m Moved) Add(more Moved) {
 	for transport, bytes := range more {
 		m[transport] += bytes
 	}
@@ -132,7 +144,7 @@ func (g Group) Pull(ctx context.Context, pull Pull) (Moved, error) {
 	err := all.Wait()
 	moved := Moved{}
 	for _, more := range each {
-		moved.add(more)
+		moved.Add(more)
 	}
 	return moved, err
 }

@@ -2,128 +2,142 @@ package transfer
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"slices"
+	"strings"
 	"time"
 
-	"baton/internal/device"
+	"golang.org/x/sync/errgroup"
 )
 
 // Receiver is the generation worker's side of one hand-over.
 type Receiver struct {
-	link    *link
-	layout  device.CacheLayout
+	endpoint *Endpoint
+	address  string
+	control  *lane
+	ctx      context.Context
+	cancel   context.CancelFunc
+	unwatch  func() bool // keeps the connection open when ctx ends
+
 	prompt  []int32
 	lease   time.Duration
-	unwatch func() bool
+	pass    Ticket
+	senders []Member
 }
 
 // Ask is what a receiver asks for.
 type Ask struct {
 	Identity Identity
-	Ticket   Ticket
+	From     Handle
 	// Early has the sender wait for a hold that does not exist yet.
 	Early     bool
 	MaxPrompt int // tokens
-	// Timeout is how long the sender may be silent.
-	Timeout time.Duration
 }
 
-// Open claims a hold. The receiver owns conn, and closes it when ctx ends or Open fails.
-func Open(ctx context.Context, conn net.Conn, ask Ask) (*Receiver, error) {
-	r := &Receiver{link: newLink(conn, ask.Timeout), layout: ask.Identity.Layout}
-	r.unwatch = context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if err := r.greet(ask); err != nil {
+// Open claims a hold, whose KV may still be in the making. The hand-over is given up when ctx ends.
+func (e *Endpoint) Open(ctx context.Context, ask Ask) (_ *Receiver, err error) {
+	r := &Receiver{endpoint: e, address: ask.From.Address}
+	r.ctx, r.cancel = context.WithCancel(ctx)
+	r.control, err = e.connect(r.ctx, &e.controls, r.address, func(l *lane) error {
+		r.unwatch = context.AfterFunc(r.ctx, l.hangUp)
+		return r.greet(l.link, ask)
+	})
+	if err != nil {
 		r.Close()
 		return nil, err
 	}
 	return r, nil
 }
 
-func (r *Receiver) greet(ask Ask) error {
-	greeting := ask.Identity.greet(ask.Ticket)
-	if ask.Early {
-		greeting.EarlyMillis = max(ask.Timeout.Milliseconds()/3, 1)
-	}
-	if err := r.link.send(kindHello, greeting, nil); err != nil {
+func (r *Receiver) greet(l *link, ask Ask) error {
+	settings, greeting := &r.endpoint.settings, ask.Identity.greet()
+	greeting.Ticket, greeting.Proof = ask.From.Ticket, prove(settings.AuthKey, ask.From.Ticket)
+	greeting.Early, greeting.TimeoutMillis, greeting.Transports = ask.Early, settings.Timeout.Milliseconds(), settings.Backend.transports()
+	if err := l.send(kindHello, greeting); err != nil {
 		return err
 	}
-	const maxBytesPerID = len("2147483647,")
 	var opened open
-	if err := r.link.expectRenewed(kindOpen, &opened, maxMessageBytes+maxBytesPerID*ask.MaxPrompt); err != nil {
+	if err := l.expect(kindOpen, &opened, maxOpenBytes(ask.MaxPrompt)); err != nil {
 		return err
 	}
-	r.prompt, r.lease = opened.Prompt, milliseconds(opened.LeaseMillis)
+	r.prompt, r.lease, r.pass, r.senders = unpackIDs(opened.Prompt), milliseconds(opened.LeaseMillis), opened.Pass, opened.Members
+	if len(r.prompt) == 0 {
+		return Errorf(Corrupt, "the hold has no prompt")
+	}
+	host, _, _ := net.SplitHostPort(r.address) // it was dialled
+	for i, sender := range r.senders {
+		if port, sameHost := strings.CutPrefix(sender.Address, ":"); sameHost {
+			r.senders[i].Address = net.JoinHostPort(host, port)
+		} else if sender.Address == "" {
+			r.senders[i].Address = r.address
+		}
+	}
 	return nil
 }
 
 // Prompt is the ids whose KV the hold has.
 func (r *Receiver) Prompt() []int32 { return r.prompt }
 
-// Lease is how long the sender keeps the hold after it last heard from the receiver.
-func (r *Receiver) Lease() time.Duration { return r.lease }
+// RenewEvery is how often a receiver that waits for room must call Renew.
+func (r *Receiver) RenewEvery() time.Duration {
+	return min(r.lease, r.endpoint.settings.Timeout) / renewalsPerLease
+}
 
 // Renew starts the lease anew.
-func (r *Receiver) Renew() error { return r.link.send(kindRenew, struct{}{}, nil) }
+func (r *Receiver) Renew() error { return r.control.signal(kindRenew) }
 
-// Receive asks for the prompt's KV from position from on, and for a result of at
-// most that many tokens. store keeps a piece and returns its CRC-32C. After an
-// error, nothing that store was given may be used.
-func (r *Receiver) Receive(from, resultTokens int, store func(src []byte, layer, from, to int) uint32) (Result, error) {
-	if err := r.link.send(kindWant, want{Groups: []positions{{from, len(r.prompt)}}}, nil); err != nil {
-		return Result{}, err
+// Room is where a prompt's KV is to go.
+type Room struct {
+	Ranks  Ranks
+	Blocks []int32
+	Cached int // leading positions that the blocks have already
+	// ResultTokens is the most first tokens and scores that the result may have.
+	ResultTokens int
+}
+
+// Receive fills the room. It returns when nothing writes the blocks any more, and
+// after an error nothing that was written may be used.
+func (r *Receiver) Receive(room Room) (result Result, moved Moved, err error) {
+	lacking := Range{room.Cached, len(r.prompt)}
+	if err := r.control.send(kindWant, want{Groups: []Range{lacking}}); err != nil {
+		return Result{}, nil, err
 	}
-	filled := slices.Repeat([]int{from}, r.layout.Layers)
-	buffer := make([]byte, min(tokensPerPiece(r.layout), len(r.prompt)-from)*r.layout.WireBytesPerToken())
+	both, ctx := errgroup.WithContext(r.ctx)
+	both.Go(func() (err error) {
+		moved, err = room.Ranks.Pull(ctx, Pull{Pass: r.pass, Senders: r.senders, Positions: lacking, Blocks: room.Blocks})
+		return err
+	})
+	both.Go(func() (err error) {
+		defer context.AfterFunc(ctx, r.control.hangUp)()
+		var last trailer
+		if err = r.control.expect(kindTrailer, &last, maxMessageBytes+room.ResultTokens*maxScoredTokenBytes); err == nil {
+			result, err = last.result()
+		}
+		return err
+	})
+	if err := r.renewDuring(both.Wait); err != nil {
+		return Result{}, nil, err
+	}
+	// The KV is whole whether or not this arrives, and closing ends the hold too.
+	if r.control.send(kindAcknowledge, acknowledgement{moved}) == nil && r.unwatch() {
+		r.endpoint.controls.put(r.address, r.control)
+	}
+	return result, moved, nil
+}
+
+func (r *Receiver) renewDuring(wait func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- wait() }()
+	renewal := time.NewTicker(r.RenewEvery())
+	defer renewal.Stop()
 	for {
-		f, err := r.link.receive(maxMessageBytes + resultTokens*maxScoredTokenBytes)
-		if err != nil {
-			return Result{}, err
+		select {
+		case err := <-done:
+			return err
+		case <-renewal.C:
+			_ = r.Renew() // if the sender has gone, its lanes end too
 		}
-		if f.kind == kindTrailer {
-			return r.finish(f, filled)
-		}
-		var p piece
-		if err := f.decode(kindPiece, &p); err != nil {
-			return Result{}, err
-		}
-		at := p.Positions
-		if p.Layer < 0 || p.Layer >= len(filled) || at.From != filled[p.Layer] ||
-			at.To <= at.From || at.To > min(len(r.prompt), at.From+tokensPerPiece(r.layout)) {
-			return Result{}, fmt.Errorf("positions %d to %d of layer %d were not asked for next", at.From, at.To, p.Layer)
-		}
-		data := buffer[:(at.To-at.From)*r.layout.WireBytesPerToken()]
-		if err := r.link.read(data); err != nil {
-			return Result{}, err
-		}
-		if store(data, p.Layer, at.From, at.To) != p.Checksum {
-			return Result{}, fmt.Errorf("positions %d to %d of layer %d fail their checksum", at.From, at.To, p.Layer)
-		}
-		filled[p.Layer] = at.To
 	}
 }
 
-func (r *Receiver) finish(f frame, filled []int) (Result, error) {
-	for layer, to := range filled {
-		if to != len(r.prompt) {
-			return Result{}, fmt.Errorf("layer %d ended at position %d of %d", layer, to, len(r.prompt))
-		}
-	}
-	var last trailer
-	if err := f.decode(kindTrailer, &last); err != nil {
-		return Result{}, err
-	}
-	result, err := last.result()
-	if err == nil {
-		// The KV is whole whether or not this arrives, and closing ends the hold too.
-		_ = r.link.send(kindAcknowledge, struct{}{}, nil)
-	}
-	return result, err
-}
-
-// Close hangs up, which ends the hold.
-func (r *Receiver) Close() {
-	r.unwatch()
-	_ = r.link.conn.Close()
-}
+// Close gives the hand-over up, unless it is complete. It may be called at any time.
+func (r *Receiver) Close() { r.cancel() }

@@ -1,139 +1,226 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"net"
 	"time"
 )
 
-// Hold is a prompt's KV, which stays unchanged until Sender.Send returns.
+// Hold is a prompt's KV, whole or in the making. Its blocks are not reused before End is called.
 type Hold struct {
 	Prompt []int32
-	Result Result
-	// Read writes the wire form of positions [from, to) of a layer to dst, and returns its CRC-32C.
-	Read func(dst []byte, layer, from, to int) uint32
+	Ranks  Ranks
+	Blocks []int32
+	Stored int // leading positions that they have by now
+	// Finished yields once, when the prompt has been read.
+	Finished <-chan Finished
+	// End is called when nothing reads the blocks any more. Its error is nil if the receiver acknowledged.
+	End func(Delivery, error)
 }
 
-// Holds is where a sender finds the hold that one receiver asks for.
+// Finished is the outcome of a hold's prefill.
+type Finished struct {
+	Result Result
+	Blocks []int32
+}
+
+// Delivery is when a receiver asked for the KV, and what it says it got.
+type Delivery struct {
+	Asked time.Time
+	Moved Moved
+}
+
+// Holds is where a sender finds the holds that receivers ask for.
 type Holds interface {
-	// Claim takes the hold, if it exists. If not, changed fires when it is worth
-	// asking again, and is nil if the hold will never exist.
-	Claim(Ticket) (hold *Hold, changed <-chan struct{})
+	// Claim takes the hold, if its prompt has blocks; interrupt then ends the hand-over. If not,
+	// changed fires when it is worth asking again, and is nil if the hold will never exist.
+	Claim(ticket Ticket, interrupt func()) (hold *Hold, changed <-chan struct{})
 	// Coming says that a request which will make the hold is under way.
 	Coming(Ticket) bool
+	// Leave says that a receiver has stopped waiting, without the hold.
+	Leave(Ticket)
 }
 
-// Sender is the context worker's side of the protocol.
+// Sender is the context worker's side of the control connections.
 type Sender struct {
 	Identity Identity
-	// Lease is how long the receiver may be silent.
-	Lease time.Duration
+	Holds    Holds
 }
 
-// Send serves one receiver and closes conn. It claims at most one hold, and
-// returns nil if that was acknowledged.
-func (s *Sender) Send(ctx context.Context, conn net.Conn, holds Holds) error {
-	hangUp := func() { _ = conn.Close() }
-	defer hangUp()
-	defer context.AfterFunc(ctx, hangUp)()
-	l := newLink(conn, s.Lease)
+// control is the sender's end of one control connection.
+type control struct {
+	*Sender
+	*link
+	endpoint *Endpoint
+	// frames is closed when the connection ends, which a sender that waits must notice.
+	frames  chan frame
+	readErr error
+}
 
+func (s *Sender) serve(e *Endpoint, l *link, next frame) {
+	c := &control{Sender: s, link: l, endpoint: e, frames: make(chan frame)}
+	go c.listen()
+	for open := true; open && c.handOver(next) == nil; {
+		select {
+		case next, open = <-c.frames:
+		case <-time.After(2 * idleTimeout):
+			open = false
+		}
+	}
+	l.hangUp()
+	for range c.frames { //nolint:revive // lets listen end
+	}
+}
+
+func (c *control) listen() {
+	defer close(c.frames)
+	for {
+		f, err := c.next(maxMessageBytes, time.Time{})
+		if c.readErr = err; err != nil {
+			return
+		}
+		c.frames <- f
+	}
+}
+
+func (c *control) handOver(first frame) (err error) {
+	e := c.endpoint
 	var greeting hello
-	if err := l.expect(kindHello, &greeting, maxMessageBytes); err != nil {
-		return err
+	if err := first.decode(kindHello, &greeting); err != nil {
+		return e.refuse(c.link, err)
 	}
-	hold, err := s.awaitHold(ctx, l, greeting, holds)
+	if err := authorize(e.settings.AuthKey, greeting); err != nil {
+		return e.refuse(c.link, err)
+	}
+	renewal := time.NewTicker(min(c.timeout, milliseconds(greeting.TimeoutMillis)) / renewalsPerLease)
+	defer renewal.Stop()
+	ctx, interrupt := context.WithCancel(context.Background())
+	defer interrupt()
+	hold, err := c.awaitHold(greeting, interrupt, renewal.C)
 	if err != nil {
 		return err
 	}
-	if err := s.Identity.accept(greeting); err != nil {
-		return refuse(l, err)
+	defer context.AfterFunc(ctx, c.hangUp)()
+
+	// A pair that can never work ends the hold too, so that it is not left to expire.
+	d := &delivery{control: c, hold: hold, offer: Offer{Pass: NewTicket(), Tokens: len(hold.Prompt), Blocks: hold.Blocks, Stored: hold.Stored}}
+	defer func() { hold.End(d.Delivery, err) }()
+	_, noTransport := e.settings.Backend.choose(greeting.Transports)
+	if err := cmp.Or(c.Identity.accept(greeting), noTransport); err != nil {
+		return e.refuse(c.link, err)
 	}
-	if err := l.send(kindOpen, open{Prompt: hold.Prompt, LeaseMillis: s.Lease.Milliseconds()}, nil); err != nil {
-		return err
-	}
-	wanted, err := awaitWant(l)
-	if err != nil {
-		return err
-	}
-	if wanted.From < 0 || wanted.From > wanted.To || wanted.To > len(hold.Prompt) {
-		return refuse(l, fmt.Errorf("positions %d to %d are not within the prompt of %d tokens", wanted.From, wanted.To, len(hold.Prompt)))
-	}
-	if err := s.sendPieces(l, hold, wanted); err != nil {
-		return err
-	}
-	if err := l.send(kindTrailer, newTrailer(hold.Result), nil); err != nil {
-		return err
-	}
-	return l.expect(kindAcknowledge, &struct{}{}, maxMessageBytes)
+	defer hold.Ranks.Withdraw(d.offer.Pass)
+	return d.run(renewal.C)
 }
 
-func refuse(l *link, reason error) error {
-	_ = l.send(kindRefusal, refusal{Reason: reason.Error()}, nil) // the reason matters more than a failure to give it
-	return reason
-}
-
-// awaitHold keeps an early receiver waiting while its hold is being made, or
-// for one lease if the request that makes it has not come.
-func (s *Sender) awaitHold(ctx context.Context, l *link, greeting hello, holds Holds) (*Hold, error) {
-	interval := min(s.Lease/3, milliseconds(greeting.EarlyMillis))
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for deadline := time.Now().Add(s.Lease); ; {
-		hold, changed := holds.Claim(greeting.Ticket)
+// awaitHold keeps an early receiver waiting while its prompt is queued, or
+// for one lease if the request that makes the hold has not come.
+func (c *control) awaitHold(greeting hello, interrupt func(), renewal <-chan time.Time) (hold *Hold, err error) {
+	defer func() {
+		if hold == nil {
+			c.Holds.Leave(greeting.Ticket)
+		}
+	}()
+	for deadline := time.Now().Add(c.timeout); ; {
+		hold, changed := c.Holds.Claim(greeting.Ticket, interrupt)
 		if hold != nil {
 			return hold, nil
 		}
-		if holds.Coming(greeting.Ticket) {
-			deadline = time.Now().Add(s.Lease)
+		if c.Holds.Coming(greeting.Ticket) {
+			deadline = time.Now().Add(c.timeout)
 		}
-		if changed == nil || greeting.EarlyMillis == 0 || time.Now().After(deadline) {
-			return nil, refuse(l, errors.New("no hold has this ticket: it expired (see kv_transfer_timeout_ms), was released or was fetched already"))
+		if changed == nil || !greeting.Early || time.Now().After(deadline) {
+			return nil, c.endpoint.refuse(c.link, Errorf(WrongTicket,
+				"no hold has this ticket: it expired (see kv_transfer_timeout_ms), was released or was fetched already"))
 		}
 		select {
 		case <-changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-ticker.C:
-			if err := l.send(kindRenew, struct{}{}, nil); err != nil {
+		case <-c.frames:
+			return nil, Errorf(Cut, "the receiver stopped waiting")
+		case <-renewal:
+			if err := c.signal(kindRenew); err != nil {
 				return nil, err
 			}
 		}
 	}
 }
 
-// milliseconds reads a peer's duration, within bounds that a timer can take.
-func milliseconds(count int64) time.Duration {
-	return time.Duration(min(max(count, 1), time.Hour.Milliseconds())) * time.Millisecond
+// delivery is a hand-over from open to acknowledgement.
+type delivery struct {
+	*control
+	Delivery
+	hold     *Hold
+	offer    Offer
+	finished <-chan Finished // nil but between want and trailer
+	trailed  bool
 }
 
-// awaitWant waits for as long as the receiver renews the lease.
-func awaitWant(l *link) (positions, error) {
-	var wanted want
-	if err := l.expectRenewed(kindWant, &wanted, maxMessageBytes); err != nil {
-		return positions{}, err
+func (d *delivery) run(renewal <-chan time.Time) error {
+	if err := d.hold.Ranks.Offer(d.offer); err != nil {
+		return err
 	}
-	if len(wanted.Groups) != 1 {
-		return positions{}, refuse(l, fmt.Errorf("%d cache groups were asked for, and the model has 1", len(wanted.Groups)))
-	}
-	return wanted.Groups[0], nil
-}
-
-func (s *Sender) sendPieces(l *link, hold *Hold, wanted positions) error {
-	layout := s.Identity.Layout
-	step := min(tokensPerPiece(layout), wanted.To-wanted.From)
-	buffer := make([]byte, step*layout.WireBytesPerToken())
-	for layer := range layout.Layers {
-		for from := wanted.From; from < wanted.To; from += step {
-			to := min(from+step, wanted.To)
-			data := buffer[:(to-from)*layout.WireBytesPerToken()]
-			announced := piece{Layer: layer, Positions: positions{from, to}, Checksum: hold.Read(data, layer, from, to)}
-			if err := l.send(kindPiece, announced, data); err != nil {
-				return err
+	err := d.send(kindOpen, open{Prompt: packIDs(d.hold.Prompt), LeaseMillis: d.timeout.Milliseconds(), Pass: d.offer.Pass, Members: d.hold.Ranks.Members()})
+	lease := time.NewTimer(d.timeout)
+	defer lease.Stop()
+	for err == nil {
+		select {
+		case f, open := <-d.frames:
+			if !open {
+				return d.readErr
 			}
+			if f.kind == kindAcknowledge && d.trailed {
+				return d.acknowledged(f)
+			}
+			lease.Reset(d.timeout)
+			err = d.hear(f)
+		case finished := <-d.finished:
+			err = d.finish(finished)
+		case <-renewal:
+			if d.finished != nil {
+				err = d.signal(kindRenew)
+			}
+		case <-lease.C:
+			err = errSilent
 		}
 	}
+	return err
+}
+
+func (d *delivery) hear(f frame) error {
+	if f.kind == kindRenew {
+		return nil
+	}
+	var wanted want
+	err := f.decode(kindWant, &wanted)
+	if err == nil && (!d.Asked.IsZero() || len(wanted.Groups) != 1 || !(Range{0, d.offer.Tokens}).covers(wanted.Groups[0])) {
+		err = Errorf(Corrupt, "positions %v were asked for, and the hold has one cache group of %d tokens to give once", wanted.Groups, d.offer.Tokens)
+	}
+	if err != nil {
+		return d.endpoint.refuse(d.link, err)
+	}
+	d.Asked, d.finished = time.Now(), d.hold.Finished
 	return nil
+}
+
+// acknowledged keeps only counts that are fit for metrics.
+func (d *delivery) acknowledged(f frame) error {
+	var got acknowledgement
+	err := f.decode(kindAcknowledge, &got)
+	d.Moved = Moved{}
+	for _, transport := range d.endpoint.settings.Backend.transports() {
+		d.Moved[transport] = max(got.Moved[transport], 0)
+	}
+	return err
+}
+
+// finish offers the whole prompt, since a rank may have missed the news of a step that was running.
+func (d *delivery) finish(finished Finished) error {
+	d.finished, d.trailed = nil, true
+	if d.offer.Stored < d.offer.Tokens {
+		d.offer.Blocks, d.offer.Stored = finished.Blocks, d.offer.Tokens
+		if err := d.hold.Ranks.Offer(d.offer); err != nil {
+			return err
+		}
+	}
+	return d.send(kindTrailer, newTrailer(finished.Result))
 }

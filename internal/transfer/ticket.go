@@ -1,17 +1,3 @@
-// Package transfer is the hand-over protocol, by which a generation worker takes
-// a prompt's KV from a context worker. It leaves blocks and holds to the engine.
-//
-//	receiver                              sender
-//	hello: ticket, fingerprint, layout →
-//	                                    ← renew, while an early receiver's hold is being made
-//	                                    ← open: prompt ids, lease (or refusal)
-//	renew, while it waits for room     →
-//	want: the positions that it lacks  →
-//	                                    ← pieces, each with its KV and checksum
-//	                                    ← trailer: first tokens, seed, scores
-//	acknowledgement                    →
-//
-// A ticket is good for one connection, and the hold ends when that does.
 package transfer
 
 import (

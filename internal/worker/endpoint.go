@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -12,13 +13,13 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/engine"
 	"baton/internal/transfer"
 )
 
@@ -33,27 +34,40 @@ func (s secret) ticket(requestID int64) transfer.Ticket {
 
 // endpoint is ctx_info_endpoint: how to ask a worker for a hold that it has yet to make.
 type endpoint struct {
-	http         netip.AddrPort // outlives the process, unlike the rest
+	host         string
+	httpPort     uint16 // outlives the process, unlike the rest
 	transferPort uint16
 	secret       secret
 }
 
 const endpointPrefix = "baton1://"
 
-// endpoint uses the address that the caller reached, which a peer can dial even
-// if this worker listens on a wildcard.
+// endpoint uses advertise_host, or else the address that the caller reached, which a
+// peer can dial even if this worker listens on a wildcard.
 func (s *service) endpoint(ctx context.Context) endpoint {
 	reached := ctx.Value(http.LocalAddrContextKey).(*net.TCPAddr).AddrPort()
-	return endpoint{netip.AddrPortFrom(reached.Addr().Unmap(), reached.Port()), s.transferPort, s.secret}
+	return endpoint{cmp.Or(s.cfg.AdvertiseHost, reached.Addr().Unmap().String()), reached.Port(), s.transferPort, s.secret}
 }
 
-func (e endpoint) transferAddress() string {
-	return netip.AddrPortFrom(e.http.Addr(), e.transferPort).String()
+func (e endpoint) address(port uint16) string {
+	return net.JoinHostPort(e.host, strconv.Itoa(int(port)))
 }
+
+func (e endpoint) transferAddress() string { return e.address(e.transferPort) }
 
 func (e endpoint) String() string {
-	text := fmt.Sprintf("%s%s/%d/%x/", endpointPrefix, e.http, e.transferPort, e.secret)
+	text := fmt.Sprintf("%s%s/%d/%x/", endpointPrefix, e.address(e.httpPort), e.transferPort, e.secret)
 	return text + checksum([]byte(text))
+}
+
+// splitAddress returns an empty host unless address is a host and a port.
+func splitAddress(address string) (host string, port uint16) {
+	host, digits, _ := net.SplitHostPort(address)
+	number, err := strconv.ParseUint(digits, 10, 16)
+	if err != nil {
+		return "", 0
+	}
+	return host, uint16(number)
 }
 
 // checksum catches a handle that was damaged or edited. Only a signature stops a forged one.
@@ -64,14 +78,37 @@ func parseEndpoint(text string) (e endpoint, _ error) {
 		// A part that does not parse is written back otherwise, and so caught below.
 		port, _ := strconv.ParseUint(parts[1], 10, 16)
 		key, _ := hex.DecodeString(parts[2])
-		e.http, _ = netip.ParseAddrPort(parts[0])
+		e.host, e.httpPort = splitAddress(parts[0])
 		e.transferPort = uint16(port)
 		copy(e.secret[:], key)
 	}
-	if !e.http.IsValid() || e.String() != text {
+	if e.host == "" || e.String() != text {
 		return e, api.Invalid(api.EndpointField, "was altered, or is not from the %s of a Baton worker: both workers of a request must be Baton's", api.ServerInfoPath)
 	}
 	return e, nil
+}
+
+// claimFrom asks for the hold of a generation-first request. Baton's router names
+// the ticket itself, so then a stale endpoint shows as a port that nobody answers.
+func (j *job) claimFrom(ctx context.Context, peer endpoint) (*engine.Claim, error) {
+	claim := func(peer endpoint) (*engine.Claim, error) {
+		ticket, err := j.sharedTicket(&j.request.Disaggregated, peer.secret)
+		if err != nil {
+			return nil, err
+		}
+		return j.service.engine.Claim(ctx, transfer.Handle{Address: peer.transferAddress(), Ticket: ticket}), nil
+	}
+	if !j.routed {
+		return claim(peer.refreshed(ctx, j.service.peers))
+	}
+	claimed, err := claim(peer)
+	if err != nil || !claimed.Unreachable() {
+		return claimed, err
+	}
+	if current := peer.refreshed(ctx, j.service.peers); current != peer {
+		return claim(current)
+	}
+	return claimed, nil
 }
 
 const (
@@ -84,7 +121,7 @@ const (
 func (e endpoint) refreshed(ctx context.Context, peers http.RoundTripper) endpoint {
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	target := &url.URL{Scheme: "http", Host: e.http.String(), Path: api.ServerInfoPath}
+	target := &url.URL{Scheme: "http", Host: e.address(e.httpPort), Path: api.ServerInfoPath}
 	response, err := peers.RoundTrip((&http.Request{Method: http.MethodGet, URL: target, Header: http.Header{}}).WithContext(ctx))
 	if err != nil {
 		return e

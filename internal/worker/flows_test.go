@@ -200,7 +200,7 @@ func TestWithAKeyOnlySignedHandlesAreDialled(t *testing.T) {
 	decoy, expectUntouched := startDecoy(t)
 	forged, err := opaqueState{Address: decoy.String(), Ticket: transfer.NewTicket()}.encode()
 	expect(t, "error", err, nil)
-	for _, params := range []fields{{"encoded_opaque_state": forged}, {"ctx_info_endpoint": endpoint{http: decoy, transferPort: decoy.Port()}.String()}} {
+	for _, params := range []fields{{"encoded_opaque_state": forged}, {"ctx_info_endpoint": endpoint{host: "127.0.0.1", httpPort: decoy.Port(), transferPort: decoy.Port()}.String()}} {
 		for _, key := range []string{"", "wrong"} {
 			request := generationOnly(params)
 			expect(t, "status", signed(key, request).open(request, "").StatusCode, http.StatusUnauthorized)
@@ -214,9 +214,9 @@ func TestWithAKeyOnlySignedHandlesAreDialled(t *testing.T) {
 }
 
 func FuzzEndpoint(f *testing.F) {
-	f.Add(endpoint{netip.MustParseAddrPort("[fe80::1%eth0]:80"), 81, secret{1}}.String())
+	f.Add(endpoint{"fe80::1%eth0", 80, 81, secret{1}}.String())
 	f.Fuzz(func(t *testing.T, text string) {
-		if e, err := parseEndpoint(text); err == nil && (e.String() != text || !e.http.IsValid()) {
+		if e, err := parseEndpoint(text); err == nil && (e.String() != text || e.host == "") {
 			t.Fatalf("%q reads as %v", text, e)
 		}
 	})

@@ -33,6 +33,15 @@ func load(ctx context.Context, cfg config.Worker, rec *recorder, log *slog.Logge
 			err = errors.Join(err, dev.Close())
 		}
 	}()
+	settings, err := transferSettings(cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil { // otherwise the engine closes it
+			err = errors.Join(err, settings.Backend.Close())
+		}
+	}()
 	dir, err := hub.Fetch(ctx, cfg.Model, hub.Options{
 		Revision:    cfg.Revision,
 		SkipWeights: cfg.LoadFormat == config.LoadDummy,
@@ -47,7 +56,7 @@ func load(ctx context.Context, cfg config.Worker, rec *recorder, log *slog.Logge
 	if err != nil {
 		return nil, err
 	}
-	if s.engine, err = s.newEngine(fingerprint, log); err != nil {
+	if s.engine, err = s.newEngine(fingerprint, settings, log); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -134,7 +143,7 @@ var capacities = map[string]scheduler.Capacity{
 }
 
 // newEngine runs after loading, so that free memory does not count the weights.
-func (s *service) newEngine(fingerprint transfer.Fingerprint, log *slog.Logger) (*engine.Engine, error) {
+func (s *service) newEngine(fingerprint transfer.Fingerprint, settings transfer.Settings, log *slog.Logger) (*engine.Engine, error) {
 	cfg, m := s.cfg, s.model
 	freeBytes, err := m.Device.FreeBytes()
 	if err != nil {
@@ -156,6 +165,7 @@ func (s *service) newEngine(fingerprint transfer.Fingerprint, log *slog.Logger) 
 		MaxCacheTokens:  cfg.KVCache.MaxTokens,
 		MaxCacheBytes:   maxCacheBytes(cfg.KVCache, freeBytes),
 		TransferTimeout: cfg.Transceiver.Timeout(),
+		Transfer:        settings,
 		Fingerprint:     fingerprint,
 		Log:             log,
 

@@ -10,6 +10,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/engine"
+	"baton/internal/transfer"
 	"baton/internal/version"
 )
 
@@ -40,7 +41,6 @@ func newMetrics(cfg config.Worker, rec *recorder, loaded func() *service) promet
 type stats = engine.Stats
 
 func (c *collector) addOwnSeries(rec *recorder) {
-	add(c, "baton_kv_received_bytes_total", "KV taken in from other workers.", prometheus.Labels{"transport": "tcp"}, func(s *stats) int64 { return s.ReceivedBytes })
 	add(c, "baton_kv_recomputed_total", "Hand-overs that failed and were recomputed.", nil, func(s *stats) int64 { return s.Recomputed })
 	add(c, "baton_kv_pinned_blocks", "Blocks owned by a sequence or a hold.", nil, func(s *stats) int { return s.PinnedBlocks })
 	add(c, "baton_kv_holds", "Prompts whose KV waits for a generation worker.", nil, func(s *stats) int { return s.Holds })
@@ -117,8 +117,9 @@ func (c *collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	var now stats
+	var transfers engine.TransferStats
 	if loaded := c.service(); loaded != nil {
-		now = loaded.engine.Stats()
+		now, transfers = loaded.engine.Stats(), loaded.engine.Transfers()
 		c.collectInfo(out, loaded)
 		collectStatus(out, loaded.status())
 	}
@@ -126,6 +127,26 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(s.description, s.kind, s.value(&now))
 	}
 	out <- c.prefillSizes(&now)
+	collectTransfers(out, transfers)
+}
+
+// transports are the values of the label of that name.
+var transports = []string{transfer.TCP, "shm", "ucx", "nixl", "mpi"}
+
+var (
+	receivedSeries = prometheus.NewDesc("baton_kv_received_bytes_total", "KV taken in from other workers.", []string{"transport"}, nil)
+	failedSeries   = prometheus.NewDesc("baton_kv_transfer_failures_total", "Hand-overs to this worker that failed.", []string{"reason"}, nil)
+	refusedSeries  = prometheus.NewDesc("baton_kv_transfer_refusals_total", "Requests for this worker's KV that it refused.", []string{"reason"}, nil)
+)
+
+func collectTransfers(out chan<- prometheus.Metric, s engine.TransferStats) {
+	for _, transport := range transports {
+		out <- prometheus.MustNewConstMetric(receivedSeries, prometheus.CounterValue, float64(s.Received[transport]), transport)
+	}
+	for _, reason := range transfer.Reasons {
+		out <- prometheus.MustNewConstMetric(failedSeries, prometheus.CounterValue, float64(s.Failed[reason]), string(reason))
+		out <- prometheus.MustNewConstMetric(refusedSeries, prometheus.CounterValue, float64(s.Refused[reason]), string(reason))
+	}
 }
 
 var (

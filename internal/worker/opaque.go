@@ -3,7 +3,6 @@ package worker
 import (
 	"bytes"
 	"encoding/json/v2"
-	"net/netip"
 	"slices"
 
 	"baton/internal/api"
@@ -41,8 +40,8 @@ func parseOpaqueState(data []byte) (opaqueState, error) {
 	if s.Version != 0 && s.Version != opaqueStateVersion {
 		return s, api.Invalid(api.OpaqueStateField, "has version %d, but this worker reads %d: run one version of Baton on both workers", s.Version, opaqueStateVersion)
 	}
-	_, addressErr := netip.ParseAddrPort(s.Address)
-	if err != nil || s.Version == 0 || addressErr != nil || s.Ticket == (transfer.Ticket{}) {
+	host, _ := splitAddress(s.Address)
+	if err != nil || s.Version == 0 || host == "" || s.Ticket == (transfer.Ticket{}) {
 		return s, api.Invalid(api.OpaqueStateField, "is not what a Baton context worker writes: both workers of a request must be Baton's")
 	}
 	if members, _, _ := bytes.Cut(data, []byte(checksumMember)); !bytes.Equal(data, sealed(members)) {

@@ -103,10 +103,10 @@ func (r *recorder) finished(entry telemetry.WorkerEntry, t telemetry.Timeline) {
 }
 
 func (r *recorder) sent(s engine.Sent) {
-	r.series.sentBytes.Add(float64(s.Bytes))
+	r.series.sent(s.Moved)
 	r.series.hold.Observe(s.End.Sub(s.Held).Seconds())
 	if r.sendFile != nil {
-		r.sendFile.Append(transferRow(s.HoldName, s.Held, s.Claimed, s.Start, s.End, s.Bytes))
+		r.sendFile.Append(transferRow(s.HoldName, s.Held, s.Claimed, s.Start, s.End, s.Moved.Total()))
 	}
 }
 

@@ -73,12 +73,9 @@ func (j *job) claim(ctx context.Context, work *engine.Request) error {
 	if err != nil {
 		return err
 	}
-	peer = peer.refreshed(ctx, j.service.peers)
-	ticket, err := j.sharedTicket(params, peer.secret)
-	if err != nil {
+	if work.Claimed, err = j.claimFrom(ctx, peer); err != nil {
 		return err
 	}
-	work.Claimed = j.service.engine.Claim(ctx, transfer.Handle{Address: peer.transferAddress(), Ticket: ticket})
 	if err := ctx.Err(); err != nil {
 		work.Claimed.Close()
 		return err

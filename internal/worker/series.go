@@ -12,7 +12,9 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/engine"
 	"baton/internal/telemetry"
+	"baton/internal/transfer"
 )
 
 // TensorRT-LLM's buckets.
@@ -31,12 +33,13 @@ var stageBuckets = append([]float64{0.0001, 0.00025, 0.0005}, prefillBuckets...)
 type requestSeries struct {
 	registry *prometheus.Registry
 
-	successes, failures  *prometheus.CounterVec
-	generated, sentBytes prometheus.Counter
+	successes, failures *prometheus.CounterVec
+	generated           prometheus.Counter
+	sentBytes           *prometheus.CounterVec
 
 	e2e, firstToken, perToken, queue, prefill, decode, inference prometheus.Histogram
-	cached, hold, transfer, speed                                prometheus.Histogram
-	stages                                                       *prometheus.HistogramVec
+	cached, hold                                                 prometheus.Histogram
+	stages, transfer, speed                                      *prometheus.HistogramVec
 }
 
 func modelLabels(cfg config.Worker) prometheus.Labels {
@@ -78,20 +81,25 @@ func (s *requestSeries) addTensorRTSeries(add promauto.Factory, asked config.His
 }
 
 func (s *requestSeries) addOwnSeries(add promauto.Factory) {
-	tcp := prometheus.Labels{"transport": "tcp"}
+	byTransport := []string{"transport"}
 	s.stages = add.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "baton_worker_stage_seconds", Help: "The parts of a request's time to its first byte on this worker.", Buckets: stageBuckets,
 	}, []string{"stage"})
 	s.hold = add.NewHistogram(prometheus.HistogramOpts{
 		Name: "baton_kv_hold_seconds", Help: "How long holds that were fetched had pinned their blocks.", Buckets: stageBuckets,
 	})
-	s.transfer = add.NewHistogram(prometheus.HistogramOpts{
-		Name: "baton_kv_transfer_seconds", Help: "From having room for a prompt's KV to having the KV.", Buckets: stageBuckets, ConstLabels: tcp,
-	})
-	s.speed = add.NewHistogram(prometheus.HistogramOpts{
-		Name: "baton_kv_transfer_bytes_per_second", Help: "The speed of transfers that moved bytes.", Buckets: prometheus.ExponentialBuckets(1e6, 2, 18), ConstLabels: tcp,
-	})
-	s.sentBytes = add.NewCounter(prometheus.CounterOpts{Name: "baton_kv_sent_bytes_total", Help: "KV given to other workers.", ConstLabels: tcp})
+	s.transfer = add.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "baton_kv_transfer_seconds", Help: "From having room for a prompt's KV to having the KV.", Buckets: stageBuckets,
+	}, byTransport)
+	s.speed = add.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "baton_kv_transfer_bytes_per_second", Help: "The speed of transfers that moved bytes.", Buckets: prometheus.ExponentialBuckets(1e6, 2, 18),
+	}, byTransport)
+	s.sentBytes = add.NewCounterVec(prometheus.CounterOpts{Name: "baton_kv_sent_bytes_total", Help: "KV given to other workers."}, byTransport)
+	for _, transport := range transports {
+		s.sentBytes.WithLabelValues(transport)
+	}
+	s.transfer.WithLabelValues(transfer.TCP)
+	s.speed.WithLabelValues(transfer.TCP)
 }
 
 // finished counts a prompt once, under its first choice's reason.
@@ -109,11 +117,24 @@ func (s *requestSeries) finished(t telemetry.Timeline, choices []*choice) {
 	if gaps := min(longest.tokens, t.OutputTokens) - 1; gaps > 0 {
 		s.perToken.Observe(t.LastToken.Sub(t.FirstToken).Seconds() / float64(gaps))
 	}
-	if !t.TransferEnd.IsZero() {
-		between(s.transfer, t.TransferStart, t.TransferEnd)
+}
+
+// fetched counts a prompt's hand-over, if it had one that succeeded.
+func (s *requestSeries) fetched(t telemetry.Timeline, stream *engine.Stream) {
+	transport, _ := stream.Fetched()
+	if transport == "" {
+		return
 	}
+	took := max(t.TransferEnd.Sub(t.TransferStart), time.Nanosecond).Seconds()
+	s.transfer.WithLabelValues(transport).Observe(took)
 	if t.KVBytes > 0 {
-		s.speed.Observe(float64(t.KVBytes) / max(t.TransferEnd.Sub(t.TransferStart), time.Nanosecond).Seconds())
+		s.speed.WithLabelValues(transport).Observe(float64(t.KVBytes) / took)
+	}
+}
+
+func (s *requestSeries) sent(moved transfer.Moved) {
+	for transport, bytes := range moved {
+		s.sentBytes.WithLabelValues(transport).Add(float64(bytes))
 	}
 }
 

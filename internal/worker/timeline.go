@@ -72,6 +72,7 @@ func (j *job) finish(ctx context.Context) (headers map[string]string) {
 		}
 		t := j.timeline(r)
 		rec.series.finished(t, r.choices)
+		rec.series.fetched(t, r.stream)
 		if !j.service.cfg.ReturnsPerfMetrics() || j.resume != nil { // which would show as a second request
 			continue
 		}

@@ -6,7 +6,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"sync"
@@ -90,9 +89,9 @@ func (s *server) work(ctx context.Context, loaded *service) {
 
 // start loads the model, and offers its holds on the interface that serves HTTP.
 func start(ctx context.Context, cfg config.Worker, rec *recorder, httpAddress *net.TCPAddr, log *slog.Logger) (*service, error) {
-	transfers, err := net.ListenTCP("tcp", &net.TCPAddr{IP: httpAddress.IP, Zone: httpAddress.Zone})
+	transfers, err := listenForTransfers(cfg, httpAddress)
 	if err != nil {
-		return nil, fmt.Errorf("listen for KV transfers: %w", err)
+		return nil, err
 	}
 	s, err := load(ctx, cfg, rec, log)
 	if err != nil {
