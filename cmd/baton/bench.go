@@ -54,7 +54,7 @@ func (f *benchFlags) measureCluster(ctx context.Context, plan bench.Plan) error 
 	}
 	return f.cluster.run(ctx, findings, func(ctx context.Context, log *slog.Logger) error {
 		return launch.Run(ctx, cfg, f.cluster.logLevel, log, func(ctx context.Context, service launch.Service) error {
-			plan.Target.URL = service.URL
+			plan.Target.URL, plan.Target.APIKey, plan.Target.TLS = service.URL, service.APIKey, service.TLS
 			return f.measure(ctx, plan)
 		})
 	})

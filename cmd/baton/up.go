@@ -92,5 +92,5 @@ func (f *upFlags) whenReady(ctx context.Context, service launch.Service, logLeve
 	if !logLevelTyped {
 		f.level.Set(slog.LevelWarn) // lines about each request would cut into its answer
 	}
-	return console.Chat(ctx, console.Options{URL: service.URL}, "")
+	return console.Chat(ctx, console.Options{URL: service.URL, APIKey: service.APIKey, TLS: service.TLS}, "")
 }

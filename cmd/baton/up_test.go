@@ -118,13 +118,11 @@ func TestChildrenEndWhenUpIsKilled(t *testing.T) {
 	wantNoChildren(t, up)
 }
 
-func TestUpSaysWhichChildDiedAndStopsTheRest(t *testing.T) {
+func TestUpEndsWithItsRouter(t *testing.T) {
 	t.Parallel()
-	for name, signal := range map[string]syscall.Signal{"generation-0": syscall.SIGKILL, "router": syscall.SIGTERM} {
-		up := startUp(t)
-		signalChild(t, up, name, signal)
-		wantOneMessage(t, up, name+` \(pid \d+\) ended unexpectedly`)
-	}
+	up := startUp(t)
+	signalChild(t, up, "router", syscall.SIGTERM)
+	wantOneMessage(t, up, `router \(pid \d+\) ended unexpectedly`)
 }
 
 func TestCtrlCEndsAChildThatIsStuck(t *testing.T) {

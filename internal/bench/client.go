@@ -3,6 +3,7 @@ package bench
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -28,7 +29,9 @@ type Target struct {
 	// Model is the first that the server lists, if it is empty.
 	Model  string
 	APIKey string
-	Chat   bool
+	// TLS, if set, replaces the system's trust.
+	TLS  *tls.Config
+	Chat bool
 	// IgnoreEOS asks for every token of an output length. OpenAI's own API refuses it.
 	IgnoreEOS bool
 	// TokenIDs, if not 0, makes prompts lists of ids below it.
@@ -83,7 +86,7 @@ func connect(ctx context.Context, target Target) (*client, error) {
 	}
 	if target.Transport == nil {
 		// Every client keeps its connection, and no compressor holds tokens back.
-		target.Transport = &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: MaxRequests, DisableCompression: true}
+		target.Transport = &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: MaxRequests, DisableCompression: true, TLSClientConfig: target.TLS}
 	}
 	c := &client{Target: target, endpoint: api.Completions, shownURL: u.Redacted(), http: &http.Client{
 		Transport:     target.Transport,
