@@ -14,6 +14,11 @@ func LaunchedSize() int {
 	return firstNumber("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 }
 
+// LaunchedRank returns this process's number in its job. It loads nothing.
+func LaunchedRank() int {
+	return firstNumber("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+}
+
 // LocalRank returns this process's number among those of its job on this host.
 func LocalRank() int {
 	return firstNumber("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
