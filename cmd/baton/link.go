@@ -13,7 +13,7 @@ const linkName = "trtllm-serve"
 // linkCommand has that program's commands and no others, so that a model may be
 // called "chat". As there, serve is assumed.
 func linkCommand(args []string) *cobra.Command {
-	root := newRoot(linkName, serveCommand(), disaggregatedCommand())
+	root := newRoot(linkName, serveCommand(), disaggregatedCommand(), mpiWorkerCommand())
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.Example = "  trtllm-serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8001"
 	notModels := []string{"-h", "--help", "--version"}
@@ -32,11 +32,10 @@ func missingCommands() []*cobra.Command {
 	const outOfScope = "is out of scope: Baton only generates text"
 	var commands []*cobra.Command
 	for name, reason := range map[string]string{
-		"disaggregated_mpi_worker": "is not built yet: baton up -c FILE starts a file's workers on one machine",
-		"mm_embedding_serve":       outOfScope,
-		"embeddings":               outOfScope,
-		"mooncake_master":          outOfScope,
-		"mooncake_pool_report":     outOfScope,
+		"mm_embedding_serve":   outOfScope,
+		"embeddings":           outOfScope,
+		"mooncake_master":      outOfScope,
+		"mooncake_pool_report": outOfScope,
 	} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Hidden: true, DisableFlagParsing: true,

@@ -67,7 +67,12 @@ func (g *group) startAll(ctx context.Context, cfg config.Disagg) (_ string, err 
 		}
 	}
 	workers := plan(cfg)
-	children, err := g.startWorkers(ctx, workers)
+	var children []*child
+	if usesMPI(workers) {
+		children, err = g.startJob(workers)
+	} else {
+		children, err = g.startWorkers(ctx, workers)
+	}
 	if err != nil {
 		return "", err
 	}

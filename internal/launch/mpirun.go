@@ -25,8 +25,8 @@ var mpirunSettings = []string{
 }
 
 // usesMPI says that the workers must be ranks of one job.
-func usesMPI(cfg config.Disagg) bool {
-	return slices.ContainsFunc(plan(cfg), func(w worker) bool { return w.options.Transceiver.Backend == config.BackendMPI })
+func usesMPI(workers []worker) bool {
+	return slices.ContainsFunc(workers, func(w worker) bool { return w.options.Transceiver.Backend == config.BackendMPI })
 }
 
 // A job is one mpirun. A launcher passes no files on to its ranks, so each opens
@@ -37,8 +37,9 @@ type job struct {
 	lent, logs []*os.File
 }
 
-// startJob starts all workers under mpirun, and returns a child for each, in the order of [plan].
-func (g *group) startJob(cfg config.Disagg) (children []*child, err error) {
+// startJob starts all workers under mpirun, and returns a child for each. None is
+// started again, since a job cannot take in a new rank.
+func (g *group) startJob(workers []worker) (children []*child, err error) {
 	mpirun, err := exec.LookPath("mpirun")
 	if err != nil {
 		return nil, errors.New("cache_transceiver_config.backend MPI needs mpirun on PATH: install MPICH (apt install mpich, or conda-forge's mpich), or choose the backend DEFAULT")
@@ -53,7 +54,6 @@ func (g *group) startJob(cfg config.Disagg) (children []*child, err error) {
 			closeFiles(slices.Concat(j.lent, j.logs, []*os.File{lifeline}))
 		}
 	}()
-	workers := plan(cfg)
 	thisMachine().share(workers)
 	for i, w := range workers {
 		if err := j.add(i, w, g.logLevel); err != nil {
@@ -71,7 +71,7 @@ func (g *group) startJob(cfg config.Disagg) (children []*child, err error) {
 		return nil, fmt.Errorf("start mpirun: %w", err)
 	}
 	exited := make(chan struct{})
-	for _, w := range append(workers, worker{name: "mpirun"}) {
+	for _, w := range append(slices.Clip(workers), worker{name: "mpirun"}) {
 		children = append(children, &child{name: w.name, cmd: cmd, lifeline: lifeline, log: g.log, ready: make(chan struct{}), exited: exited})
 	}
 	g.children = append(g.children, children...)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 	"unsafe"
 
 	"baton/internal/native"
@@ -76,7 +77,11 @@ func Leave(ctx context.Context) error {
 	if err := world.barrier(ctx); err != nil {
 		return err
 	}
-	return world.thread.Stop(ctx, func() { world.finalize.Call() })
+	// All ranks have stopped, so nothing is lost if this hangs, as MPICH 4.0 can over TCP.
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_ = world.thread.Stop(ctx, func() { world.finalize.Call() })
+	return nil
 }
 
 // A session is the library and its thread.

@@ -23,6 +23,8 @@ type Transport struct {
 	agent, backend uintptr
 	// peers counts, by agent, the regions that may be reading from it.
 	peers map[string]int
+	// regions counts those that are registered.
+	regions int
 }
 
 // New loads NIXL, which reads its NIXL_* and UCX_* variables now.
@@ -66,11 +68,14 @@ func (t *Transport) start() error {
 // Name returns "nixl".
 func (*Transport) Name() string { return "nixl" }
 
-// Close shuts the agent down.
+// Close shuts the agent down, unless a frozen peer keeps a region in use: UCX could then abort the process.
 func (t *Transport) Close() error {
 	ctx, cancel := staging.Patience()
 	defer cancel()
 	return t.thread.Stop(ctx, func() {
+		if t.regions > 0 {
+			return
+		}
 		if t.backend != 0 {
 			t.destroyBackend.Call(t.backend)
 		}
@@ -105,7 +110,9 @@ func (t *Transport) registerRegion(region []byte) (undo func(), err error) {
 		t.destroyRegions.Call(list)
 		return nil, err
 	}
+	t.regions++
 	return func() {
+		t.regions--
 		t.deregister.Call(t.agent, list, 0)
 		t.destroyRegions.Call(list)
 	}, nil

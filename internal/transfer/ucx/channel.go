@@ -44,7 +44,11 @@ func (c *channel) describe() ([]byte, error) {
 	if err := t.check("register memory (see ulimit -l)", t.memMap.Call(t.context, uintptr(unsafe.Pointer(memoryParams(c.Region()))), uintptr(unsafe.Pointer(&memory)))); err != nil {
 		return nil, err
 	}
-	c.Memory.Unregister = func() { t.memUnmap.Call(t.context, memory) }
+	t.regions++
+	c.Memory.Unregister = func() {
+		t.memUnmap.Call(t.context, memory)
+		t.regions--
+	}
 	if c.end == transfer.Receiving {
 		t.lastTag++
 		c.tag = t.lastTag

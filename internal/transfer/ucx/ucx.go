@@ -28,6 +28,8 @@ type Transport struct {
 	// lastTag starts anywhere, so that a message for an earlier process matches nothing.
 	lastTag uint64
 	sink    *native.Region
+	// regions counts those that are registered.
+	regions int
 }
 
 // New loads UCX, which reads its UCX_* variables now.
@@ -66,11 +68,14 @@ func (t *Transport) start() (err error) {
 // Name returns "ucx".
 func (*Transport) Name() string { return "ucx" }
 
-// Close shuts UCX down.
+// Close shuts UCX down, unless a frozen peer keeps a region in use: UCX would then abort the process.
 func (t *Transport) Close() error {
 	ctx, cancel := staging.Patience()
 	defer cancel()
 	return t.thread.Stop(ctx, func() {
+		if t.regions > 0 {
+			return
+		}
 		for _, worker := range []uintptr{t.sender, t.receiver} {
 			if worker != 0 {
 				t.workerDestroy.Call(worker)
