@@ -30,3 +30,19 @@ func TestIterationsShowAPauseAndCountEachPromptOnce(t *testing.T) {
 		t.Errorf("in the end: %+v", s)
 	}
 }
+
+func TestRequestStatesAreBounded(t *testing.T) {
+	const steps = keptStates/queuedPerStep + 1
+	n, step := manual(t, setup{adjust: func(o *Options) { o.MaxBatchSize, o.KeptIterations, o.IterationRequests = 1, steps, true }})
+	for range 2 * queuedPerStep {
+		defer n.submit(t, request(0, 1, 2*steps)).Close()
+	}
+	for range steps {
+		step()
+	}
+	oldest, _ := n.Iteration(1)
+	latest, _ := n.Iteration(steps)
+	if oldest.Steps != 1 || len(oldest.Requests) != 0 || len(latest.Requests) != 1+queuedPerStep {
+		t.Errorf("step %d lists %d requests, and the latest %d", oldest.Steps, len(oldest.Requests), len(latest.Requests))
+	}
+}

@@ -241,10 +241,15 @@ func TestSeriesHaveTheRightValues(t *testing.T) {
 		`trtllm_prompt_cached_tokens_per_request_bucket le="0"`: "1", "trtllm_num_requests_completed_total": "2", "baton_steps_total": "24",
 		`trtllm_e2e_request_latency_seconds_bucket le="1e-09"`: "0", `trtllm_e2e_request_latency_seconds_bucket le="1234"`: "2",
 		`trtllm_time_per_output_token_seconds_bucket le="80"`: "2", "trtllm_max_num_tokens_runtime": "512",
+		"trtllm_kv_cache_iter_reuse_rate": "0.4", "trtllm_kv_cache_gen_alloc_blocks_total": "1", "trtllm_kv_cache_intra_device_copy_bytes_total": "0",
 	})
 	w.whole(counting(128).with(contextOnly))
 	w.awaitMetric(`trtllm_num_scheduled_requests{engine_type="baton",model_name="llama"}`, "0")
 	w.expectSeries(map[string]string{"trtllm_kv_cache_utilization": fmt.Sprint(4.0 / 128), "baton_kv_holds": "1", "trtllm_kv_cache_iter_partial_reused_blocks_total": "1"})
+	const labels = `{engine_type="baton",model_name="llama"}`
+	size, _ := strconv.ParseFloat(w.metric("trtllm_cpu_memory_usage_bytes"+labels), 64)
+	copied, _ := strconv.ParseFloat(w.metric("trtllm_kv_cache_intra_device_copy_bytes_total"+labels), 64)
+	expect(t, "copied, as tokens of a cache of 4096", 4096*copied/size, 31)
 }
 
 func TestTokensPastAStopStringAreNotCounted(t *testing.T) {
