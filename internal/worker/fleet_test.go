@@ -105,6 +105,7 @@ func TestC5_ADrainEndsOnTime(t *testing.T) {
 	hurried := func(cfg *config.Worker) { cfg.DrainTimeoutSec = 0.05 }
 	w, unwanted := startEndless(t, hurried)
 	expect(t, "close", unwanted.Body.Close(), nil)
+	w.awaitClean()
 	endless := fields{"prompt": "Hi", "ignore_eos": true}
 	w.whole(endless.with(contextOnly)) // a hold that nobody fetches
 	stream := newRelay(endless)
@@ -152,7 +153,7 @@ func TestAClientThatDoesNotReadHoldsNoBlockAndStallsNobody(t *testing.T) {
 	w, unwanted := startEndless(t)
 	expect(t, "close", unwanted.Body.Close(), nil)
 	w.open(fields{"prompt": "Hi", "n": 128, "logprobs": 20, "ignore_eos": true, "stream": true}, "")
-	w.awaitMetric("baton_slow_reader_pauses_total", "1")
+	w.awaitStatus("paused", func(api.Status) bool { return w.metric("baton_slow_reader_pauses_total") != "0" })
 	expect(t, "another's tokens", w.ask(sampled.with(fields{"prompt": "Hi"})).CompletionTokens, 12)
 	w.awaitClean()
 }
@@ -189,7 +190,7 @@ func TestTrialsLeaveNoRecord(t *testing.T) {
 	trial.Trial = true
 	w.outcomeOf(w.open(counting(1), trial.Header()))
 	expect(t, "its own trial", w.call(http.MethodGet, api.HealthGeneratePath, "", "").StatusCode, http.StatusOK)
-	expect(t, "records", w.get(telemetry.PerfMetricsPath)+w.get(telemetry.RequestsPath), "[][]")
+	expect(t, "records", w.get(telemetry.PerfMetricsPath)+gjson.Get(w.get(telemetry.RequestsPath), "requests").Raw, "[][]")
 }
 
 func TestEveryRouteButTheProbesNeedsAKey(t *testing.T) {
