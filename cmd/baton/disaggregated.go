@@ -21,7 +21,7 @@ const requestTimeoutHelp = "how long a worker may stay silent; a stream that kee
 
 var scheduleStyleOption = option{
 	flag: "schedule_style", short: "s", kind: "STYLE",
-	help: "context_first or generation_first (default the file's, or context_first)",
+	help: "context_first or generation_first (default the file's; else generation_first under up, and context_first otherwise)",
 }
 
 func disaggregatedCommand() *cobra.Command {

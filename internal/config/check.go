@@ -25,7 +25,7 @@ func Check(file File) (Kind, Findings) {
 	case WorkerFile:
 		d.decodeWorker(root, new(DefaultWorker()))
 	case DisaggFile:
-		d.decodeDisagg(d.inherit(root), nil, RouterRoundRobin)
+		d.decodeDisagg(d.inherit(root), nil, DefaultDisagg())
 	case MetadataFile:
 		d.decodeStruct(root, reflect.ValueOf(new(defaultMetadata())).Elem())
 	}

@@ -67,13 +67,13 @@ func LoadWorker(file File, overrides ...Override) (Worker, Findings) {
 // LoadDisagg is [LoadWorker] for a router whose workers somebody else starts.
 func LoadDisagg(file File, overrides ...Override) (Disagg, Findings) {
 	var d decoder
-	c := d.decodeDisagg(d.inherit(d.parse(file.Name, file.Data)), overrides, RouterRoundRobin)
+	c := d.decodeDisagg(d.inherit(d.parse(file.Name, file.Data)), overrides, DefaultDisagg())
 	return c, d.sorted()
 }
 
 // LoadDeployment is [LoadWorker] for a router and the workers that are started
 // with it. The file is a router's, or else holds the options of every worker.
-// Where it names no policy, that is least_work.
+// All workers are Baton's then, so the defaults are least_work and generation_first.
 func LoadDeployment(file File, overrides ...Override) (Disagg, Findings) {
 	d := decoder{startsWorkers: true}
 	root := d.parse(file.Name, file.Data)
@@ -82,17 +82,18 @@ func LoadDeployment(file File, overrides ...Override) (Disagg, Findings) {
 	} else {
 		root = inBothSections(root)
 	}
-	c := d.decodeDisagg(root, overrides, RouterLeastWork)
+	defaults := DefaultDisagg()
+	defaults.ContextServers.Router.Type, defaults.GenerationServers.Router.Type = RouterLeastWork, RouterLeastWork
+	defaults.ScheduleStyle = GenerationFirst
+	c := d.decodeDisagg(root, overrides, defaults)
 	return c, d.sorted()
 }
 
 // decodeDisagg takes a file whose sections have inherited their keys.
-func (d *decoder) decodeDisagg(root *value, overrides []Override, policy string) Disagg {
+func (d *decoder) decodeDisagg(root *value, overrides []Override, c Disagg) Disagg {
 	for _, o := range overrides {
 		root = d.overrideDisagg(root, o)
 	}
-	c := DefaultDisagg()
-	c.ContextServers.Router.Type, c.GenerationServers.Router.Type = policy, policy
 	d.decodeStruct(root, reflect.ValueOf(&c).Elem())
 	return c
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -31,13 +30,15 @@ import (
 	"baton/internal/api"
 	"baton/internal/telemetry"
 	"baton/internal/testmodel"
+	"baton/internal/transfer/transfertest"
 )
 
 const (
 	keepsMetrics = "return_perf_metrics: true\nperf_metrics_max_requests: 100\n"
+	overTCP      = "\ncache_transceiver_config: {backend: TCP}"
 	hour         = 3600.0
 	// injected is the delay that a test puts into one stage.
-	injected = 400 * time.Millisecond
+	injected = 250 * time.Millisecond
 )
 
 // meddler stands between the router and a worker. It can make the worker's clock seem ahead, and tamper with a call.
@@ -105,39 +106,21 @@ type pause struct{}
 
 func (pause) Read([]byte) (int, error) { time.Sleep(injected); return 0, io.EOF }
 
-// throughRelay leads a hand-over through a listener that passes on the first bytes, and then the rest as told.
-func throughRelay(t *testing.T, rest func(receiver io.Writer, sender io.Reader)) tampering {
+// throughRelay leads a hand-over through a relay, which has a fault after that many of the sender's bytes.
+func throughRelay(t *testing.T, after int64, fault transfertest.Fault) tampering {
 	return func(r *http.Request) func() {
 		const field = "disaggregated_params.encoded_opaque_state"
 		body, _ := io.ReadAll(r.Body)
 		state, _ := base64.StdEncoding.DecodeString(gjson.GetBytes(body, field).Str)
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			panic(err)
-		}
-		t.Cleanup(func() { _ = listener.Close() })
-		go relayOnce(listener, gjson.GetBytes(state, "address").Str, rest)
-		body, _ = sjson.SetBytes(body, field, base64.StdEncoding.EncodeToString(resealed(withAddress(state, listener.Addr().String()))))
+		relay := transfertest.StartRelay(t, gjson.GetBytes(state, "address").Str, after, fault)
+		body, _ = sjson.SetBytes(body, field, base64.StdEncoding.EncodeToString(resealed(withAddress(state, relay.Address))))
 		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 		return nil
 	}
 }
 
-func relayOnce(listener net.Listener, senderAddress string, rest func(io.Writer, io.Reader)) {
-	receiver, err := listener.Accept()
-	_ = listener.Close()
-	if err != nil {
-		return
-	}
-	defer func() { _ = receiver.Close() }()
-	sender, err := net.Dial("tcp", senderAddress)
-	if err != nil {
-		return
-	}
-	defer func() { _ = sender.Close() }()
-	go func() { _, _ = io.Copy(sender, receiver) }()
-	_, _ = io.CopyN(receiver, sender, 4000)
-	rest(receiver, sender)
+func lateThen(carryOn bool) transfertest.Fault {
+	return func(io.Writer, io.Reader) bool { time.Sleep(injected); return carryOn }
 }
 
 // withFullPool has a hold take all 256 tokens of a worker's pool for the first while of a call.
@@ -245,7 +228,7 @@ type meddled struct {
 }
 
 func startMeddled(t *testing.T, model, yaml string) meddled {
-	c := meddled{cluster: cluster{t: t, context: startWorker(t, model, keepsMetrics+yaml), generation: startWorker(t, model, keepsMetrics+yaml)}}
+	c := meddled{cluster: cluster{t: t, context: startWorker(t, model, keepsMetrics+yaml+overTCP), generation: startWorker(t, model, keepsMetrics+yaml+overTCP)}}
 	c.toContext, c.toGeneration = startMeddler(t, c.context, 0), startMeddler(t, c.generation, hour)
 	c.router = startRouter(t, []string{c.toContext.address}, []string{c.toGeneration.address}, routerYAML{top: keepsMetrics})
 	c.router.await(fmt.Sprintf(`baton_router_clock_offset_seconds{role="generation",worker=%q}`, c.toGeneration.address),
@@ -255,7 +238,7 @@ func startMeddled(t *testing.T, model, yaml string) meddled {
 
 // expectAlone wants nearly all the time in one stage, in the router's record and in /perf_metrics. A busy
 // machine adds delays of its own, so one try in several is enough; the sums must be right every time.
-func (c meddled) expectAlone(stage telemetry.Stage, least time.Duration, length int) {
+func (c meddled) expectAlone(stage telemetry.Stage, least time.Duration, length, output int) {
 	c.t.Helper()
 	isAlone := func(r telemetry.Request) bool {
 		return r.Stages[stage] >= telemetry.Milliseconds(least) && r.TTFT-r.Stages[stage] < r.Stages[stage]/3
@@ -263,7 +246,7 @@ func (c meddled) expectAlone(stage telemetry.Stage, least time.Duration, length 
 	var record, joined telemetry.Request
 	for range 5 {
 		seed := int(c.router.metric("total_requests_total")) + 1
-		record = c.router.observe(randomPrompt(seed, length).with(request{"max_tokens": 2}).streamed()).records[0]
+		record = c.router.observe(randomPrompt(seed, length).with(request{"max_tokens": output}).streamed()).records[0]
 		joined = c.router.joinedEntry().Request()
 		expectSum(c.t, joined, record.TTFT)
 		if isAlone(record) && isAlone(joined) {
@@ -275,32 +258,44 @@ func (c meddled) expectAlone(stage telemetry.Stage, least time.Duration, length 
 
 func TestADelayShowsInItsStageAlone(t *testing.T) {
 	c := startMeddled(t, testmodel.Dir(t, "llama"), "kv_cache_config: {max_tokens: 256}")
-	slowTransfer := throughRelay(t, func(receiver io.Writer, sender io.Reader) { _, _ = io.Copy(receiver, io.MultiReader(pause{}, sender)) })
+	toRouter := startMeddler(t, c.router, 0)
+	c.router.url = "http://" + toRouter.address
 	for _, delay := range []struct {
 		stage  telemetry.Stage
 		at     *meddler
 		tamper tampering
 	}{
-		{telemetry.StageRouterQueue, c.toContext, lateCall},
+		{telemetry.StageRouterQueue, toRouter, lateBody},
+		{telemetry.StageNetwork, c.toContext, lateCall},
+		{telemetry.StageNetwork, c.toContext, lateAnswer},
+		{telemetry.StageNetwork, c.toGeneration, lateCall},
+		{telemetry.StageNetwork, c.toGeneration, lateAnswer},
 		{telemetry.StageTokenize, c.toContext, lateBody},
 		{telemetry.StageContextQueue, c.toContext, withFullPool(c.context)},
 		{telemetry.StageGenerationPreprocess, c.toGeneration, lateBody},
 		{telemetry.StageWaitForRoom, c.toGeneration, withFullPool(c.generation)},
-		{telemetry.StageTransfer, c.toGeneration, slowTransfer},
-		{telemetry.StageFirstByte, c.toGeneration, lateAnswer},
+		{telemetry.StageTransfer, c.toGeneration, throughRelay(t, 0, lateThen(true))},
+		{telemetry.StageTransfer, c.toGeneration, throughRelay(t, 4000, lateThen(true))},
 	} {
 		delay.at.tamper.Store(&delay.tamper)
-		c.expectAlone(delay.stage, injected*3/4, 100)
+		c.expectAlone(delay.stage, injected*3/4, 100, 2)
 		delay.at.tamper.Store(nil)
 	}
 	expectHandedOver(c.generation)
+	c.toGeneration.tamper.Store(new(throughRelay(t, 4000, lateThen(false))))
+	c.expectAlone(telemetry.StageTransfer, injected*3/4, 100, 2)
+}
+
+func TestWithheldTextShowsInFirstByteAlone(t *testing.T) {
+	c := startMeddled(t, testmodel.Dir(t, "llama"), "stream_interval: 2000")
+	c.expectAlone(telemetry.StageFirstByte, 0, 10, 2000)
 }
 
 func TestASlowPromptShowsInPrefillAlone(t *testing.T) {
 	model := testmodel.Copy(t, "llama")
 	editJSON(t, model, "config.json", func(config map[string]any) { config["max_position_embeddings"] = 1 << 14 })
 	c := startMeddled(t, model, "max_num_tokens: 64\nkv_cache_config: {max_tokens: 16384}")
-	c.expectAlone(telemetry.StagePrefill, 0, 12_000)
+	c.expectAlone(telemetry.StagePrefill, 0, 12_000, 2)
 }
 
 func TestJoinedTimesRiseInOrder(t *testing.T) {
@@ -434,7 +429,7 @@ func TestL1_MetricsStayTrueUnderFaults(t *testing.T) {
 	c := startMeddled(t, testmodel.Dir(t, "llama"), "enable_iter_perf_stats: true\nkv_cache_config: {max_tokens: 512}\n"+
 		"scheduler_config: {capacity_scheduler_policy: MAX_UTILIZATION}")
 	var calls atomic.Int64
-	cut := throughRelay(t, func(io.Writer, io.Reader) {})
+	cut := throughRelay(t, 4000, transfertest.Cut)
 	everyThird := tampering(func(r *http.Request) func() {
 		if calls.Add(1)%3 == 0 {
 			return cut(r)

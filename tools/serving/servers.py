@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import socket
 import subprocess
 import sys
@@ -20,6 +21,8 @@ STOP_TIMEOUT_SECONDS = 10
 
 Json = dict[str, Any]
 
+# Known here, so that a cluster's workers can be asked directly.
+_KEY = secrets.token_hex()
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -63,6 +66,7 @@ class Baton:
         """Runs a context and a generation worker, each with this many threads."""
         ports = free_ports(3)
         config = {"hostname": "127.0.0.1", "port": ports[0], **(router or {})}
+        config["internal_request_auth_key"] = _KEY
         for i, role in enumerate(("context", "generation")):
             section = {"num_instances": 1, "urls": [f"127.0.0.1:{ports[1 + i]}"]}
             config[f"{role}_servers"] = section | _share(i, threads) | (workers or {})
@@ -76,14 +80,17 @@ class Baton:
     def bench(self, url: str, *flags: object) -> Json:
         """Returns the result of a run in which no request failed."""
         command = [self.binary, "bench", "--url", url, "--json", "-", *flags]
-        result: Json = json.loads(output_of(command))
+        result: Json = json.loads(output_of(command, {"BATON_API_KEY": _KEY}))
         return result
 
 
-def output_of(command: Sequence[object]) -> str:
+def output_of(
+    command: Sequence[object], environment: Mapping[str, str] | None = None
+) -> str:
     """Runs a command that has to succeed."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    env = {**os.environ, **(environment or {})}
+    done = subprocess.run(words, capture_output=True, text=True, check=False, env=env)
     if done.returncode != 0:
         said = (done.stdout[-1500:] + done.stderr[-1500:]).strip()
         raise MeasureError(f"{' '.join(words)} failed:\n{said}")
