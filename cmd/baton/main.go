@@ -37,7 +37,8 @@ func main() {
 }
 
 func rootCommand() *cobra.Command {
-	root := newRoot("baton", upCommand(), chatCommand(), serveCommand(), disaggregatedCommand(), benchCommand(), reportCommand(), checkCommand(), versionCommand())
+	root := newRoot("baton", upCommand(), chatCommand(), serveCommand(), disaggregatedCommand(), mpiWorkerCommand(),
+		benchCommand(), reportCommand(), checkCommand(), doctorCommand(), versionCommand())
 	root.Example = `  baton up HuggingFaceTB/SmolLM2-135M-Instruct
   baton chat "What is the capital of France?"`
 	return root

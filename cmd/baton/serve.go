@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"baton/internal/config"
-	"baton/internal/worker"
 )
 
 // workerOptions are the flags of both serve and up.
@@ -72,7 +71,7 @@ func serveCommand() *cobra.Command {
 					return err
 				}
 				defer restore()
-				return worker.Run(ctx, cfg, log)
+				return runWorker(ctx, cfg, log)
 			})
 		},
 	}
