@@ -20,7 +20,7 @@ const ResumeHeader = "Baton-Resume"
 // that they describe, so that neither can arrive without the other.
 const (
 	commentPrefix = ":baton-"
-	// The first event has: cached tokens, stream interval, the prompt's packed ids.
+	// The first event has: cached tokens, stream interval, the prompt's packed ids, the fingerprint.
 	originComment = commentPrefix + "origin "
 	// An event that takes tokens has: its choice, whether that has finished, the ids.
 	tokensComment = commentPrefix + "tokens "
@@ -31,6 +31,8 @@ type Origin struct {
 	Prompt         []int32 `json:"prompt"`
 	CachedTokens   int     `json:"cached_tokens"`
 	StreamInterval int     `json:"stream_interval"`
+	// Fingerprint keeps a worker that has restarted with another model from going on with the stream.
+	Fingerprint string `json:"fingerprint"`
 }
 
 // ChoiceProgress is the tokens of one choice that delivered events have taken, with or without text.
@@ -86,14 +88,15 @@ func (p *Progress) readComment(line string) error {
 }
 
 func (p *Progress) readOrigin(fields string) error {
-	first, second, packed := cutTwice(fields)
+	first, second, rest := cutTwice(fields)
+	packed, fingerprint, _ := cutTwice(rest)
 	cached, cachedErr := strconv.Atoi(first)
 	interval, intervalErr := strconv.Atoi(second)
 	prompt, promptErr := UnpackIDs(packed)
 	if errors.Join(cachedErr, intervalErr, promptErr) != nil {
 		return errors.New("an origin needs two counts and the prompt's ids")
 	}
-	p.Origin = Origin{prompt, cached, interval}
+	p.Origin = Origin{prompt, cached, interval, strings.ToValidUTF8(fingerprint, "")}
 	return nil
 }
 
@@ -119,7 +122,7 @@ func cutTwice(fields string) (first, second, rest string) {
 }
 
 func (o Origin) comment() []byte {
-	return fmt.Appendf(nil, "%s%d %d %s\n", originComment, o.CachedTokens, o.StreamInterval, PackIDs(o.Prompt))
+	return fmt.Appendf(nil, "%s%d %d %s %s\n", originComment, o.CachedTokens, o.StreamInterval, PackIDs(o.Prompt), o.Fingerprint)
 }
 
 func (c ChoiceProgress) comment(index int) []byte {

@@ -10,7 +10,7 @@ import (
 
 // Whatever a stream holds, what is recorded of it reaches the next worker whole, and no comment reaches the client.
 func FuzzProgress(f *testing.F) {
-	origin, tokens := Origin{[]int32{5, 6}, 1, 2}.comment(), ChoiceProgress{[]int32{7}, true}.comment(3)
+	origin, tokens := Origin{[]int32{5, 6}, 1, 2, "ab12"}.comment(), ChoiceProgress{[]int32{7}, true}.comment(3)
 	f.Add(string(origin) + string(tokens) + "data: {}\n\n" + string(tokens) + "data: {}\n\ndata: [DONE]\n\n")
 	f.Add(":baton-tokens -1 true \ndata: {}\n\n")
 	f.Add(":baton-origin 1 1 !\n\n:baton-later x\r\ndata: {}\r\n\r\n")

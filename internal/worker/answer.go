@@ -60,7 +60,9 @@ func (j *job) answerInChunks(ctx context.Context) error {
 			return nil
 		}
 		if j.entry.Resumable && len(j.runs) == 1 && !chunks.Described() {
-			chunks.Describe(api.Origin{Prompt: r.work.Prompt, CachedTokens: j.usage(0).Details.CachedTokens, StreamInterval: interval})
+			chunks.Describe(api.Origin{
+				Prompt: r.work.Prompt, CachedTokens: j.usage(0).Details.CachedTokens, StreamInterval: interval, Fingerprint: j.service.engine.PairDigest(),
+			})
 		}
 		tokens += c.tokens - c.taken
 		taken := c.ids

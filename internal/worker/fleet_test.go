@@ -138,7 +138,8 @@ func TestH4_AFullQueueRefusesOnlyNewWork(t *testing.T) {
 	w.expectCode(refused, http.StatusTooManyRequests, api.CodeQueueFull)
 
 	resumed := newRelay(request)
-	resumed.progress = api.Progress{Origin: api.Origin{Prompt: []int32{7}, StreamInterval: 1}, Choices: []api.ChoiceProgress{{IDs: []int32{8}}}, Events: 1}
+	resumed.progress = api.Progress{Choices: []api.ChoiceProgress{{IDs: []int32{8}}}, Events: 1}
+	resumed.progress.Origin = api.Origin{Prompt: []int32{7}, StreamInterval: 1, Fingerprint: w.status().Fingerprint}
 	go func() { answers <- resumed.open(w) }()
 	w.awaitMetric("baton_worker_queued_requests", "3")
 	expect(t, "close", blocker.Body.Close(), nil)

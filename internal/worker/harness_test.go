@@ -32,6 +32,7 @@ func configure(t *testing.T, model string) config.Worker {
 	cfg.Model, cfg.Host, cfg.Port, cfg.Threads = testmodel.Dir(t, model), "127.0.0.1", 0, 1
 	cfg.KVCache.MaxTokens = 4096
 	cfg.Transceiver.KVTransferTimeoutMS = 600_000 // so that no test passes by expiry
+	cfg.Transceiver.Backend = config.BackendTCP
 	cfg.DrainTimeoutSec, cfg.StallTimeoutSec = 0, 600
 	return cfg
 }

@@ -116,7 +116,7 @@ const (
 	transferVersion = 1
 )
 
-// transferRow has 0 for the stages of a staging buffer, which Baton lacks.
+// transferRow has 0 for the stages of a staging buffer, which here overlap the transmission.
 func transferRow(contextID int64, ready, asked, start, end time.Time, bytes int64) []byte {
 	ms, took := telemetry.Milliseconds, end.Sub(start)
 	gigabits := 8 * float64(bytes) / float64(max(took.Nanoseconds(), 1))

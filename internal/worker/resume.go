@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"net/http"
 	"slices"
 
 	"baton/internal/api"
@@ -16,6 +17,9 @@ func (j *job) checkResume() error {
 		return api.Invalid(api.ResumeHeader, "needs a streamed request with one prompt and no disaggregated_params")
 	case len(j.resume.Choices) > r.Drawn:
 		return api.Invalid(api.ResumeHeader, "has %d choices, but n is %d", len(j.resume.Choices), r.Drawn)
+	case j.resume.Fingerprint != j.service.engine.PairDigest():
+		// A router's picture may lag behind a restart, and that is not the client's fault.
+		return api.Errorf(http.StatusServiceUnavailable, "the stream began on a worker with another fingerprint: resume it on one with the same model")
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"baton/internal/api"
+	"baton/internal/config"
 )
 
 // relay stands in for a router: it records a stream's events, and keeps what a client would get.
@@ -169,4 +170,12 @@ func TestProgressThatDoesNotFitIsRefused(t *testing.T) {
 		}
 	}
 	w.awaitClean()
+}
+
+// During a rollout, a worker with other weights never finishes an answer that it did not begin.
+func TestD4_AnotherModelResumesNothing(t *testing.T) {
+	begun := newRelay(fields{"prompt": "Hi", "max_tokens": 6, "ignore_eos": true})
+	begun.pass(t, begun.open(startLlama(t)), 3)
+	other := startWith(t, func(cfg *config.Worker) { cfg.LoadFormat = config.LoadDummy })
+	expect(t, "status", begun.open(other).StatusCode, http.StatusServiceUnavailable)
 }

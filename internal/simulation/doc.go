@@ -1,0 +1,4 @@
+// Package simulation has only tests. They run a fleet on a simulated clock and network,
+// with the real scheduler, block pool, leases and failover decisions inside it, and a hash
+// in place of the model. One seed picks the fleet, its traffic and its faults, and replays them.
+package simulation

@@ -1,0 +1,118 @@
+package simulation
+
+import (
+	"time"
+
+	"baton/internal/engine/scheduler"
+)
+
+func (n *worker) hold(ticket *call, seq *scheduler.Sequence) {
+	n.holds.Add(ticket, seq, n.clock())
+	n.owners = append(n.owners, seq)
+	n.do(lease, func() {
+		for expired, ok := n.holds.TakeExpired(n.clock()); ok; expired, ok = n.holds.TakeExpired(n.clock()) {
+			n.tally["holds expired"]++
+			n.free(expired)
+		}
+	})
+}
+
+func (n *worker) release(ticket *call) {
+	if seq, ok := n.holds.Take(ticket); ok {
+		n.free(seq)
+	}
+}
+
+func (n *worker) free(held *scheduler.Sequence) {
+	n.owners = without(n.owners, held)
+	n.scheduler.Release(held)
+}
+
+// transfer is one hand-over. Its KV moves a few tokens at a time, from the real blocks of the hold.
+type transfer struct {
+	*worker // the receiver
+	job     *job
+	lead    *scheduler.Sequence
+	sender  *worker
+	held    *scheduler.Sequence // once it is claimed
+	giveUp  time.Duration
+}
+
+const transferPoll = 20 * time.Millisecond
+
+func (n *worker) fetch(j *job) {
+	t := &transfer{worker: n, job: j, lead: j.choices[0], sender: j.call.from.worker, giveUp: n.now + 2*lease}
+	n.owners = append(n.owners, t.lead)
+	n.do(n.latency(), t.claim)
+}
+
+func (t *transfer) claim() {
+	if t.sender.dead || t.sender.frozen() || t.sender.weights != t.weights {
+		t.end(false)
+		return
+	}
+	held, ok := t.sender.holds.Take(t.job.call.from)
+	if !ok {
+		t.end(false)
+		return
+	}
+	t.held = held
+	t.sender.do(t.giveUp+lease-t.now, t.letGo) // in case the receiver is never heard of again
+	t.awaitRoom()
+}
+
+func (t *transfer) letGo() {
+	if t.held != nil {
+		t.sender.free(t.held)
+		t.held = nil
+	}
+}
+
+func (t *transfer) failed() bool {
+	return t.job.closed || t.held == nil || t.sender.dead || t.now > t.giveUp
+}
+
+func (t *transfer) awaitRoom() {
+	switch {
+	case t.failed():
+		t.end(false)
+	case t.job.reserved:
+		t.move(t.lead.Table.Blocks, t.lead.Computed)
+	default:
+		t.do(transferPoll, t.awaitRoom)
+	}
+}
+
+// move writes a piece before it knows whether the piece is wanted, or whole.
+func (t *transfer) move(blocks []int32, from int) {
+	prompt := len(t.job.call.order.prompt)
+	if from == prompt {
+		t.end(true)
+		return
+	}
+	t.do(t.latency(), func() {
+		to, damaged := min(from+1+t.random.IntN(8), prompt), t.held == nil || t.breaks()
+		for position := from; position < to; position++ {
+			if *t.slot(blocks, position) = t.random.Uint64(); !damaged {
+				*t.slot(blocks, position) = *t.sender.slot(t.held.Table.Blocks, position)
+			}
+		}
+		if damaged || t.failed() {
+			t.end(false)
+		} else {
+			t.move(blocks, to)
+		}
+	})
+}
+
+func (t *transfer) end(whole bool) {
+	t.sender.do(t.latency(), t.letGo)
+	t.owners = without(t.owners, t.lead)
+	if whole {
+		t.tally["hand-overs"]++
+		t.scheduler.Received(t.lead, t.job.call.order.seed, t.job.call.from.first, nil)
+	} else {
+		t.tally["hand-overs recomputed"]++
+		t.scheduler.Recompute(t.lead)
+	}
+}
