@@ -7,6 +7,8 @@ export CGO_ENABLED := 0
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 8000
 FUZZ_TIME ?= 10s
+SEEDS ?= 10000
+TAGS ?=
 MEASURE ?= interference
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -18,13 +20,19 @@ PYTHON := $(VENV)/bin/python
 PIP_INSTALL := "$(PYTHON)" -m pip install --quiet --disable-pip-version-check
 GOLANGCI := $(DEV)/bin/golangci-lint
 GOLANGCI_VERSION := 2.15.0
+NIXL_VERSION := 1.5.2
+# $(call conda,FOLDER,PACKAGES) installs from conda-forge, unless the folder was made from the same list.
+conda = grep -qsxF '$(2)' "$(DEV)/$(1)/packages" || \
+	{ micromamba create --yes --quiet --prefix "$(DEV)/$(1)" --channel conda-forge $(2) && echo '$(2)' > "$(DEV)/$(1)/packages"; }
+INTEGRATION_ENV = PATH="$(DEV)/transports/bin:$$PATH:$(DEV)/bin:$(DEV)/cluster/bin" BATON_TEST_PYTHON="$(PYTHON)" \
+	BATON_TEST_OPEN_MPI="$(DEV)/openmpi/bin" BATON_NIXL_LIBRARY="$(DEV)/nixl/.nixl_cu12.mesonpy.libs/libnixl_capi.so"
 
-GO_BUILD = go build -ldflags '-X baton/internal/version.stamped=$(VERSION)'
+GO_BUILD = go build -tags '$(TAGS)' -ldflags '-X baton/internal/version.stamped=$(VERSION)'
 # The kernel generator is a module of its own.
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race integration fuzz lint lint-go lint-python generate tidy-check dist bench bench-routing bench-serving bench-agreement clean venv python-tools golangci
+.PHONY: build run test race integration simulate fuzz lint lint-go lint-python generate tidy-check dist bench bench-ranks bench-routing bench-serving bench-agreement clean venv python-tools programs golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -39,10 +47,13 @@ race:
 	CGO_ENABLED=1 go test -race -short -timeout 20m ./...
 
 # Runs only the tests in files that carry the tag; "make test" has the others.
-integration: python-tools
-	PATH="$$PATH:$(DEV)/bin" BATON_TEST_PYTHON="$(PYTHON)" go test -tags integration -count=1 -timeout 20m \
+integration: python-tools programs
+	$(INTEGRATION_ENV) go test -tags integration -count=1 -timeout 20m \
 		-run "^($$(sed -n 's/^func \(Test[A-Za-z0-9_]*\)(.*/\1/p' $(INTEGRATION_FILES) | paste -s -d '|' -))$$" \
 		$(addprefix ./,$(sort $(dir $(INTEGRATION_FILES))))
+
+simulate:
+	go test ./internal/simulation -run TestSimulation -count=1 -timeout 0 -seeds $(SEEDS)
 
 fuzz:
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' cmd internal); do \
@@ -60,6 +71,7 @@ lint-go: golangci
 		(cd $$module && "$(GOLANGCI)" run --config "$(CURDIR)/.golangci.yml" ./...); \
 	done
 	GOOS=darwin GOARCH=arm64 go vet -tags integration ./...
+	go vet -tags static ./cmd/baton
 
 lint-python: python-tools
 	"$(PYTHON)" -m ruff check .
@@ -87,6 +99,9 @@ bench: build venv
 	$(PIP_INSTALL) -r tools/bench/requirements.txt
 	"$(PYTHON)" tools/bench/main.py --baton bin/baton $(BENCH_FLAGS)
 
+bench-ranks:
+	go test -tags integration -run '^$$' -bench Ranks -benchtime 1x -timeout 20m ./internal/e2e
+
 bench-routing:
 	@test -f "$(TRACE)" || { echo 'name the trace with TRACE=FILE: docs/routing.md says which' >&2; exit 1; }
 	go test ./internal/router/placement -run '^$$' -bench Replay -benchtime 1x -mooncake "$(abspath $(TRACE))"
@@ -108,6 +123,14 @@ venv:
 
 python-tools: venv
 	$(PIP_INSTALL) -r tools/requirements.txt
+
+# The two MPIs have programs of the same names, so each has a folder. NIXL's wheel works without PyTorch and CUDA.
+programs: venv
+	$(call conda,transports,ucx=1.22 mpich=5.0)
+	$(call conda,openmpi,openmpi=5.0)
+	$(call conda,cluster,etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-helm=4.2.0)
+	test -d "$(DEV)/nixl/nixl_cu12-$(NIXL_VERSION).dist-info" || \
+		$(PIP_INSTALL) --no-deps --upgrade --target "$(DEV)/nixl" nixl-cu12==$(NIXL_VERSION)
 
 golangci:
 	@"$(GOLANGCI)" version 2>/dev/null | grep -qF ' $(GOLANGCI_VERSION) ' || \

@@ -52,7 +52,9 @@ func All(ops []Operation) Operation {
 	return Operation{Cancel: cancel, Test: func() (bool, error) {
 		ops = slices.DeleteFunc(ops, func(op Operation) bool {
 			done, err := op.Test()
-			failure = cmp.Or(failure, err)
+			if done {
+				failure = cmp.Or(failure, err)
+			}
 			return done
 		})
 		if failure != nil {

@@ -7,12 +7,15 @@ import (
 
 	"baton/internal/config"
 	"baton/internal/transfer"
+	"baton/internal/transfer/shm"
 )
 
-// Open loads and starts the backend named. The caller closes its Transport, if it has one.
+// Open loads and starts the backend named. The caller closes it.
 func Open(name string) (transfer.Backend, error) {
 	switch name {
-	case config.BackendTCP, config.BackendDefault, "":
+	case config.BackendDefault, "":
+		return transfer.Backend{Transport: shm.New(), OrTCP: true}, nil
+	case config.BackendTCP:
 		return transfer.Backend{}, nil
 	}
 	transport, err := openLibrary(name)
