@@ -78,7 +78,15 @@ const acceptPause = 100 * time.Millisecond
 
 // Serve answers receivers, until the endpoint or the listener is closed. Only a leader has a sender.
 func (e *Endpoint) Serve(listener net.Listener, sender *Sender) {
-	defer context.AfterFunc(e.ctx, func() { _ = listener.Close() })()
+	if !e.enter() {
+		_ = listener.Close()
+		return
+	}
+	defer e.busy.Done()
+	// Accept is woken before the port is free, and only the closing call waits for that.
+	closeListener := sync.OnceFunc(func() { _ = listener.Close() })
+	defer closeListener()
+	defer context.AfterFunc(e.ctx, closeListener)()
 	for {
 		conn, err := listener.Accept()
 		switch {
