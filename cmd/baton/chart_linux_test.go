@@ -187,7 +187,7 @@ func TestChartIsAcceptedAndItsRouterFollowsEndpoints(t *testing.T) {
 	k.helm("install", "llm", chartDir)
 	wantConfigsPass()
 	key := k.secret("api-keys")
-	k.helm("upgrade", "llm", chartDir, "--values", "../../examples/helm-values.yaml", "--set", "model="+testmodel.Dir(t, "llama")+
+	k.helm("upgrade", "llm", chartDir, "--values", deployDir+"helm/example-values.yaml", "--set", "model="+testmodel.Dir(t, "llama")+
 		",tls.serverName="+testcert.Name+",context.config.threads=1,generation.config.threads=1,router.autoscaling.enabled=true")
 	wantConfigsPass()
 	if len(key) < 32 || k.secret("api-keys") != key {

@@ -171,12 +171,10 @@ func (l *listing) renew(ctx context.Context, role string, sinceMS int64) error {
 	return l.removeSuperseded(ctx)
 }
 
-func (l *listing) describe(ctx context.Context, role string, sinceMS int64) (err error) {
-	host := l.host
-	if host == "" {
-		if host, err = outwardHost(ctx, l.store.address().Hostname()); err != nil {
-			return err
-		}
+func (l *listing) describe(ctx context.Context, role string, sinceMS int64) error {
+	host, err := l.ownHost(ctx)
+	if err != nil {
+		return err
 	}
 	l.supersede()
 	for _, e := range newEntries(host, l.port, role, sinceMS) {
@@ -216,9 +214,12 @@ func (l *listing) leave(ctx context.Context) {
 	}
 }
 
-// outwardHost returns this machine's address on the way to host. It sends nothing.
-func outwardHost(ctx context.Context, host string) (string, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "udp", net.JoinHostPort(host, etcdPort))
+// ownHost falls back on this machine's address on the way to the store. It sends nothing.
+func (l *listing) ownHost(ctx context.Context) (string, error) {
+	if l.host != "" {
+		return l.host, nil
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "udp", net.JoinHostPort(l.store.address().Hostname(), etcdPort))
 	if err != nil {
 		return "", fmt.Errorf("find this worker's own address: %w: set advertise_host", err)
 	}

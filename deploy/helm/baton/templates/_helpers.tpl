@@ -35,12 +35,12 @@ labels:
 {{- $name := include "baton.name" $ }}
 {{- $config := dict "port" 8000 "drain_timeout_sec" $.Values.drainTimeoutSeconds }}
 {{- if eq (last .) "router" }}
-  {{- $_ := set $config "hostname" "::" }}
+  {{- $_ := set $config "hostname" "0.0.0.0" }}
   {{- range list "context" "generation" }}
     {{- $_ := set $config (printf "%s_servers" .) (dict "kubernetes" (dict "service" (printf "%s-%s" $name .) "port" "http")) }}
   {{- end }}
 {{- else }}
-  {{- $config = merge $config (dict "host" "::" "server_role" (last .)) }}
+  {{- $config = merge $config (dict "host" "0.0.0.0" "server_role" (last .)) }}
 {{- end }}
 {{- if $.Values.tls.secretName }}
   {{- $_ := set $config "tls" (dict "cert_file" "/tls/tls.crt" "key_file" "/tls/tls.key" "ca_file" "/tls/ca.crt" "server_name" (include "baton.serverName" $)) }}

@@ -1,7 +1,7 @@
 # Values of the Helm chart for a service with TLS, a shared model cache, monitoring and autoscaling.
 # It needs the Secret baton-tls, the Prometheus Operator and a metrics adapter.
 #
-#   helm install llm deploy/helm/baton --values examples/helm-values.yaml
+#   helm install llm deploy/helm/baton --values deploy/helm/example-values.yaml
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 modelCache:
   size: 20Gi
