@@ -3,25 +3,28 @@ package router
 import (
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
+	"baton/internal/router/failover"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
 )
 
-// serve checks a client's request, and runs a flow for each of its prompts.
+// serve checks a client's request, waits for its turn, and runs a flow for each of its prompts.
 func (r *router) serve(endpoint api.Endpoint, to *api.Responder, received *http.Request) (err error) {
-	defer r.track(received)()
+	defer r.live.track(received)()
 	ctx, x := received.Context(), r.newExchange(endpoint, received.Header)
 	defer func() { r.end(x, statusOf(ctx, err)) }()
 	to.Header().Set(api.RequestIDHeader, x.entry.ID)
 	request, err := r.admit(endpoint, received)
-	x.admitted = time.Now()
 	if err != nil {
 		r.metrics.invalid.Inc()
+	} else if x.pass, err = r.enqueue(ctx, request); err == nil {
+		defer x.pass.End()
+	}
+	if x.admitted = time.Now(); err != nil {
 		r.records.Add(x.record(telemetry.Path{Arrival: x.arrival, End: x.admitted}, statusOf(ctx, err)))
 		return err
 	}
@@ -51,6 +54,8 @@ func statusOf(ctx context.Context, err error) int {
 
 func (r *router) runFlow(ctx context.Context, request *dialect.Request, index int, x *exchange, to sink) (err error) {
 	f := &flow{router: r, exchange: x, request: request, index: index, entry: x.entry, to: to}
+	f.course = failover.Course{MaxRetries: r.cfg.MaxRetries, NoRetry: r.cfg.NoRetry}
+	f.entry.Resumable = request.Streaming.Enabled && !r.cfg.NoRetry && !r.cfg.BenchmarkGenOnly
 	defer func() { f.finish(statusOf(ctx, err)) }()
 	if f.prompt, err = request.Prompt(index); err != nil {
 		return err
@@ -71,16 +76,13 @@ func (r *router) admit(endpoint api.Endpoint, received *http.Request) (*dialect.
 	if field := request.TemplateField(); field != "" && !r.cfg.AllowRequestChatTemplate {
 		return nil, api.Invalid(field, "a request may bring its own template only if the router's file sets allow_request_chat_template: leave it out")
 	}
-	for _, w := range r.workers() {
-		if announced := w.announced.Load(); announced != nil {
-			if err := request.CheckListedIDs(announced.vocabulary); err != nil {
-				return nil, err
-			}
-			break // workers that can hand over have one vocabulary
+	v := r.view()
+	if v.vocabulary > 0 {
+		if err := request.CheckListedIDs(v.vocabulary); err != nil {
+			return nil, err
 		}
 	}
-	isForeign := func(w *worker) bool { return !w.isBaton.Load() }
-	if field := request.SamplingField(); field != "" && len(r.context.workers) > 0 && slices.ContainsFunc(r.workers(), isForeign) {
+	if field := request.SamplingField(); field != "" && len(v.Context) > 0 && v.hasForeign {
 		return nil, api.Invalid(field, "above 1 needs use_beam_search, since TensorRT-LLM's workers hand over only one sequence: send a request for each choice")
 	}
 	return request, nil

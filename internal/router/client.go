@@ -14,7 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"baton/internal/access"
+	"baton/internal/api"
 	"baton/internal/router/dialect"
+	"baton/internal/router/failover"
 )
 
 const (
@@ -29,19 +32,21 @@ const (
 )
 
 // client calls workers. It follows no redirect and uses no proxy, so it reaches
-// only the addresses that the operator listed.
+// only the addresses that the operator or discovery listed.
 type client struct {
 	transport *http.Transport
-	patience  time.Duration // for each wait on a worker, in a call that has no deadline
+	peers     http.RoundTripper // the transport, with the internal key and TLS
+	patience  time.Duration     // for each wait on a worker, in a call that has no deadline
 }
 
-func newClient(patience time.Duration) *client {
-	return &client{patience: patience, transport: &http.Transport{
+func newClient(guard *access.Guard, patience time.Duration) *client {
+	transport := &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		IdleConnTimeout:     idleTimeout,
 		MaxIdleConnsPerHost: 1024,
 		DisableCompression:  true,
-	}}
+	}
+	return &client{transport: transport, peers: guard.Peers(transport), patience: patience}
 }
 
 func (c *client) close() { c.transport.CloseIdleConnections() }
@@ -60,22 +65,24 @@ func (c *client) call(ctx context.Context, w *worker, m message) (*response, err
 		r.patience = math.MaxInt64 // a short --request_timeout must not cut off a release
 	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	w.track(r)
 	r.watchdog = time.AfterFunc(r.patience, func() { r.cancel(errSilent) })
 	var written atomic.Bool
 	trace := &httptrace.ClientTrace{WroteRequest: func(info httptrace.WroteRequestInfo) { written.Store(info.Err == nil) }}
 	received, err := c.roundTrip(httptrace.WithClientTrace(r.ctx, trace), w, m)
 	r.watchdog.Stop()
 	if err != nil {
-		defer r.cancel(nil)
+		defer r.close()
 		failure := r.explain(err)
 		if failure.unsent && ctx.Err() == nil { // so far, only if it could not connect
-			w.down.Store(true)
+			w.setState(failover.Down)
 		}
 		failure.unsent = failure.unsent || !written.Load()
 		return nil, failure
 	}
 	r.header, r.body = received.Header, received.Body
-	w.heard(received)
+	r.status, _ = api.ParseStatus(r.header)
+	w.heard(received, r.status)
 	if received.StatusCode/100 != 2 {
 		defer r.close()
 		body, _ := io.ReadAll(io.LimitReader(r, maxErrorBytes)) // even without it, the status says enough
@@ -94,7 +101,7 @@ func (c *client) roundTrip(ctx context.Context, w *worker, m message) (*http.Res
 		request.Header.Set("Content-Type", "application/json")
 	}
 	maps.Copy(request.Header, m.header)
-	return c.transport.RoundTrip(request)
+	return c.peers.RoundTrip(request)
 }
 
 // observe calls a route that is only for telemetry. How that goes says nothing of whether

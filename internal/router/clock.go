@@ -39,6 +39,8 @@ func (r *router) followClock(ctx context.Context, w *worker, interval time.Durat
 		select {
 		case <-ctx.Done():
 			return
+		case <-w.restarted:
+			w.clock.Store(nil)
 		case <-time.After(interval):
 		}
 	}

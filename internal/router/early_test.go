@@ -9,6 +9,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"baton/internal/api"
+	"baton/internal/router/failover"
+	"baton/internal/router/placement"
 )
 
 // after holds a call back until the other leg has come.
@@ -81,12 +83,13 @@ func TestAnEndpointIsTrustedOnlyForAWhile(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer r.client.close()
-	w := r.context.workers[0]
-	first, err := r.profileOf(t.Context(), w)
+	r.roster.view.Store(&view{Fleet: failover.Fleet{Context: make([]failover.Worker, 1)}})
+	w := newWorker(restarted.address(), func() {})
+	first, err := r.profileOf(t.Context(), w, placement.Context)
 	expect(t, "error", err, nil)
 	restarted.endpoint.Store("second")
 	for _, wantSame := range []bool{true, false} {
-		profile, err := r.profileOf(t.Context(), w)
+		profile, err := r.profileOf(t.Context(), w, placement.Context)
 		expect(t, "the same profile", profile == first && err == nil, wantSame)
 		w.known.Store(&learned{profile, w.known.Load().at.Add(-endpointLifetime)})
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/router/admission"
 	"baton/internal/telemetry"
 	"baton/internal/telemetry/tracing"
 )
@@ -18,8 +19,7 @@ type exchange struct {
 	span              tracing.Span
 	// wantsTiming says that the client asked for Server-Timing, and may have it.
 	wantsTiming bool
-	// trial says that it is the router's own, and so is left out of the records.
-	trial bool
+	pass        *admission.Pass // nil for a trial, which waits for no turn
 
 	mu                             sync.Mutex
 	promptTokens, completionTokens int

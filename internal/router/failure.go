@@ -5,22 +5,51 @@ import (
 	"net/http"
 
 	"baton/internal/api"
+	"baton/internal/router/failover"
 )
 
 // callError is a call to a worker that failed: what the client is told, and what a retry depends on.
 type callError struct {
 	told         *api.Error
-	worker       *worker
-	workerStatus int  // 0 unless the worker answered with an error
-	unsent       bool // the request cannot have reached the worker
-	reset        bool // the connection was made, and broke
+	leg          *leg           // nil unless the call was a leg of a flow
+	cause        failover.Cause // empty unless the worker has made it plain
+	workerStatus int            // 0 unless the worker answered with an error
+	unsent       bool           // the request cannot have reached the worker
+	reset        bool           // the connection was made, and broke
 }
 
 func (e *callError) Error() string { return e.told.Message }
 func (e *callError) Unwrap() error { return e.told }
 
 func (w *worker) errorf(status int, format string, args ...any) *callError {
-	return &callError{told: api.Errorf(status, "%v "+format, append([]any{w}, args...)...), worker: w}
+	return &callError{told: api.Errorf(status, "%v "+format, append([]any{w}, args...)...)}
+}
+
+func (e *callError) because(cause failover.Cause) *callError {
+	e.cause = cause
+	return e
+}
+
+// outlived is the failure of a context leg whose KV no generation worker can take any more.
+func (l *leg) outlived() *callError {
+	failure := l.worker.errorf(http.StatusServiceUnavailable, "has lost the last generation worker with its fingerprint")
+	failure.leg = l
+	return failure.because(failover.Left)
+}
+
+// causeOf reads a worker's error, which came as a status or as an event.
+func causeOf(e *api.Error) failover.Cause {
+	switch {
+	case e.Code == api.CodeStalled:
+		return failover.Died
+	case e.Code == api.CodeDraining, e.Status == http.StatusServiceUnavailable:
+		return failover.Left
+	case e.Status == http.StatusTooManyRequests:
+		return failover.Busy
+	case e.Status == http.StatusUnauthorized:
+		return failover.Denied
+	}
+	return failover.Erred
 }
 
 // failed blames w for cause.
@@ -31,7 +60,7 @@ func (w *worker) failed(cause error) *callError {
 // answered passes on a worker's error as it is if the client is at fault. A 401, 408
 // or 429 is about the router's own call, and would mislead the client.
 func (w *worker) answered(e *api.Error) *callError {
-	failure := w.errorf(http.StatusBadGateway, "answered %d: %s", e.Status, e.Message)
+	failure := w.errorf(http.StatusBadGateway, "answered %d: %s", e.Status, e.Message).because(causeOf(e))
 	failure.workerStatus = e.Status
 	switch e.Status {
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"baton/internal/access"
 	"baton/internal/api"
 )
 
@@ -61,7 +62,7 @@ func TestOtherStatusesBlameTheWorker(t *testing.T) {
 }
 
 func TestUnreachableWorkerIsNamed(t *testing.T) {
-	r, contextWorker, _ := startPair(t, baton, holding, holding)
+	r, contextWorker, _ := startPair(t, foreign, holding, holding)
 	contextWorker.Close()
 	status, body := r.post(api.Completions, plain)
 	expect(t, "status", status, http.StatusBadGateway)
@@ -180,9 +181,9 @@ func TestSilentWorkerTimesOut(t *testing.T) {
 func TestTimeoutBoundsEachWaitAndNotTheStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const chunks, timeout = 10, time.Minute
-		c := newClient(timeout)
+		c := newClient(new(access.Guard), timeout)
 		c.transport.RegisterProtocol("http", tricklingWorker{chunks, timeout - time.Second})
-		response, err := c.call(t.Context(), &worker{group: &group{role: "generation"}, address: "simulated"}, message{method: http.MethodPost})
+		response, err := c.call(t.Context(), newWorker("simulated", func() {}), message{method: http.MethodPost})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -236,15 +237,25 @@ func TestStartWaitsForEveryWorker(t *testing.T) {
 var quiet = Options{Log: slog.New(slog.DiscardHandler)}
 
 func TestNothingIsServedBeforeReady(t *testing.T) {
-	waiting, err := newRouter(configure("unused:1", "unused:2"), quiet)
+	loading := httptest.NewServer(answering(http.StatusServiceUnavailable, "loading"))
+	defer loading.Close()
+	address := loading.Listener.Addr().String()
+	waiting, err := newRouter(configure(address, address), quiet)
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := httptest.NewServer(waiting.handler())
-	defer server.Close()
-	r := running{t: t, url: server.URL}
+	defer waiting.client.close()
+	listener, url, err := api.Listen("127.0.0.1", 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() { ended <- waiting.serveOn(ctx, listener, url) }()
+	defer func() { cancel(); <-ended }()
+	r := running{t: t, url: url}
 	expectError(t, r.get(api.HealthPath), "waiting for its workers")
-	expect(t, "cluster", r.get(clusterInfoPath), `{"is_ready":false,"server_lists":{"context":["unused:1"],"generation":["unused:2"]}}`)
+	expect(t, "cluster", r.get(clusterInfoPath), `{"is_ready":false,"server_lists":{"context":["`+address+`"],"generation":["`+address+`"]}}`)
 	status, _ := r.post(api.Completions, plain)
 	expect(t, "status", status, http.StatusServiceUnavailable)
 }

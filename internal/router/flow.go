@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/router/dialect"
+	"baton/internal/router/failover"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
 )
-
-// errNoPair says that there are no two workers to share a request, so one serves it whole.
-var errNoPair = errors.New("no pair of workers")
 
 // flow is one prompt's way through the workers. Of the client's headers only its
 // trace goes with it, so every id and address that a worker sees is the router's own.
@@ -28,45 +27,56 @@ type flow struct {
 	entry     api.Entry
 	to        sink
 
+	course   failover.Course
+	progress api.Progress
+
 	// reserved is a generation worker that was picked ahead of its call, or nil.
 	reserved *leg
 	// holder is the Baton worker that may have a hold under entry.Ticket, or nil.
 	// Other workers have no way to release one, and rely on their own timeout.
-	holder   *worker
-	failures []*callError
+	holder *worker
+	// held is the answer of the context leg, for as long as a generation worker can go on from it.
+	held *dialect.ContextAnswer
 }
 
-// run gets a generation worker's reply in the way that the config says, and relays it.
-// Whatever can be tried again has been by then, so nothing is relayed twice.
-func (f *flow) run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer f.releaseHold()
-	defer f.cancelReservation()
-
+// attempt takes the request on from where it stands, in the way that the config says,
+// and relays the reply. After a failure it can be called again.
+func (f *flow) attempt(ctx context.Context) error {
 	switch cfg := &f.router.cfg; {
+	case f.course.Begun():
+		return f.resume(ctx)
+	case f.held != nil:
+		return f.handOver(ctx)
 	case cfg.BenchmarkGenOnly:
 		f.way = telemetry.FlowGenerationOnly
 		f.joinOn(dialect.BenchmarkContextID)
-		return f.generate(ctx, nil, func(dialect.Profile) ([]byte, error) { return f.prompt.BenchmarkBody() })
-	case cfg.Conditional != nil && f.reserveWarmWorker(cfg.Conditional):
+		return f.generate(ctx, nil, func(*leg) ([]byte, error) { return f.prompt.BenchmarkBody() })
+	case cfg.Conditional != nil && f.retries == 0 && f.reserveWarmWorker(cfg.Conditional):
 		// A generation worker may have limits and options that suit only a hand-over.
 		if err := f.aggregated(ctx, telemetry.FlowConditional); !refusedByWorker(err) {
 			return err
 		}
-		f.generation = nil
 		f.retries++
 	}
+	disaggregated := f.contextFirst
 	if f.router.cfg.ScheduleStyle == config.GenerationFirst {
-		return f.generationFirst(ctx)
+		disaggregated = f.generationFirst
 	}
-	return f.contextFirst(ctx)
+	first, err := f.pickContext(ctx)
+	if errors.Is(err, errNoPair) {
+		return f.aggregated(ctx, telemetry.FlowAggregated)
+	} else if err != nil {
+		return err
+	}
+	return disaggregated(ctx, first)
 }
 
 // reserveWarmWorker picks the generation worker now, and reports whether it has
 // so much of the prompt that it should compute the rest itself.
 func (f *flow) reserveWarmWorker(limit *config.Conditional) bool {
-	f.reserved = f.pick(f.router.generation, nil)
+	if f.reserved, _ = f.pickGeneration(nil); f.reserved == nil {
+		return false // the next pick says why
+	}
 	call := f.reserved.call
 	return call.MatchedTokens > 0 && call.PromptTokens-call.MatchedTokens <= limit.MaxLocalPrefillLength
 }
@@ -74,50 +84,52 @@ func (f *flow) reserveWarmWorker(limit *config.Conditional) bool {
 // aggregated has a generation worker read the prompt too.
 func (f *flow) aggregated(ctx context.Context, way telemetry.Flow) error {
 	f.way, f.context, f.contextID = way, nil, 0
-	return f.generate(ctx, nil, func(dialect.Profile) ([]byte, error) { return f.prompt.Body(), nil })
+	return f.generate(ctx, nil, func(*leg) ([]byte, error) { return f.prompt.Body(), nil })
+}
+
+// resume has a generation worker recompute what the client has, and go on from there.
+func (f *flow) resume(ctx context.Context) error {
+	return f.generate(ctx, nil, func(l *leg) (body []byte, err error) {
+		body, l.resumeHeader, err = f.progress.Request(f.prompt.Body())
+		return body, err
+	})
 }
 
 // contextFirst calls the generation worker with the context worker's answer.
-func (f *flow) contextFirst(ctx context.Context) error {
+func (f *flow) contextFirst(ctx context.Context, first *leg) error {
 	f.way = telemetry.FlowContextFirst
-	var first *leg
-	var answer *dialect.ContextAnswer
-	err := f.retry(ctx, func() (err error) {
-		if first, err = f.pickContext(ctx); err == nil {
-			answer, err = f.prefill(ctx, first)
-		}
+	answer, err := f.prefill(ctx, first)
+	if err != nil {
 		return err
-	})
-	switch {
-	case errors.Is(err, errNoPair):
-		return f.aggregated(ctx, telemetry.FlowAggregated)
-	case err != nil:
-		return err
-	case answer.Finished():
+	}
+	if answer.Finished() {
 		f.holder, f.way = nil, telemetry.FlowContextOnly
 		return f.relayContextAnswer(answer)
 	}
-	f.placement.PromptIDs = answer.PromptIDs()
-	return f.generate(ctx, first.worker, func(to dialect.Profile) ([]byte, error) { return f.prompt.GenerationBody(to, answer) })
+	f.held, f.placement.PromptIDs, f.firstTried = answer, answer.PromptIDs(), time.Time{}
+	return f.handOver(ctx)
+}
+
+func (f *flow) handOver(ctx context.Context) error {
+	if _, err := f.course.Generations(f.router.view().Fleet, &f.context.seen); err != nil && f.router.view().unfit == nil {
+		return f.context.outlived() // but another pair is left
+	}
+	return f.generate(ctx, f.context, func(l *leg) ([]byte, error) { return f.prompt.GenerationBody(l.profile, f.held) })
 }
 
 // generationFirst calls both workers at once. Only the generation worker's reply counts.
-func (f *flow) generationFirst(ctx context.Context) error {
+func (f *flow) generationFirst(ctx context.Context, first *leg) error {
 	f.way = telemetry.FlowGenerationFirst
-	var first *leg
-	var reply *reply
-	err := f.retry(ctx, func() (err error) {
-		if first, err = f.pickContext(ctx); err == nil {
-			reply, err = f.callBoth(ctx, first, f.pickGeneration(first.worker))
-		}
+	second, err := f.pickGeneration(first)
+	if err != nil {
+		first.end(ctx, false, err)
 		return err
-	})
-	switch {
-	case errors.Is(err, errNoPair):
-		return f.aggregated(ctx, telemetry.FlowAggregated)
-	case err != nil:
+	}
+	reply, err := f.callBoth(ctx, first, second)
+	if err != nil {
 		return err
-	case reply.handOver() == api.HandOverRecomputed:
+	}
+	if reply.handOver() == api.HandOverRecomputed {
 		first.worker.forget() // it may have restarted with another endpoint
 	}
 	return f.relay(ctx, reply)
@@ -135,7 +147,7 @@ func (f *flow) callBoth(ctx context.Context, first, second *leg) (reply *reply, 
 			cancel(err)
 		}
 	})
-	reply, err = f.open(both, second, func(dialect.Profile) ([]byte, error) { return f.prompt.EarlyGenerationBody(first.profile, requestID) })
+	reply, err = f.open(both, second, func(*leg) ([]byte, error) { return f.prompt.EarlyGenerationBody(first.profile, requestID) })
 	if err != nil {
 		cancel(err)
 	}
@@ -151,17 +163,34 @@ func (f *flow) callBoth(ctx context.Context, first, second *leg) (reply *reply, 
 	return nil, context.Cause(both)
 }
 
-// generate calls a generation worker, if possible not partner, and relays its reply.
-func (f *flow) generate(ctx context.Context, partner *worker, body bodyFunc) error {
-	var reply *reply
-	err := f.retry(ctx, func() (err error) {
-		reply, err = f.open(ctx, f.pickGeneration(partner), body)
+// generate calls a generation worker, and relays its reply. Partner is the context leg, or nil.
+func (f *flow) generate(ctx context.Context, partner *leg, body bodyFunc) error {
+	l, err := f.pickGeneration(partner)
+	if err != nil {
 		return err
-	})
+	}
+	f.promptRead()
+	reply, err := f.open(ctx, l, body)
 	if err != nil {
 		return err
 	}
 	return f.relay(ctx, reply)
+}
+
+// promptRead makes room for the next prompt now, if the first token will not be seen.
+func (f *flow) promptRead() {
+	if !f.request.Streaming.Enabled {
+		f.exchange.pass.Started()
+	}
+}
+
+// abandonPair has the next attempt begin anew, or from the tokens that the client has.
+func (f *flow) abandonPair() {
+	f.held = nil
+	f.releaseHold()
+	if !f.course.Begun() {
+		f.discardEntries()
+	}
 }
 
 func (f *flow) releaseHold() {

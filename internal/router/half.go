@@ -17,7 +17,7 @@ type half struct {
 	isContext bool
 	raw       jsontext.Value
 	timing    telemetry.Timing
-	isBaton   bool
+	details   *telemetry.EntryDetails // nil unless the worker is Baton's
 	fetched   time.Time
 	taken     bool
 }
@@ -41,8 +41,8 @@ func parseHalves(address string, isContext func(telemetry.Timing) bool, body []b
 			err = errors.New("its answer has an element that is not a request's metrics")
 			continue
 		}
-		h := &half{key: halfKey{address: address, contextID: entry.ContextID}, raw: raw, timing: entry.Metrics.Timing, isBaton: entry.Baton != nil}
-		if h.isBaton && entry.ContextID == 0 {
+		h := &half{key: halfKey{address: address, contextID: entry.ContextID}, raw: raw, timing: entry.Metrics.Timing, details: entry.Baton}
+		if h.details != nil && entry.ContextID == 0 {
 			h.key.responseID = entry.Baton.ID
 		}
 		h.isContext = isContext(h.timing)
@@ -54,28 +54,36 @@ func parseHalves(address string, isContext func(telemetry.Timing) bool, body []b
 // fittedTo moves a Baton worker's times by the least that puts them within the call that caused
 // them. They are outside it if the request ended under another router's offset, or before any.
 func (h *half) fittedTo(call side) jsontext.Value {
-	if !h.isBaton {
+	if h.details == nil {
 		return h.raw
 	}
 	var shift float64
 	if !call.answered.IsZero() {
-		shift = min(0, telemetry.SteadySeconds(call.answered)-max(h.timing.FirstToken, h.timing.ServerFirstToken))
+		shift = min(0, telemetry.SteadySeconds(call.answered)-max(h.timing.FirstToken, h.timing.ServerFirstToken, h.details.Answered))
 	}
 	if shift = max(shift, telemetry.SteadySeconds(call.sent)-h.timing.Begun()); shift == 0 {
 		return h.raw
 	}
-	t := h.timing
-	for _, at := range []*float64{&t.ServerArrival, &t.Arrival, &t.TransferStart, &t.TransferEnd, &t.FirstScheduled, &t.FirstToken, &t.ServerFirstToken, &t.LastToken} {
+	t, d := h.timing, *h.details
+	for _, at := range []*float64{
+		&t.ServerArrival, &t.Arrival, &t.TransferStart, &t.TransferEnd, &t.FirstScheduled, &t.FirstToken, &t.ServerFirstToken, &t.LastToken,
+		&d.Claimed, &d.TransferStart, &d.Answered,
+	} {
 		if *at != 0 {
 			*at += shift
 		}
 	}
-	moved, err := json.Marshal(t)
+	return replaced(replaced(h.raw, "perf_metrics.timing_metrics", t), "baton", d)
+}
+
+// replaced leaves raw as it is if value has no JSON, as when a time is too large.
+func replaced(raw jsontext.Value, path string, value any) jsontext.Value {
+	edited, err := json.Marshal(value)
 	if err == nil {
-		moved, err = sjson.SetRawBytes(h.raw, "perf_metrics.timing_metrics", moved)
+		edited, err = sjson.SetRawBytes(raw, path, edited)
 	}
 	if err != nil {
-		return h.raw
+		return raw
 	}
-	return moved
+	return edited
 }

@@ -3,52 +3,38 @@ package router
 import (
 	"context"
 	"net/http"
-	"sync"
 	"time"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
 )
 
-const (
-	watchInterval = time.Second
-	// trialTimeout bounds /health_generate, whose request queues like any other.
-	trialTimeout = time.Minute
-)
+// trialTimeout bounds /health_generate, whose request queues on the workers like any other.
+const trialTimeout = time.Minute
 
-// watchWorkers probes every worker until ctx ends, so that one is known to be
-// down, or back, without a request having to find out. It follows their clocks too.
-func (r *router) watchWorkers(ctx context.Context) error {
-	var watchers sync.WaitGroup
-	for _, w := range r.workers() {
-		watchers.Go(func() { r.followClock(ctx, w, handshakeInterval) })
-		watchers.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(watchInterval):
-					_ = r.probe(ctx, w) // the client notes the outcome in w
-				}
-			}
-		})
+// unready says why new requests should go to another router, if so.
+func (r *router) unready(v *view) error {
+	contexts, generations := countServing(v.Context), countServing(v.Generation)
+	switch {
+	case r.draining.Load():
+		return errDraining
+	case v.unfit != nil:
+		return unavailable(v.unfit)
+	case contexts == 0 && len(v.Context) > 0 && v.hasForeign: // Baton's generation workers would do without
+		return api.Errorf(http.StatusServiceUnavailable, "every context worker is down: %v", addressesOf(v.Context))
+	case r.cfg.Cluster == nil:
+		return nil
 	}
-	watchers.Wait()
-	return ctx.Err()
-}
-
-// lacking names a role whose workers are all down.
-func (r *router) lacking() error {
-	for _, g := range []*group{r.context, r.generation} {
-		if len(g.workers) > 0 && !g.hasOtherThan(g.downAddresses()) {
-			return api.Errorf(http.StatusServiceUnavailable, "every %s worker is down: %v", g.role, g.downAddresses())
-		}
+	least := r.cfg.Cluster.MinimalInstances
+	if contexts < least.Context && !r.cfg.BenchmarkGenOnly || generations < least.Generation {
+		return api.Errorf(http.StatusServiceUnavailable, "%d context and %d generation workers are ready, but disagg_cluster.minimal_instances asks for %d and %d",
+			contexts, generations, least.Context, least.Generation)
 	}
 	return nil
 }
 
 func (r *router) health(to *api.Responder, _ *http.Request) error {
-	if err := r.lacking(); err != nil {
+	if err := r.unready(r.view()); err != nil {
 		return err
 	}
 	to.AnswerEmpty(http.StatusOK)
@@ -64,7 +50,9 @@ func (r *router) healthGenerate(to *api.Responder, received *http.Request) error
 	}
 	ctx, cancel := context.WithTimeout(received.Context(), trialTimeout)
 	defer cancel()
-	x := &exchange{entry: api.NewEntry(api.Completions), trial: true}
+	x := &exchange{entry: api.NewEntry(api.Completions)}
+	x.entry.Trial = true
+	r.checkedView(ctx)
 	if err := r.runFlow(ctx, request, 0, x, discard{}); err != nil {
 		return api.Errorf(http.StatusInternalServerError, "no token was generated: %v", err)
 	}

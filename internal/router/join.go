@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"encoding/json/jsontext"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -21,13 +22,18 @@ type joined struct {
 	FirstToken       float64        `json:"disagg_server_first_token_time"`
 	Context          jsontext.Value `json:"ctx_perf_metrics"`
 	Generation       jsontext.Value `json:"gen_perf_metrics"`
+	// Baton is nil for a request that came through another router.
+	Baton *telemetry.RouterDetails `json:"baton,omitzero"`
 }
+
+// statusDiscarded marks an attempt whose halves are to be dropped.
+const statusDiscarded = -1
 
 // expectation is a flow that has ended, and whose workers should have entries for it.
 type expectation struct {
 	arrival, firstToken time.Time
 	sides               [2]side // context, generation
-	failed              bool
+	status              int
 	firstSought         time.Time // zero until a join has looked for its halves
 }
 
@@ -99,7 +105,7 @@ func (j *joiner) join(halves []*half, now time.Time, patience time.Duration) (en
 		e.firstSought = cmp.Or(e.firstSought, now)
 		due := e.claim(byKey) || now.Sub(e.firstSought) >= patience
 		// Workers make no entry for a request that they refused, and so neither does the router.
-		if due && (!e.failed || e.sides[0].found != nil || e.sides[1].found != nil) {
+		if due && e.status != statusDiscarded && (e.status == http.StatusOK || e.sides[0].found != nil || e.sides[1].found != nil) {
 			entries = append(entries, e.entry())
 		}
 		return due
@@ -144,7 +150,20 @@ func (e *expectation) entry() joined {
 	return joined{
 		ContextServer: e.sides[0].key.address, GenerationServer: e.sides[1].key.address, Context: raw[0], Generation: raw[1],
 		Arrival: telemetry.SteadySeconds(e.arrival), FirstToken: telemetry.SteadySeconds(e.firstToken),
+		Baton: &telemetry.RouterDetails{
+			Status:      e.status,
+			ContextSent: steady(e.sides[0].sent), ContextAnswered: steady(e.sides[0].answered),
+			GenerationSent: steady(e.sides[1].sent), GenerationAnswered: steady(e.sides[1].answered),
+		},
 	}
+}
+
+// steady is 0 for a time that was not reached.
+func steady(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return telemetry.SteadySeconds(t)
 }
 
 // unclaimed gives out the due halves of requests that came through another router, or through none.

@@ -14,11 +14,14 @@ import (
 // journey is what a flow notes on its way, and makes its record from.
 type journey struct {
 	way telemetry.Flow
-	// context and generation are the latest attempts, or nil.
-	context, generation *leg
+	// context and generation are the latest attempts before the first token, or nil.
+	// The successor is the latest after it.
+	context, generation, successor *leg
 	// firstTried is when the attempts that have failed since the last success began, or zero.
 	firstTried time.Time
-	retries    int
+	// interrupted is the first failure since the client last got anything, or zero.
+	interrupted      time.Time
+	retries, resumes int
 	// contextID is the ctx_request_id that joins the workers' entries, or 0.
 	contextID  int64
 	firstToken time.Time
@@ -26,36 +29,31 @@ type journey struct {
 }
 
 // note makes l its role's latest attempt.
-func (j *journey) note(l *leg) {
-	l.visit = telemetry.Visit{FirstTried: j.firstTried, Sent: time.Now()}
-	if l.worker.group.role == placement.Context {
-		j.context = l
-	} else {
-		j.generation = l
+func (f *flow) note(l *leg) {
+	l.visit = telemetry.Visit{FirstTried: f.firstTried, Sent: time.Now()}
+	switch {
+	case f.course.Begun():
+		f.successor = l
+	case l.role == placement.Context:
+		f.context = l
+	default:
+		f.generation = l
 	}
 }
 
 // answered notes that l's worker has sent a whole answer, or a first chunk. The worker's times are
-// laid out from the start of the call, so they need no clock but the router's.
+// laid out in the middle of the call, so they need no clock but the router's. What is left at
+// either end is the network's, and only the sum of the two is known.
 func (l *leg) answered(header http.Header) {
-	l.visit.Answered = time.Now()
-	l.visit.Recomputed = header.Get(api.HandOverHeader) == api.HandOverRecomputed
-	l.header = header
-	l.placeTimeline(l.visit.Sent)
-}
-
-func (l *leg) placeTimeline(serverArrival time.Time) {
-	// A worker that tells no times, or garbled ones, is recorded as one undivided call.
-	if timeline, err := telemetry.ParseTimeline(l.header.Get(telemetry.TimelineHeader), serverArrival); err == nil {
-		l.visit.Timeline = &timeline
+	v := &l.visit
+	v.Answered, v.Recomputed, l.header = time.Now(), header.Get(api.HandOverHeader) == api.HandOverRecomputed, header
+	told := header.Get(telemetry.TimelineHeader)
+	timeline, err := telemetry.ParseTimeline(told, v.Sent)
+	if err == nil {
+		timeline, err = telemetry.ParseTimeline(told, v.Sent.Add(max(v.Answered.Sub(timeline.Last()), 0)/2))
 	}
-}
-
-// placeTimelineLast ends the worker's times where the call ends. So the way to a context worker
-// counts as the router's, and not as part of the generation worker's preprocessing.
-func (l *leg) placeTimelineLast() {
-	if t := l.visit.Timeline; t != nil && !t.LastToken.IsZero() {
-		l.placeTimeline(l.visit.Sent.Add(max(l.visit.Answered.Sub(t.LastToken), 0)))
+	if err == nil { // a worker that tells no times, or garbled ones, is recorded as one undivided call
+		v.Timeline = &timeline
 	}
 }
 
@@ -85,10 +83,13 @@ func (f *flow) path() telemetry.Path {
 // finish records the flow, once. It comes before the reply's last bytes, so a client
 // that has its answer will find its record.
 func (f *flow) finish(status int) {
-	if f.recorded || f.exchange.trial {
+	if f.recorded {
 		return
 	}
-	f.recorded = true
+	if f.recorded = true; f.entry.Trial {
+		f.discardEntries() // which other engines' workers make even of a trial
+		return
+	}
 	path := f.path()
 	record := f.describe(f.exchange.record(path, status))
 	f.router.records.Add(record)
@@ -105,7 +106,7 @@ func (f *flow) finish(status int) {
 }
 
 func (f *flow) describe(record telemetry.Request) telemetry.Request {
-	record.PromptIndex, record.Flow, record.Retries = f.index, f.way, f.retries
+	record.PromptIndex, record.Flow, record.Retries, record.Resumes = f.index, f.way, f.retries, f.resumes
 	if l := f.context; l != nil {
 		record.ContextWorker = l.worker.address
 	}
@@ -115,7 +116,7 @@ func (f *flow) describe(record telemetry.Request) telemetry.Request {
 			record.KVBytes = l.visit.Timeline.KVBytes
 		}
 	}
-	if first, last := cmp.Or(f.context, f.generation), cmp.Or(f.generation, f.context); first != nil {
+	if first, last := cmp.Or(f.context, f.generation), cmp.Or(f.successor, f.generation, f.context); first != nil {
 		record.PromptTokens, record.CachedTokens, record.CompletionTokens = first.told().Prompt, first.told().Cached, last.usage.Completion
 	}
 	return record
@@ -136,14 +137,20 @@ func (f *flow) countPredictions() {
 
 // joinOn says which ctx_request_id the workers know the flow by from now on.
 func (f *flow) joinOn(contextID int64) {
-	if !f.exchange.trial {
-		f.contextID = contextID
-		f.router.joiner.expect(f, contextID)
+	f.contextID = contextID
+	f.router.joiner.expect(f, contextID)
+}
+
+// discardEntries keeps what the workers have of the latest attempt from passing for a request of its own.
+func (f *flow) discardEntries() {
+	if f.contextID != 0 {
+		f.router.joiner.add(f, f.expectation(telemetry.Path{}, statusDiscarded))
+		f.contextID = 0
 	}
 }
 
 func (f *flow) expectation(path telemetry.Path, status int) *expectation {
-	e := &expectation{arrival: path.Arrival, firstToken: path.End, failed: status != http.StatusOK}
+	e := &expectation{arrival: path.Arrival, firstToken: path.End, status: status}
 	for i, l := range []*leg{f.context, f.generation} {
 		if l != nil {
 			e.sides[i] = side{key: halfKey{l.worker.address, f.contextID, ""}, sent: l.visit.Sent, answered: l.visit.Answered}

@@ -2,51 +2,65 @@ package router
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
+	"baton/internal/router/failover"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
 )
 
 // leg is one attempt at one worker. It is that worker's load from its pick to its end.
 type leg struct {
-	worker  *worker
-	call    *placement.Call
-	profile dialect.Profile // set by begin
+	worker *worker
+	seen   failover.Worker // as it was when picked, or when it answered
+	role   placement.Role
+	call   *placement.Call
+	calls  *callCounters
+
+	profile      dialect.Profile // set by begin, as is the epoch
+	epoch        string
+	resumeHeader string // empty unless it goes on with another's stream
 
 	visit  telemetry.Visit
 	header http.Header // of its answer
 	usage  dialect.Usage
 }
 
-// bodyFunc writes a request's body for a worker with the given profile.
-type bodyFunc func(dialect.Profile) ([]byte, error)
+// bodyFunc writes a request's body for a leg that has begun.
+type bodyFunc func(*leg) ([]byte, error)
 
 // begin counts l as a call, and learns how to speak to its worker. If that fails, l has ended.
 func (f *flow) begin(ctx context.Context, l *leg) (err error) {
-	l.worker.group.calls.begun.Inc()
+	l.calls.begun.Inc()
 	f.note(l)
-	if l.profile, err = f.router.profileOf(ctx, l.worker); err != nil {
+	if l.profile, err = f.router.profileOf(ctx, l.worker, l.role); err != nil {
 		l.end(ctx, false, err)
 	}
+	l.epoch = l.worker.current().epoch
 	return err
 }
 
 // end says whether the worker got as far as computing the prompt, and what went wrong, if anything.
 func (l *leg) end(ctx context.Context, computed bool, err error) {
 	l.call.End(computed)
-	l.worker.group.calls.countEnd(ctx, err, time.Since(l.visit.Sent))
+	if failure, ok := errors.AsType[*callError](err); ok {
+		failure.leg = l
+	}
+	l.calls.countEnd(ctx, err, time.Since(l.visit.Sent))
 }
 
 func (f *flow) send(ctx context.Context, l *leg, body []byte) (*response, error) {
 	m := message{method: http.MethodPost, path: string(f.request.Endpoint), body: body, header: http.Header{}}
-	if l.worker.isBaton.Load() {
+	if l.seen.Repeatable {
 		m.header.Set(api.RequestHeader, f.entry.Header())
 	}
-	if signature := dialect.Sign(string(f.router.cfg.InternalRequestAuthKey), body); signature != "" {
+	if l.resumeHeader != "" {
+		m.header.Set(api.ResumeHeader, l.resumeHeader)
+	} else if signature := dialect.Sign(string(f.router.cfg.InternalRequestAuthKey), body); signature != "" {
 		m.header.Set(api.SignatureHeader, signature)
 	}
 	if f.exchange.wantsTiming {
@@ -54,7 +68,17 @@ func (f *flow) send(ctx context.Context, l *leg, body []byte) (*response, error)
 	}
 	f.exchange.span.Inject(m.header)
 	l.visit.Sent = time.Now()
-	return f.router.client.call(ctx, l.worker, m)
+	response, err := f.router.client.call(ctx, l.worker, m)
+	if err != nil {
+		return nil, err
+	}
+	// It may have been replaced since its last probe.
+	if picked := l.seen.Fingerprint; picked != "" && response.status.Fingerprint != picked {
+		response.close()
+		return nil, l.worker.errorf(http.StatusServiceUnavailable, "has restarted with another fingerprint").because(failover.Left)
+	}
+	l.seen.Numerics, l.epoch = numericsOf(response.status), response.status.Epoch
+	return response, nil
 }
 
 // prefill runs the context leg of a context-first flow. If it fails, no hold is left.
@@ -73,7 +97,6 @@ func (f *flow) prefill(ctx context.Context, l *leg) (answer *dialect.ContextAnsw
 	if err != nil {
 		return nil, err
 	}
-	l.placeTimelineLast()
 	if answer, err = dialect.ParseContextAnswer(l.profile, body); err != nil {
 		return nil, l.worker.failed(err)
 	}
@@ -90,6 +113,7 @@ func (f *flow) prefill(ctx context.Context, l *leg) (answer *dialect.ContextAnsw
 func (f *flow) prefillEarly(ctx context.Context, l *leg, requestID int64) error {
 	_, err := f.askContext(ctx, l, requestID, dialect.GenerationFirst)
 	l.end(ctx, err == nil, err)
+	f.promptRead()
 	return err
 }
 
@@ -121,7 +145,7 @@ func (f *flow) open(ctx context.Context, l *leg, write bodyFunc) (_ *reply, err 
 			l.end(ctx, false, err)
 		}
 	}()
-	body, err := write(l.profile)
+	body, err := write(l)
 	if err != nil {
 		return nil, err
 	}

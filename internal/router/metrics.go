@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"baton/internal/api"
+	"baton/internal/router/placement"
 	"baton/internal/telemetry"
 )
 
@@ -21,6 +22,8 @@ var (
 // metrics has TensorRT-LLM's names, but for those that begin with baton_.
 type metrics struct {
 	registry *prometheus.Registry
+	calls    map[placement.Role]*callCounters
+	fleetMetrics
 
 	requests, streamed, unstreamed, responses prometheus.Counter
 	invalid, refused, failed                  prometheus.Counter
@@ -40,7 +43,7 @@ type callCounters struct {
 	firstToken, perToken, complete prometheus.Observer
 }
 
-func newMetrics(activeRequests func() float64) *metrics {
+func newMetrics() *metrics {
 	m := &metrics{registry: api.NewRegistry()}
 	m.requests = m.counter("total_requests_total", "Requests that passed the router's checks.")
 	m.streamed = m.counter("stream_requests_total", "Streamed requests that passed the router's checks.")
@@ -49,9 +52,8 @@ func newMetrics(activeRequests func() float64) *metrics {
 	m.invalid = m.counter("validation_exceptions_total", "Requests that the router refused.")
 	m.refused = m.counter("http_exceptions_total", "Requests that a worker refused.")
 	m.failed = m.counter("internal_errors_total", "Requests that failed through no fault of the client.")
-	m.registry.MustRegister(prometheus.NewGaugeFunc(
-		prometheus.GaugeOpts{Name: "baton_router_active_requests", Help: "Requests in progress."}, activeRequests))
-	m.queue = m.histogram("queue_latency_seconds", "From a request's arrival until it is read and checked.", shortBuckets)
+	m.calls = map[placement.Role]*callCounters{placement.Context: m.callCounters("ctx", "context"), placement.Generation: m.callCounters("gen", "generation")}
+	m.queue = m.histogram("queue_latency_seconds", "From a request's arrival until it is checked and let in.", shortBuckets)
 	m.uncollected = m.counter("baton_router_perf_metrics_failures_total", "Readings of the workers' /perf_metrics in which one was dead, slow or garbled.")
 	m.addStages()
 	m.predictedTokens = m.counter("baton_router_predicted_cached_tokens_total", "Prompt tokens that the router expected a worker to have cached.")
@@ -73,25 +75,6 @@ func (m *metrics) addStages() {
 	for _, way := range telemetry.Flows {
 		m.flows.WithLabelValues(string(way))
 	}
-}
-
-func (m *metrics) watchWorker(w *worker) {
-	labels := prometheus.Labels{"role": string(w.group.role), "worker": w.address}
-	gauge := func(name, help string, read func() float64) {
-		m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, read))
-	}
-	gauge("baton_router_worker_up", "0 if the latest call to a worker could not connect, or got a 503.", func() float64 {
-		if w.down.Load() {
-			return 0
-		}
-		return 1
-	})
-	gauge("baton_router_clock_offset_seconds", "How far a worker's steady clock is ahead of the router's.", func() float64 {
-		if sample := w.clock.Load(); sample != nil {
-			return sample.lead
-		}
-		return 0
-	})
 }
 
 func (m *metrics) watchDropped(dropped func() int64) {

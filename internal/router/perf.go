@@ -82,7 +82,7 @@ func (r *router) collect(timeout, patience time.Duration) {
 	var mu sync.Mutex
 	var halves []*half
 	err := r.forEachWorker(func(w *worker) error {
-		drained, err := r.drain(ctx, w)
+		drained, err := r.takeHalves(ctx, w)
 		mu.Lock()
 		defer mu.Unlock()
 		halves = append(halves, drained...)
@@ -102,12 +102,10 @@ func (r *router) collect(timeout, patience time.Duration) {
 	}
 }
 
-func (r *router) drain(ctx context.Context, w *worker) ([]*half, error) {
-	isContext := func(telemetry.Timing) bool { return w.group.role == placement.Context }
-	if slices.Contains(r.cfg.ContextServers.URLs, w.address) && slices.Contains(r.cfg.GenerationServers.URLs, w.address) {
-		isContext = func(t telemetry.Timing) bool { return t.TransferEnd == 0 }
-	}
-	if !w.isBaton.Load() {
+func (r *router) takeHalves(ctx context.Context, w *worker) ([]*half, error) {
+	roles := w.playedRoles()
+	isContext := func(t telemetry.Timing) bool { return t.TransferEnd == 0 && slices.Contains(roles, placement.Context) }
+	if w.current().isForeign {
 		// TensorRT-LLM adds the offset when it is read, so it has to be this router's by then.
 		select {
 		case <-w.clockTried:

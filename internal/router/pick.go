@@ -2,73 +2,93 @@ package router
 
 import (
 	"context"
+	"errors"
+	"net/http"
 	"slices"
 
 	"baton/internal/api"
+	"baton/internal/router/failover"
+	"baton/internal/router/placement"
 )
+
+// errNoPair says that there are no two workers to share a request, so one serves it whole.
+var errNoPair = errors.New("no pair of workers")
 
 // pickContext begins an attempt at the context leg, under a ticket of its own.
 func (f *flow) pickContext(ctx context.Context) (*leg, error) {
-	if len(f.router.context.workers) == 0 {
-		return nil, errNoPair
+	l, err := f.pick(placement.Context, func(fleet failover.Fleet) ([]failover.Worker, error) {
+		offered, err := f.course.Contexts(fleet)
+		if f.reserved != nil && len(offered) > 1 {
+			offered = slices.DeleteFunc(slices.Clone(offered), func(w failover.Worker) bool { return w.Address == f.reserved.worker.address })
+		}
+		return offered, err
+	})
+	if err != nil {
+		return nil, err
 	}
-	// The generation worker is known already if it was reserved, or is the only one.
-	var partner *worker
-	if f.reserved != nil {
-		partner = f.reserved.worker
-	}
-	l := f.pick(f.router.context, partner)
-	if generation := f.router.generation.workers; len(generation) == 1 {
-		partner = generation[0]
-	}
-	if partner != nil && partner.address == l.worker.address {
+	if takers, _ := f.course.Generations(f.router.view().Fleet, &l.seen); len(takers) == 1 && takers[0].Address == l.worker.address {
 		l.call.End(false)
 		return nil, errNoPair // a hand-over to itself would only double its blocks
 	}
+	f.generation = nil
 	if err := f.begin(ctx, l); err != nil {
 		return nil, err
 	}
 	f.entry.Ticket = api.NewEntry(f.request.Endpoint).Ticket
-	if l.worker.isBaton.Load() {
+	if l.seen.Repeatable {
 		f.holder = l.worker // from now on, since the answer may be lost on its way back
 	}
 	return l, nil
 }
 
-func (f *flow) pickGeneration(partner *worker) *leg {
-	if l := f.reserved; l != nil {
-		f.reserved = nil
-		return l
+// pickGeneration chooses a worker to take partner's KV. Without a partner, it is to read the prompt itself.
+func (f *flow) pickGeneration(partner *leg) (*leg, error) {
+	offer := func(fleet failover.Fleet) ([]failover.Worker, error) {
+		if partner == nil {
+			return f.course.Generations(fleet, nil)
+		}
+		return f.course.Generations(fleet, &partner.seen)
 	}
-	return f.pick(f.router.generation, partner)
+	if l := f.reserved; l != nil {
+		if offered, _ := offer(f.router.view().Fleet); slices.Contains(offered, l.seen) {
+			f.reserved = nil
+			return l, nil
+		}
+		f.cancelReservation()
+	}
+	return f.pick(placement.Generation, offer)
 }
 
 func (f *flow) cancelReservation() {
 	if f.reserved != nil {
 		f.reserved.call.End(false)
+		f.reserved = nil
 	}
 }
 
-// pick shuns the workers that have failed this flow, then those that are down, and then
-// the address of partner, which is the other leg's worker or nil, for as long as another is left.
-func (f *flow) pick(g *group, partner *worker) *leg {
-	unwanted := [][]string{f.failedAddresses(), g.downAddresses()}
-	if partner != nil {
-		unwanted = append(unwanted, []string{partner.address})
-	}
-	var avoid []string
-	for _, addresses := range unwanted {
-		if more := slices.Concat(avoid, addresses); g.hasOtherThan(more) {
-			avoid = more
+// pick has the role's policy choose among the workers on offer.
+func (f *flow) pick(role placement.Role, offer func(failover.Fleet) ([]failover.Worker, error)) (*leg, error) {
+	for {
+		v := f.router.view()
+		offered, err := offer(v.Fleet)
+		if err != nil {
+			return nil, unavailable(err)
 		}
+		if len(offered) == 0 {
+			return nil, errNoPair
+		}
+		addresses := addressesOf(offered)
+		if call := f.router.placer.Pick(role, &f.placement, addresses...); call != nil {
+			seen := offered[slices.Index(addresses, call.Address)]
+			return &leg{worker: v.at[call.Address], seen: seen, role: role, calls: f.router.metrics.calls[role], call: call}, nil
+		}
+		<-v.outdated // they have all left the role this instant
 	}
-	call := f.router.placer.Pick(g.role, &f.placement, avoid...)
-	return &leg{worker: g.at(call.Address), call: call}
 }
 
-func (f *flow) failedAddresses() (addresses []string) {
-	for _, failure := range f.failures {
-		addresses = append(addresses, failure.worker.address)
-	}
-	return addresses
+// codeNoWorker marks the error of a request for which no fit worker is left.
+const codeNoWorker = "no_worker"
+
+func unavailable(why error) *api.Error {
+	return &api.Error{Status: http.StatusServiceUnavailable, Code: codeNoWorker, Message: why.Error()}
 }

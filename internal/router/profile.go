@@ -10,6 +10,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/router/dialect"
+	"baton/internal/router/failover"
 	"baton/internal/router/placement"
 )
 
@@ -26,27 +27,34 @@ type learned struct {
 // forget makes the next call to w ask for its profile first.
 func (w *worker) forget() { w.known.Store(nil) }
 
-// profileOf returns a profile that suits the schedule style, and asks the worker for it if need be.
-func (r *router) profileOf(ctx context.Context, w *worker) (dialect.Profile, error) {
-	expires := r.generationFirst() && w.group.role == placement.Context
+// profileOf returns a profile that suits the role and the schedule style, and asks the worker for it if need be.
+func (r *router) profileOf(ctx context.Context, w *worker, role placement.Role) (profile dialect.Profile, err error) {
+	early := r.cfg.ScheduleStyle == config.GenerationFirst && len(r.view().Context) > 0
+	expires := early && role == placement.Context
 	if known := w.known.Load(); known != nil && (!expires || time.Since(known.at) < endpointLifetime) {
-		return known.profile, nil
+		profile = known.profile
+	} else {
+		profile, err = r.learn(ctx, w)
 	}
-	profile, err := r.askProfile(ctx, w)
-	if err == nil && r.generationFirst() {
-		if unfit := profile.CheckGenerationFirst(w.group.role == placement.Context); unfit != nil {
+	if err == nil && early {
+		if unfit := profile.CheckGenerationFirst(role == placement.Context); unfit != nil {
 			err = w.errorf(http.StatusBadGateway, "cannot serve: %v", unfit)
 		}
 	}
 	if failure, ok := errors.AsType[*callError](err); ok {
 		failure.unsent = true // the request that was to follow, that is
 	}
-	if err != nil {
-		return profile, err
+	return profile, err
+}
+
+func (r *router) learn(ctx context.Context, w *worker) (dialect.Profile, error) {
+	profile, err := r.askProfile(ctx, w)
+	if err == nil {
+		w.packsIDs.Store(false)
+		w.known.Store(&learned{profile, time.Now()})
+		w.update(func(f *facts) { f.batchSize = profile.MaxBatchSize })
 	}
-	w.packsIDs.Store(false)
-	w.known.Store(&learned{profile, time.Now()})
-	return profile, nil
+	return profile, err
 }
 
 func (r *router) askProfile(ctx context.Context, w *worker) (dialect.Profile, error) {
@@ -55,21 +63,18 @@ func (r *router) askProfile(ctx context.Context, w *worker) (dialect.Profile, er
 	switch {
 	case !failed:
 		return dialect.ParseServerInfo(body), err
-	case failure.workerStatus == 0 || failure.workerStatus == http.StatusServiceUnavailable:
+	case failure.workerStatus == 0 || failure.workerStatus == http.StatusServiceUnavailable || failure.workerStatus == http.StatusUnauthorized && w.current().isBaton:
 		return dialect.Profile{}, err
 	}
 	return dialect.Profile{Old: failure.workerStatus == http.StatusNotFound}, nil
 }
 
-func (r *router) generationFirst() bool {
-	return r.cfg.ScheduleStyle == config.GenerationFirst && len(r.context.workers) > 0
-}
-
 // packsIDs reports whether to ask a context worker for a chat's ids in base64.
 func (r *router) packsIDs(w *worker) bool {
-	isOld := func(w *worker) bool {
-		known := w.known.Load()
-		return known == nil || known.profile.Old
+	v := r.view()
+	isOld := func(other failover.Worker) bool {
+		known := v.at[other.Address].known.Load()
+		return !other.Repeatable && (known == nil || known.profile.Old)
 	}
-	return r.cfg.GenTokidsCtxbytes && (w.isBaton.Load() || w.packsIDs.Load()) && !slices.ContainsFunc(r.generation.workers, isOld)
+	return r.cfg.GenTokidsCtxbytes && (w.current().isBaton || w.packsIDs.Load()) && !slices.ContainsFunc(v.Generation, isOld)
 }

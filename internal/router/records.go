@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/router/failover"
 	"baton/internal/telemetry"
 )
 
@@ -35,16 +36,19 @@ func (r *router) serveWorkers(w http.ResponseWriter, request *http.Request) {
 func (r *router) workerStates(ctx context.Context) []telemetry.WorkerState {
 	ctx, cancel := context.WithTimeout(ctx, cacheUseTimeout)
 	defer cancel()
-	workers := r.workers()
-	states := make([]telemetry.WorkerState, len(workers))
-	var calls sync.WaitGroup
-	for i, worker := range workers {
-		calls.Go(func() {
-			states[i] = telemetry.WorkerState{
-				Role: string(worker.group.role), Address: worker.address, Up: !worker.down.Load(),
-				Requests: r.placer.Requests(worker.group.role, worker.address), CacheUse: r.cacheUse(ctx, worker),
-			}
+	v := r.view()
+	var states []telemetry.WorkerState
+	for p, state := range v.places {
+		states = append(states, telemetry.WorkerState{
+			Role: string(p.role), Address: p.address, Up: failover.Worker{State: state}.Serves(), State: string(state),
+			Requests: r.placer.Requests(p.role, p.address),
 		})
+	}
+	var calls sync.WaitGroup
+	for i := range states {
+		if state := &states[i]; state.State != string(failover.Stalled) {
+			calls.Go(func() { state.CacheUse = r.cacheUse(ctx, v.at[state.Address]) })
+		}
 	}
 	calls.Wait()
 	return states

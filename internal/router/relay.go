@@ -8,6 +8,7 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
+	"baton/internal/router/failover"
 )
 
 // sink is where a flow's reply goes: to the client, or into the reply to a list of prompts.
@@ -30,14 +31,14 @@ func (f *flow) relay(ctx context.Context, from *reply) (err error) {
 	case api.HandOverRecomputed:
 		f.releaseHold()
 	}
-	f.firstToken = time.Now()
+	f.noteReply(from.leg)
 	if !f.request.Streaming.Enabled {
 		f.finish(http.StatusOK)
 		return f.to.answer(from.whole)
 	}
 	event := from.first
 	for !isDone(event) {
-		if err := f.to.event(event); err != nil {
+		if err := f.deliver(from.leg, event); err != nil {
 			return err
 		}
 		if event, err = from.next(); err != nil {
@@ -45,11 +46,43 @@ func (f *flow) relay(ctx context.Context, from *reply) (err error) {
 		}
 	}
 	f.finish(http.StatusOK)
-	if err := f.to.event(event); err != nil {
+	if err := f.deliver(from.leg, event); err != nil {
 		return err
 	}
 	f.noteClosingEvent(from)
 	return nil
+}
+
+// deliver notes the tokens that an event has, and passes it on without what only the router may see.
+func (f *flow) deliver(by *leg, event api.Event) (err error) {
+	var cleaned []byte
+	if dialect.MayHaveInternals(event.Data) {
+		if cleaned, err = dialect.ForClient(event.Data); err != nil {
+			return by.worker.failed(err)
+		}
+	}
+	before := f.progress.Tokens()
+	if event, err = f.progress.Record(event); err != nil {
+		return by.worker.failed(err).because(failover.Denied) // where the stream stands is no longer known
+	}
+	f.course.Delivered(by.seen, f.progress.Tokens()-before)
+	if cleaned != nil {
+		event = api.Event{Data: cleaned}
+	}
+	return f.to.event(event)
+}
+
+// noteReply notes that l has something for the client.
+func (f *flow) noteReply(l *leg) {
+	f.held = nil
+	if now := time.Now(); !f.course.Begun() {
+		f.firstToken = now
+		f.exchange.pass.Started()
+	} else {
+		f.resumes++
+		f.router.metrics.countResume(f.course.SameBits(l.seen), now.Sub(f.interrupted))
+	}
+	f.interrupted = time.Time{}
 }
 
 // relayContextAnswer serves a request that its first tokens ended.

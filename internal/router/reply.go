@@ -47,28 +47,23 @@ func (r *reply) next() (api.Event, error) {
 	event, err := r.events.Next()
 	switch {
 	case errors.Is(err, io.EOF):
-		return event, r.leg.worker.failed(errors.New("its stream ended before " + api.Done))
+		failure := r.leg.worker.failed(errors.New("its stream ended before " + api.Done))
+		failure.reset = true
+		return event, failure
 	case err != nil:
 		return event, r.response.explain(err)
 	case dialect.IsErrorEvent(event.Data):
-		return event, r.leg.worker.failed(errors.New(dialect.ParseError(http.StatusBadGateway, event.Data).Message))
-	case len(event.Data) == 0 || isDone(event):
-		return event, nil
-	}
-	r.countChunk(event.Data)
-	if dialect.MayHaveInternals(event.Data) {
-		chunk, err := dialect.ForClient(event.Data)
-		if err != nil {
-			return event, r.leg.worker.failed(err)
-		}
-		return api.Event{Data: chunk}, nil
+		e := dialect.ParseError(http.StatusBadGateway, event.Data)
+		return event, r.leg.worker.failed(errors.New(e.Message)).because(causeOf(e))
+	case len(event.Data) > 0 && !isDone(event):
+		r.countChunk(event.Data)
 	}
 	return event, nil
 }
 
 // countChunk times events, not reads, of which one may bring several events or a part of one.
 func (r *reply) countChunk(chunk []byte) {
-	now, calls := time.Now(), r.leg.worker.group.calls
+	now, calls := time.Now(), r.leg.calls
 	if r.latest.IsZero() {
 		calls.firstToken.Observe(now.Sub(r.leg.visit.Sent).Seconds())
 	} else {

@@ -9,14 +9,17 @@ import (
 	"net/http"
 	"time"
 
+	"baton/internal/api"
 	"baton/internal/router/dialect"
+	"baton/internal/router/failover"
 )
 
 const maxAnswerBytes = 256 << 20
 
 var (
-	errSilent = errors.New("the worker was silent for too long")
-	errSlow   = errors.New("the worker did not answer a quick question")
+	errSilent  = errors.New("the worker was silent for too long")
+	errStalled = errors.New("the worker has frozen")
+	errSlow    = errors.New("the worker did not answer a quick question")
 )
 
 // response is a worker's answer. Only time spent waiting for its next bytes
@@ -24,7 +27,8 @@ var (
 type response struct {
 	worker *worker
 	header http.Header
-	body   io.ReadCloser
+	status api.Status    // zero unless the worker tells one
+	body   io.ReadCloser // nil until the head has come
 
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -67,11 +71,13 @@ func (r *response) explain(err error) *callError {
 	case errors.Is(cause, errSilent):
 		return r.worker.errorf(http.StatusGatewayTimeout,
 			"sent nothing for %v: raise --request_timeout, or stream a long answer, since an unstreamed one is silent until it is complete", r.patience)
+	case errors.Is(cause, errStalled):
+		return r.worker.errorf(http.StatusGatewayTimeout, "made no progress within stall_timeout_sec").because(failover.Died)
 	case errors.Is(cause, errSlow):
 		return r.worker.errorf(http.StatusGatewayTimeout, "did not answer within %v", getTimeout)
 	}
-	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" {
-		failure := r.worker.errorf(http.StatusBadGateway, "is unreachable: %v", dial.Err)
+	if isDialError(err) {
+		failure := r.worker.errorf(http.StatusBadGateway, "is unreachable: %v", err)
 		failure.unsent = true
 		return failure
 	}
@@ -80,8 +86,16 @@ func (r *response) explain(err error) *callError {
 	return failure
 }
 
+func isDialError(err error) bool {
+	dial, ok := errors.AsType[*net.OpError](err)
+	return ok && dial.Op == "dial"
+}
+
 // close hangs up on a worker that has not finished, which cancels its work.
 func (r *response) close() {
-	_ = r.body.Close() // it was only read
+	if r.body != nil {
+		_ = r.body.Close() // it was only read
+	}
 	r.cancel(nil)
+	r.worker.untrack(r)
 }

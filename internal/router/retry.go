@@ -7,77 +7,104 @@ import (
 	"net/http"
 	"time"
 
-	"baton/internal/config"
+	"baton/internal/api"
+	"baton/internal/router/failover"
 	"baton/internal/router/placement"
 )
 
-const (
-	// resetRetries is the least allowance for connections that break, whatever max_retries says.
-	resetRetries = 5
-	// The pauses before a worker is tried again. Another worker is tried at once.
-	retryPause = time.Second
-	resetPause = 50 * time.Millisecond
-)
+// run makes attempts until the client has its whole answer, or package failover gives up.
+func (f *flow) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer f.releaseHold()
+	defer f.cancelReservation()
 
-// retry runs attempt until it succeeds, or fails in a way that may not be repeated.
-func (f *flow) retry(ctx context.Context, attempt func() error) error {
+	began := time.Now()
+	var latest *callError
 	for {
-		began := time.Now()
-		err := attempt()
+		err := f.attempt(ctx)
 		failure, ok := errors.AsType[*callError](err)
-		if ok {
-			f.firstTried = cmp.Or(f.firstTried, began)
-		} else if err == nil {
-			f.firstTried = time.Time{}
-		}
 		if !ok || ctx.Err() != nil || isRefusal(err) {
-			return err
+			return f.explainLack(err, latest)
 		}
-		g := failure.worker.group
-		failure.worker.forget() // it may come back as another revision
-		f.failures = append(f.failures, failure)
-		if !mayRetry(&f.router.cfg, f.failures) {
+		latest = failure
+		if err := f.prepareRetry(ctx, failure, began); err != nil {
 			return err
-		}
-		f.router.log.Info("trying again", "request_id", f.entry.ID, "error", err)
-		f.retries++
-		g.calls.retried.Inc()
-		if g.hasOtherThan(f.failedAddresses()) {
-			continue
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(failure.pause()):
 		}
 	}
 }
 
-// mayRetry judges the last of a flow's failures. Each role has its own allowance.
-func mayRetry(cfg *config.Disagg, failures []*callError) bool {
-	last := failures[len(failures)-1]
-	role := last.worker.group.role
+// explainLack tells a client for whom no worker is left what became of the last.
+func (f *flow) explainLack(err error, latest *callError) error {
+	lack, ok := errors.AsType[*api.Error](err)
+	if !ok || lack.Code != codeNoWorker || latest == nil {
+		return err
+	}
+	f.router.metrics.abandoned.WithLabelValues(codeNoWorker).Inc()
+	return unavailable(errors.New(latest.Error() + "; and " + lack.Message))
+}
+
+// prepareRetry returns nil when it is time for another attempt, or else what the client is to be told.
+func (f *flow) prepareRetry(ctx context.Context, failure *callError, began time.Time) error {
+	l, metrics := failure.leg, f.router.metrics
+	f.interrupted = cmp.Or(f.interrupted, time.Now())
+	judged := failover.Failure{Worker: l.seen, Generation: l.role == placement.Generation, Cause: f.diagnose(ctx, failure), Untouched: failure.unsent}
+	if f.course.Begun() && !f.progress.Resumable() {
+		judged.Cause = failover.Denied // its worker did not tell the tokens
+	}
+	l.worker.forget() // it may come back as another revision
+	verdict := f.course.Failed(judged, f.router.checkedView(ctx).Fleet)
+	if !verdict.Again {
+		return f.giveUp(failure, judged, verdict)
+	}
+	f.router.log.Info("trying again", "request_id", f.entry.ID, "cause", judged.Cause, "error", failure)
+	metrics.failovers.WithLabelValues(string(judged.Cause)).Inc()
+	l.calls.retried.Inc()
+	f.retries++
+	if verdict.KeepHold && f.held != nil {
+		f.firstTried = cmp.Or(f.firstTried, l.visit.Sent)
+	} else {
+		f.firstTried = began
+		f.abandonPair()
+	}
+	if verdict.Pause > 0 && !pause(ctx, verdict.Pause) {
+		return failure
+	}
+	return nil
+}
+
+func (f *flow) giveUp(failure *callError, judged failover.Failure, verdict failover.Verdict) error {
 	switch {
-	case cfg.NoRetry, last.workerStatus == http.StatusUnauthorized:
-		return false
-	case role == placement.Generation && !last.unsent:
-		return false // the worker may have taken the KV, which can be taken only once
+	case verdict.Deadly:
+		f.router.metrics.abandoned.WithLabelValues(reasonDeaths).Inc()
+		return api.Errorf(http.StatusBadGateway, "%d workers died under this request with no token gained, so it may be the cause and is not tried again; last, %v",
+			failover.MaxDeaths, failure)
+	case judged.Cause == failover.Busy && judged.Worker.Repeatable:
+		return &api.Error{Status: http.StatusTooManyRequests, Code: api.CodeQueueFull, Message: failure.Error()}
 	}
-	allowed, used := cfg.MaxRetries, -1
-	if last.reset {
-		allowed = max(allowed, resetRetries)
-	}
-	for _, failure := range failures {
-		if failure.worker.group.role == role && failure.reset == last.reset {
-			used++
-		}
-	}
-	return used < allowed
+	return failure
 }
 
-func (e *callError) pause() time.Duration {
-	if e.reset {
-		return resetPause
+func (f *flow) diagnose(ctx context.Context, e *callError) failover.Cause {
+	l := e.leg
+	switch {
+	case e.cause != "":
+		return e.cause
+	case e.reset && !e.unsent && l.seen.Repeatable && f.hasDied(ctx, l):
+		return failover.Died
+	case e.reset:
+		return failover.Broke
+	case e.unsent:
+		return failover.Left
+	case e.told.Status == http.StatusGatewayTimeout && l.role == placement.Generation && l.worker.current().state == failover.Ready:
+		return failover.Denied // the answer would take as long on another
 	}
-	return retryPause
+	return failover.Erred
+}
+
+// hasDied tells a worker's death from the loss of one connection, which look alike.
+func (f *flow) hasDied(ctx context.Context, l *leg) bool {
+	f.router.recheck(ctx, l.worker)
+	now := l.worker.current()
+	return now.epoch != l.epoch || now.state == failover.Down || now.state == failover.Stalled
 }

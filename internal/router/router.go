@@ -1,47 +1,57 @@
 // Package router takes each request through a context worker and then a
-// generation worker. It never sees KV or tokens: it picks workers, relays their
-// answers, and frees the holds that nobody will fetch.
+// generation worker. It never sees KV: it watches the workers, picks them, relays
+// their answers, moves a request whose worker fails, and frees the holds that nobody will fetch.
 //
-// Who is picked is left to package placement, and what is said to package dialect.
+// Who is there is left to package discovery, who may enter to admission, who may be picked
+// to failover, who is picked to placement, and what is said to dialect.
 package router
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/discovery"
+	"baton/internal/router/admission"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
 	"baton/internal/telemetry/tracing"
-	"baton/internal/ui"
 )
 
 // router is the state that requests share.
 type router struct {
-	cfg                 config.Disagg
-	log                 *slog.Logger
-	placer              *placement.Placer
-	ids                 *requestIDs
-	client              *client
-	context, generation *group
-	releaser            *releaser
-	metrics             *metrics
-	tracer              *tracing.Tracer
-	records             *telemetry.Ring[telemetry.Request]
-	joiner              *joiner
-	perf                perfMetrics
-	ready               atomic.Bool
+	cfg      config.Disagg
+	log      *slog.Logger
+	guard    *access.Guard
+	source   *discovery.Source
+	roster   roster
+	gate     *admission.Gate
+	placer   *placement.Placer
+	ids      *requestIDs
+	client   *client
+	releaser *releaser
+	live     liveRequests
 
-	mu   sync.Mutex
-	live map[*http.Request]struct{}
+	metrics *metrics
+	tracer  *tracing.Tracer
+	records *telemetry.Ring[telemetry.Request]
+	joiner  *joiner
+	perf    perfMetrics
+
+	// life ends after the drain. It bounds the probes, which no one request owns.
+	life            context.Context
+	ready, draining atomic.Bool
 }
 
 // Options are what a router needs besides its config.
@@ -52,8 +62,8 @@ type Options struct {
 	FetchTokenizer func(ctx context.Context, name string) (dir string, err error)
 }
 
-// Run serves until ctx ends, and then returns nil. It binds its port at once, and
-// answers 503 until every worker is healthy and it has logged "ready".
+// Run serves until ctx ends, finishes its requests, and returns nil. It binds its port
+// at once, and answers 503 until it has its workers and has logged "ready".
 func Run(ctx context.Context, cfg config.Disagg, o Options) error {
 	r, err := newRouter(cfg, o)
 	if err != nil {
@@ -69,36 +79,68 @@ func Run(ctx context.Context, cfg config.Disagg, o Options) error {
 		return err
 	}
 	defer r.closePerfMetrics()
-	listener, url, err := api.Listen(cfg.Hostname, cfg.Port)
+	listener, url, err := api.ListenGuarded(r.guard, access.Client, cfg.Hostname, cfg.Port, r.log)
 	if err != nil {
 		return err
 	}
-
-	group, running := errgroup.WithContext(ctx)
-	group.Go(func() error { return api.Serve(running, listener, r.handler(), r.log) })
-	group.Go(func() error {
-		if err := r.prepare(running); err != nil {
-			return err
-		}
-		r.ready.Store(true)
-		r.log.Info("ready", "url", url, "context", r.cfg.ContextServers.URLs, "generation", r.cfg.GenerationServers.URLs)
-		group.Go(func() error { return r.watchWorkers(running) })
-		group.Go(func() error { return r.keepCollecting(running) })
-		r.placer.Run(running)
-		return nil
-	})
-	if err := group.Wait(); ctx.Err() == nil {
+	if err := r.serveOn(ctx, listener, url); ctx.Err() == nil {
 		return err
 	}
 	return nil
 }
 
+func (r *router) serveOn(ctx context.Context, listener net.Listener, url string) error {
+	defer r.roster.watchers.Wait()
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	group, running := errgroup.WithContext(life)
+	r.life = running
+	group.Go(func() error {
+		select {
+		case <-ctx.Done():
+			r.drain()
+			end()
+		case <-running.Done():
+		}
+		return nil
+	})
+	listed := make(chan struct{})
+	hasListed := sync.OnceFunc(func() { close(listed) })
+	group.Go(func() error {
+		defer hasListed()
+		r.source.Run(running, func(members []discovery.Member) {
+			r.setMembers(running, members)
+			hasListed()
+		})
+		return nil
+	})
+	<-listed
+	group.Go(func() error { return api.Serve(running, listener, r.handler(), r.log) })
+	group.Go(func() error {
+		if err := r.prepare(running, url); err != nil {
+			return err
+		}
+		r.ready.Store(true)
+		r.log.Info("ready", "url", url, "context", addressesOf(r.view().Context), "generation", addressesOf(r.view().Generation))
+		group.Go(func() error { return r.keepCollecting(running) })
+		r.placer.Run(running)
+		return nil
+	})
+	return group.Wait()
+}
+
+// discovers says that the workers are not all in the file.
+func discovers(cfg *config.Disagg) bool {
+	return cfg.HasStore() || cfg.ContextServers.Kubernetes != nil || cfg.GenerationServers.Kubernetes != nil
+}
+
 func checkAddresses(cfg config.Disagg) error {
 	const message = "%s.urls lists no worker: give each one's host:port there, or let baton up start them"
-	if len(cfg.ContextServers.URLs) == 0 && cfg.ContextServers.NumInstances > 0 {
+	switch {
+	case discovers(&cfg):
+	case len(cfg.ContextServers.URLs) == 0 && cfg.ContextServers.NumInstances > 0:
 		return fmt.Errorf(message, "context_servers")
-	}
-	if len(cfg.GenerationServers.URLs) == 0 {
+	case len(cfg.GenerationServers.URLs) == 0:
 		return fmt.Errorf(message, "generation_servers")
 	}
 	return nil
@@ -112,56 +154,25 @@ func newRouter(cfg config.Disagg, o Options) (_ *router, err error) {
 	if err := checkAddresses(cfg); err != nil {
 		return nil, err
 	}
-	r := &router{cfg: cfg, log: o.Log, client: newClient(cfg.RequestTimeout), ids: newRequestIDs(cfg.NodeID), live: map[*http.Request]struct{}{}}
-	r.metrics = newMetrics(r.activeRequests)
-	r.context = newGroup(placement.Context, cfg.ContextServers.URLs, r.metrics.callCounters("ctx", "context"))
-	r.generation = newGroup(placement.Generation, cfg.GenerationServers.URLs, r.metrics.callCounters("gen", "generation"))
-	for _, w := range r.workers() {
-		r.metrics.watchWorker(w)
+	r := &router{
+		cfg: cfg, log: o.Log, ids: newRequestIDs(cfg.NodeID), records: telemetry.NewRing[telemetry.Request](keptRecords),
+		gate:   admission.New(cfg.Admission.MaxQueued, cmp.Or(time.Duration(cfg.Admission.MaxWaitMS)*time.Millisecond, cfg.RequestTimeout)),
+		live:   liveRequests{requests: map[*http.Request]struct{}{}},
+		roster: roster{workers: map[string]*worker{}},
 	}
-	r.records = telemetry.NewRing[telemetry.Request](keptRecords)
+	if r.guard, err = access.New(cfg.Access, r.log); err != nil {
+		return nil, err
+	}
+	r.client, r.metrics = newClient(r.guard, cfg.RequestTimeout), newMetrics()
+	r.metrics.addFleet(r)
 	r.releaser = newReleaser(r.client, r.log)
 	r.placer, err = placement.New(placement.Options{
-		Config: cfg, RoundTrip: r.client.transport.RoundTrip, FetchTokenizer: o.FetchTokenizer, Metrics: r.metrics.registry, Log: r.log,
+		Config: cfg, RoundTrip: r.client.peers.RoundTrip, FetchTokenizer: o.FetchTokenizer, Metrics: r.metrics.registry, Log: r.log,
 	})
+	if err != nil {
+		return nil, err
+	}
+	r.workerChanged()
+	r.source, err = discovery.NewSource(cfg, discovery.Options{Guard: r.guard, Metrics: r.metrics.registry, Log: r.log})
 	return r, err
-}
-
-func (r *router) workers() []*worker { return slices.Concat(r.context.workers, r.generation.workers) }
-
-func (r *router) handler() http.Handler {
-	mux := api.NewMux(r.metrics.registry)
-	mux.Handle(http.MethodGet, api.HealthPath, r.route(r.health))
-	mux.Handle(http.MethodGet, api.HealthGeneratePath, r.route(r.healthGenerate))
-	mux.Handle(http.MethodGet, api.ModelsPath, r.route(r.describe))
-	mux.Handle(http.MethodGet, api.ServerInfoPath, r.route(r.describe))
-	mux.Handle(http.MethodGet, clusterInfoPath, r.clusterInfo)
-	mux.Handle(http.MethodGet, telemetry.PerfMetricsPath, r.route(r.servePerfMetrics))
-	mux.Handle(http.MethodGet, telemetry.RequestsPath, r.serveRequests)
-	mux.Handle(http.MethodGet, telemetry.WorkersPath, r.serveWorkers)
-	mux.Handle(http.MethodGet, ui.Path, ui.Handler(ui.Source{Requests: r.records.Snapshot, Workers: r.workerStates}).ServeHTTP)
-	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
-		mux.Handle(http.MethodPost, string(endpoint), r.route(func(to *api.Responder, request *http.Request) error {
-			return r.serve(endpoint, to, request)
-		}))
-	}
-	return mux
-}
-
-// track lists a request as live until the returned function is called.
-func (r *router) track(request *http.Request) (done func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.live[request] = struct{}{}
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.live, request)
-	}
-}
-
-func (r *router) activeRequests() float64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return float64(len(r.live))
 }

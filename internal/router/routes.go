@@ -2,39 +2,84 @@ package router
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 
+	"baton/internal/access"
 	"baton/internal/api"
+	"baton/internal/discovery"
 	"baton/internal/router/dialect"
+	"baton/internal/telemetry"
+	"baton/internal/ui"
 )
 
 const clusterInfoPath = "/cluster_info"
+
+func (r *router) handler() http.Handler {
+	mux := api.NewGuardedMux(r.guard, r.metrics.registry)
+	mux.Route(access.Open, http.MethodGet, api.HealthPath, r.route(r.health))
+	for path, handler := range map[string]http.HandlerFunc{
+		api.HealthGeneratePath:    r.route(r.healthGenerate),
+		api.ModelsPath:            r.route(r.describe),
+		api.ServerInfoPath:        r.route(r.describe),
+		clusterInfoPath:           r.clusterInfo,
+		telemetry.PerfMetricsPath: r.route(r.servePerfMetrics),
+		telemetry.RequestsPath:    r.serveRequests,
+		telemetry.WorkersPath:     r.serveWorkers,
+		ui.Path:                   ui.Handler(ui.Source{Requests: r.records.Snapshot, Workers: r.workerStates}).ServeHTTP,
+	} {
+		mux.Route(access.Client, http.MethodGet, path, handler)
+	}
+	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
+		mux.Route(access.Client, http.MethodPost, string(endpoint), r.route(func(to *api.Responder, request *http.Request) error {
+			return r.serve(endpoint, to, request)
+		}))
+	}
+	r.source.Mount(mux)
+	return mux
+}
 
 // route runs a handler that needs the workers, and reports its error.
 func (r *router) route(handle func(*api.Responder, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, request *http.Request) {
 		to := api.NewResponder(w)
 		if !r.ready.Load() {
-			to.Fail(api.Errorf(http.StatusServiceUnavailable, "the router is waiting for its workers: try again when %s answers 200", api.HealthPath))
+			fail(to, api.Errorf(http.StatusServiceUnavailable, "the router is waiting for its workers: try again when %s answers 200", api.HealthPath))
 			return
 		}
 		ctx := request.Context()
 		if err := handle(to, request); err != nil {
 			failure := api.AsError(ctx, err)
 			level := slog.LevelDebug
-			if failure.Status >= http.StatusInternalServerError && ctx.Err() == nil {
+			if failure.Status >= http.StatusInternalServerError && ctx.Err() == nil && request.URL.Path != api.HealthPath {
 				level = slog.LevelWarn
 			}
 			r.log.Log(ctx, level, "request failed", "request_id", to.Header().Get(api.RequestIDHeader), "path", request.URL.Path, "status", failure.Status, failure.LogCause())
-			to.Fail(failure)
+			fail(to, failure)
 		}
 	}
 }
 
+// fail tells a client that may try again when to, and not to come back to a router that is leaving.
+func fail(to *api.Responder, e *api.Error) {
+	if e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable {
+		to.Header().Set("Retry-After", "1")
+	}
+	if errors.Is(e, errDraining) {
+		to.Header().Set("Connection", "close")
+	}
+	to.Fail(e)
+}
+
 // describe answers /v1/models or /server_info as the first worker that can does.
 func (r *router) describe(to *api.Responder, request *http.Request) (err error) {
-	for _, w := range r.workers() {
+	err = unavailable(errors.New("no worker is ready"))
+	for _, w := range r.checkedView(request.Context()).workers {
+		if !w.current().snapshot(w.address).Serves() {
+			continue
+		}
 		var description []byte
 		if description, err = r.descriptionBy(request.Context(), w, request.URL.Path); err == nil {
 			return to.AnswerRaw(description)
@@ -54,14 +99,32 @@ func (r *router) descriptionBy(ctx context.Context, w *worker, path string) ([]b
 	return description, nil
 }
 
+// byRole is how TensorRT-LLM's /cluster_info keys what it tells of a store.
+type byRole[T any] struct {
+	Context    T `json:"context_servers"`
+	Generation T `json:"generation_servers"`
+}
+
 // clusterInfo answers before the router is ready too, since that is what it tells.
 func (r *router) clusterInfo(w http.ResponseWriter, _ *http.Request) {
-	type serverLists struct {
-		Context    []string `json:"context"`
-		Generation []string `json:"generation"`
+	var info struct {
+		Ready   bool                        `json:"is_ready"`
+		Workers *byRole[[]discovery.Member] `json:"current_workers,omitzero"`
+		Minimal *byRole[int]                `json:"minimal_instances,omitzero"`
+		Servers struct {
+			Context    []string `json:"context"`
+			Generation []string `json:"generation"`
+		} `json:"server_lists"`
 	}
-	_ = api.WriteJSON(w, http.StatusOK, struct { // fails only if the client has gone
-		Ready   bool        `json:"is_ready"`
-		Servers serverLists `json:"server_lists"`
-	}{r.ready.Load() && r.lacking() == nil, serverLists{r.cfg.ContextServers.URLs, r.cfg.GenerationServers.URLs}})
+	v := r.view()
+	info.Ready = r.ready.Load() && r.unready(v) == nil
+	info.Servers.Context, info.Servers.Generation = addressesOf(v.Context), addressesOf(v.Generation)
+	if cluster := r.cfg.Cluster; cluster != nil {
+		in := func(role discovery.Role) []discovery.Member {
+			return slices.DeleteFunc(slices.Clone(v.members), func(m discovery.Member) bool { return m.Role != role })
+		}
+		info.Workers = &byRole[[]discovery.Member]{in(discovery.Context), in(discovery.Generation)}
+		info.Minimal = &byRole[int]{cluster.MinimalInstances.Context, cluster.MinimalInstances.Generation}
+	}
+	_ = api.WriteJSON(w, http.StatusOK, info) // fails only if the client has gone
 }

@@ -119,6 +119,7 @@ func receive[T any](t *testing.T, from <-chan T) T {
 func configure(contextAddress string, generationAddresses ...string) config.Disagg {
 	cfg := config.DefaultDisagg()
 	cfg.Hostname, cfg.Port = "127.0.0.1", 0
+	cfg.DrainTimeoutSec = 0
 	cfg.NoRetry = true // but in the tests of retries
 	cfg.ContextServers.URLs, cfg.GenerationServers.URLs = []string{contextAddress}, generationAddresses
 	return cfg

@@ -1,26 +1,21 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
-	"time"
-
-	"baton/internal/api"
 )
 
-const pollInterval = 25 * time.Millisecond
-
 // prepare waits for the workers, and learns from them what the config needs.
-func (r *router) prepare(ctx context.Context) error {
-	if err := r.awaitWorkers(ctx, r.cfg.ServerStartTimeout); err != nil {
-		return err
-	}
-	if err := r.forEachWorker(func(w *worker) error {
-		_, err := r.profileOf(ctx, w)
-		return err
-	}); err != nil {
+func (r *router) prepare(ctx context.Context, url string) error {
+	if discovers(&r.cfg) {
+		r.log.Info("waiting for workers", "listening", url)
+		if err := r.awaitEnough(ctx); err != nil {
+			return err
+		}
+	} else if err := r.awaitListed(ctx); err != nil {
 		return err
 	}
 	if err := r.checkLanguages(); err != nil {
@@ -29,24 +24,68 @@ func (r *router) prepare(ctx context.Context) error {
 	return r.placer.Prepare(ctx)
 }
 
+// awaitEnough has no deadline: workers may be long in coming, and this router may be their store.
+func (r *router) awaitEnough(ctx context.Context) error {
+	for v := r.view(); r.unready(v) != nil; v = r.view() {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-v.outdated:
+		}
+	}
+	return nil
+}
+
+// awaitListed returns once every worker in the file has been healthy, and suits the config.
+func (r *router) awaitListed(ctx context.Context) error {
+	timeout := r.cfg.ServerStartTimeout
+	waiting, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if err := r.forEachWorker(func(w *worker) error { return w.awaitHealth(waiting) }); err != nil {
+		return fmt.Errorf("not every worker was healthy within %v: check the addresses, or raise --server_start_timeout\n%w", timeout, err)
+	}
+	return r.forEachWorker(func(w *worker) error {
+		for _, role := range w.playedRoles() {
+			if _, err := r.profileOf(ctx, w, role); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (w *worker) awaitHealth(ctx context.Context) error {
+	select {
+	case <-w.healthy:
+		return nil
+	case <-ctx.Done():
+	}
+	unanswered := fmt.Errorf("%v did not answer", w)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return cmp.Or(w.trouble, unanswered)
+}
+
 // checkLanguages keeps an answer from depending on which worker rendered its prompt.
 func (r *router) checkLanguages() error {
 	if r.cfg.Conditional == nil {
 		return nil
 	}
-	workers := r.workers()
-	first := workers[0].announced.Load()
-	for _, w := range workers {
-		if other := w.announced.Load(); first != nil && other != nil && other.language != first.language {
+	var first *worker
+	for _, w := range r.view().workers {
+		if w.current().language == "" {
+			continue
+		}
+		if first = cmp.Or(first, w); w.current().language != first.current().language {
 			return fmt.Errorf("with conditional_disagg_config a worker of either role may read a prompt, but %v and %v differ in "+
-				"tokenizer or chat template: start them with the same", workers[0], w)
+				"tokenizer or chat template: start them with the same", first, w)
 		}
 	}
 	return nil
 }
 
 func (r *router) forEachWorker(do func(*worker) error) error {
-	workers := r.workers()
+	workers := r.view().workers
 	failures := make([]error, len(workers))
 	var calls sync.WaitGroup
 	for i, w := range workers {
@@ -54,40 +93,4 @@ func (r *router) forEachWorker(do func(*worker) error) error {
 	}
 	calls.Wait()
 	return errors.Join(failures...)
-}
-
-// awaitWorkers returns once every worker has been healthy, or names those that never were.
-func (r *router) awaitWorkers(ctx context.Context, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	if err := r.forEachWorker(func(w *worker) error { return r.awaitWorker(ctx, w) }); err != nil {
-		return fmt.Errorf("not every worker was healthy within %v: check the addresses, or raise --server_start_timeout\n%w", timeout, err)
-	}
-	return nil
-}
-
-func (r *router) awaitWorker(ctx context.Context, w *worker) error {
-	failure := fmt.Errorf("%v did not answer", w)
-	for {
-		err := r.probe(ctx, w)
-		if err == nil {
-			return nil
-		}
-		if ctx.Err() == nil { // or else the error is only that time ran out
-			failure = err
-		}
-		select {
-		case <-ctx.Done():
-			return failure
-		case <-time.After(pollInterval):
-		}
-	}
-}
-
-func (r *router) probe(ctx context.Context, w *worker) error {
-	_, err := r.client.get(ctx, w, api.HealthPath)
-	if isRefusal(err) {
-		return w.failed(fmt.Errorf("GET %s: %w", api.HealthPath, err))
-	}
-	return err
 }

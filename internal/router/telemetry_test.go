@@ -15,6 +15,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/telemetry"
 )
@@ -35,7 +36,7 @@ func TestForeignWorkersAndRetriesHaveStagesOfTheirOwn(t *testing.T) {
 	record := r.lastRecord()
 	expect(t, "id", record.ID, response.Header.Get(api.RequestIDHeader))
 	expect(t, "retries, prompt and cached tokens", [3]int{record.Retries, record.PromptTokens, record.CachedTokens}, [3]int{1, 2, 1})
-	expect(t, "the pause is the retry's", record.Stages[telemetry.StageRetry] >= telemetry.Milliseconds(resetPause), true)
+	expect(t, "the pause is the retry's", record.Stages[telemetry.StageRetry] >= 50, true)
 	expect(t, "both calls are stages", record.Stages[telemetry.StageContextCall] > 0 && record.Stages[telemetry.StageGenerationCall] > 0, true)
 	// The three chunks came in one write.
 	r.expectMetric("gen_first_token_latency_seconds_count", 1)
@@ -135,12 +136,12 @@ func TestAHalfWaitsForItsPartnerForABoundedTime(t *testing.T) {
 		return shapes
 	}
 	end := func(f *flow, id int64) {
-		j.add(f, &expectation{sides: [2]side{{key: halfKey{address: "ctx", contextID: id}}, {key: halfKey{address: "gen", contextID: id}}}})
+		j.add(f, &expectation{status: http.StatusOK, sides: [2]side{{key: halfKey{address: "ctx", contextID: id}}, {key: halfKey{address: "gen", contextID: id}}}})
 	}
 	long, broken := &flow{}, &flow{}
 	j.expect(long, 1)
 	end(broken, 2)
-	j.add(&flow{}, &expectation{failed: true, sides: [2]side{{key: halfKey{address: "ctx", contextID: 9}}}}) // refused, so never given out
+	j.add(&flow{}, &expectation{status: http.StatusBadRequest, sides: [2]side{{key: halfKey{address: "ctx", contextID: 9}}}}) // refused, so never given out
 	expect(t, "at first", join(0, halvesOf("ctx", 1, 2, 3, 4)...), "")
 	expect(t, "before the time is up", join(partnerWait/2, halvesOf("gen", 3)...), "")
 	expect(t, "a broken flow, and two of another router", join(partnerWait/2), "(2 )(3 3)(4 )")
@@ -168,14 +169,14 @@ func TestTheHandshakeFollowsAClockThatMoves(t *testing.T) {
 		}
 	}))
 	defer peer.Close()
-	r := &router{client: newClient(patience), log: slog.Default()}
+	r := &router{client: newClient(new(access.Guard), patience), log: slog.Default()}
 	defer r.client.close()
 	ctx, cancel := context.WithCancel(t.Context())
 	var following sync.WaitGroup
 	defer following.Wait()
 	defer cancel()
 	following.Go(func() {
-		r.followClock(ctx, newGroup("", []string{peer.Listener.Addr().String()}, nil).workers[0], time.Millisecond)
+		r.followClock(ctx, newWorker(peer.Listener.Addr().String(), func() {}), time.Millisecond)
 	})
 	if first, second := receive(t, posted), receive(t, posted); first > -900 || second > first-900 {
 		t.Errorf("the offsets are %g and %g, of a clock that gains 1000 s at each reading", first, second)

@@ -30,7 +30,7 @@ func (f *flow) noteTiming(record telemetry.Request) {
 	}
 	for _, l := range []*leg{f.context, f.generation} {
 		if l != nil {
-			t.addWorkers(l.worker.group.calls.prefix, l.header)
+			t.addWorkers(l.calls.prefix, l.header)
 		}
 	}
 }
@@ -51,7 +51,7 @@ func (f *flow) noteClosingEvent(from *reply) {
 	for name, value := range fields {
 		header.Set(name, value)
 	}
-	f.exchange.timing.addWorkers(from.leg.worker.group.calls.prefix, header)
+	f.exchange.timing.addWorkers(from.leg.calls.prefix, header)
 }
 
 func (t *timing) addDuration(name string, milliseconds float64) {

@@ -1,78 +1,171 @@
 package router
 
 import (
+	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"baton/internal/api"
+	"baton/internal/router/failover"
 	"baton/internal/router/placement"
 )
 
-// worker is one address in one role.
+// worker is one address, whatever its roles, and across restarts.
 type worker struct {
-	group   *group
 	address string
+	changed func() // called after each change of facts
 
-	isBaton   atomic.Bool                  // as of its latest response
-	announced atomic.Pointer[announcement] // likewise; nil unless it is Baton's, and loaded
-	down      atomic.Bool                  // the latest call could not connect, or got a 503
-	packsIDs  atomic.Bool                  // an answer has shown that it can return ids in base64
-	known     atomic.Pointer[learned]      // nil if it must be asked again
+	mu    sync.Mutex
+	facts facts
+	roles []placement.Role       // none once it is no longer listed
+	calls map[*response]struct{} // in progress
+	// trouble is why the latest probe failed, or nil.
+	trouble error
+
+	probes   singleflight.Group
+	answered time.Time // when a probe last got any answer; belongs to the probe that runs
+	healthy  chan struct{}
+	// wasHealthy closes healthy.
+	wasHealthy func()
+
+	packsIDs atomic.Bool             // an answer has shown that it can return ids in base64
+	known    atomic.Pointer[learned] // nil if it must be asked again
 
 	clock      atomic.Pointer[clockSample] // nil until a handshake succeeds
 	clockTried chan struct{}               // closed after the first, however it went
+	restarted  chan struct{}               // asks for a handshake
 }
 
-// announcement is what a Baton worker's headers say of its model.
-type announcement struct {
-	vocabulary int
-	language   string
+// facts are what a worker's responses, or the lack of them, have shown.
+type facts struct {
+	state              failover.State
+	isBaton, isForeign bool // neither until it has answered
+
+	// Only Baton's workers tell the rest.
+	epoch, role           string
+	fingerprint, numerics string
+	language              string
+	vocabulary, batchSize int
 }
 
-// heard learns from the head of a response.
-func (w *worker) heard(response *http.Response) {
-	w.isBaton.Store(response.Header.Get(api.WorkerHeader) != "")
-	w.down.Store(response.StatusCode == http.StatusServiceUnavailable)
-	var announced *announcement
-	if vocabulary, err := strconv.Atoi(response.Header.Get(api.VocabularyHeader)); err == nil {
-		announced = &announcement{vocabulary, response.Header.Get(api.LanguageHeader)}
+func newWorker(address string, changed func()) *worker {
+	w := &worker{
+		address: address, changed: changed, facts: facts{state: failover.Down}, calls: map[*response]struct{}{}, answered: time.Now(),
+		healthy: make(chan struct{}), clockTried: make(chan struct{}), restarted: make(chan struct{}, 1),
 	}
-	w.announced.Store(announced)
+	w.wasHealthy = sync.OnceFunc(func() { close(w.healthy) })
+	return w
 }
 
-func (w *worker) String() string { return fmt.Sprintf("the %s worker at %s", w.group.role, w.address) }
-
-// group is the workers of one role.
-type group struct {
-	role    placement.Role
-	workers []*worker
-	calls   *callCounters
+func (w *worker) current() facts {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.facts
 }
 
-func newGroup(role placement.Role, addresses []string, calls *callCounters) *group {
-	g := &group{role: role, calls: calls}
-	for _, address := range addresses {
-		g.workers = append(g.workers, &worker{group: g, address: address, clockTried: make(chan struct{})})
-	}
-	return g
-}
-
-func (g *group) at(address string) *worker {
-	return g.workers[slices.IndexFunc(g.workers, func(w *worker) bool { return w.address == address })]
-}
-
-func (g *group) hasOtherThan(addresses []string) bool {
-	return slices.ContainsFunc(g.workers, func(w *worker) bool { return !slices.Contains(addresses, w.address) })
-}
-
-func (g *group) downAddresses() (addresses []string) {
-	for _, w := range g.workers {
-		if w.down.Load() {
-			addresses = append(addresses, w.address)
+func (w *worker) update(change func(*facts)) {
+	w.mu.Lock()
+	before := w.facts
+	change(&w.facts)
+	after := w.facts
+	w.mu.Unlock()
+	if before.epoch != "" && after.epoch != before.epoch {
+		w.forget()
+		select {
+		case w.restarted <- struct{}{}:
+		default:
 		}
 	}
-	return addresses
+	if after != before {
+		w.changed()
+	}
+}
+
+func (w *worker) setState(state failover.State) { w.update(func(f *facts) { f.state = state }) }
+
+// heard learns from the head of any response. A head may be as old as its request, so
+// only a probe's may make a worker ready, or change its role.
+func (w *worker) heard(response *http.Response, status api.Status) {
+	w.update(func(f *facts) {
+		f.identify(response, status)
+		if status.Draining {
+			f.state = failover.Draining
+		} else if response.StatusCode == http.StatusServiceUnavailable {
+			f.state = failover.Down
+		}
+	})
+}
+
+func (f *facts) identify(response *http.Response, status api.Status) {
+	isBaton := response.Header.Get(api.WorkerHeader) != ""
+	if status.Epoch == "" && response.StatusCode >= http.StatusInternalServerError {
+		return // from a worker that is loading, or a proxy in front of one that has gone
+	}
+	if status.Epoch != f.epoch {
+		*f = facts{state: f.state, epoch: status.Epoch, role: status.Role, fingerprint: status.Fingerprint, numerics: numericsOf(status)}
+	}
+	f.isBaton, f.isForeign, f.language = isBaton, !isBaton, response.Header.Get(api.LanguageHeader)
+	f.vocabulary, _ = strconv.Atoi(response.Header.Get(api.VocabularyHeader)) // 0 if it does not say
+}
+
+func numericsOf(status api.Status) string { return status.Kernels + " " + status.Numerics }
+
+func (f facts) snapshot(address string) failover.Worker {
+	return failover.Worker{Address: address, State: f.state, Repeatable: f.isBaton, Fingerprint: f.fingerprint, Numerics: f.numerics}
+}
+
+// track lists a call as in progress until untrack.
+func (w *worker) track(call *response) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.calls[call] = struct{}{}
+}
+
+func (w *worker) untrack(call *response) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.calls, call)
+}
+
+func (w *worker) callCount() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.calls)
+}
+
+// cutCalls ends every call in progress, so that each request can go on elsewhere.
+func (w *worker) cutCalls(cause error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for call := range w.calls {
+		call.cancel(cause)
+	}
+}
+
+func (w *worker) playedRoles() []placement.Role {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.roles
+}
+
+func (w *worker) String() string {
+	if roles := w.playedRoles(); len(roles) == 1 {
+		return fmt.Sprintf("the %s worker at %s", roles[0], w.address)
+	}
+	return "the worker at " + w.address
+}
+
+// pause waits, and reports whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
 }

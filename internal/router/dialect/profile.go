@@ -15,6 +15,8 @@ var oldParams = []string{"request_type", "first_gen_tokens", "ctx_request_id", "
 type Profile struct {
 	// Old is a TensorRT-LLM with no /server_info. It may know no more than oldParams.
 	Old bool
+	// MaxBatchSize is how many sequences it decodes at once, or 0 if it does not say.
+	MaxBatchSize int
 
 	rendezvous string // JSON: the disaggregated_params of its /server_info
 }
@@ -24,20 +26,21 @@ func ParseServerInfo(body []byte) Profile {
 	if !isObject(body) {
 		return Profile{}
 	}
+	profile := Profile{MaxBatchSize: int(max(int32(gjson.GetBytes(body, "max_batch_size").Int()), 0))}
 	params := gjson.GetBytes(body, paramsField)
 	endpoint := params.Get(endpointField)
 	if endpoint.IsArray() {
 		endpoint = endpoint.Get("0")
 	}
 	if !params.IsObject() || endpoint.Str == "" {
-		return Profile{}
+		return profile
 	}
 	rendezvous := editor{json: []byte(params.Raw)}
 	rendezvous.set(endpointField, endpoint.Raw)
-	if rendezvous.err != nil {
-		return Profile{}
+	if rendezvous.err == nil {
+		profile.rendezvous = string(rendezvous.json)
 	}
-	return Profile{rendezvous: string(rendezvous.json)}
+	return profile
 }
 
 // CheckGenerationFirst says why the worker cannot take part in a generation-first flow, if so.

@@ -27,6 +27,9 @@ type Request struct {
 	Conversation string
 	// Choices is how many the client gets for each prompt.
 	Choices int
+	// Priority is from 0 to 1, and Bytes the size of the body.
+	Priority float64
+	Bytes    int
 
 	body    []byte
 	prompts []string // JSON; nil unless the body had several
@@ -41,7 +44,7 @@ func ParseRequest(endpoint api.Endpoint, header http.Header, body []byte) (*Requ
 	if err != nil {
 		return nil, err
 	}
-	r := &Request{Endpoint: endpoint, Streaming: streaming}
+	r := &Request{Endpoint: endpoint, Streaming: streaming, Priority: api.DefaultPriority, Bytes: len(body)}
 	edited := editor{json: body}
 	for name, value := range gjson.ParseBytes(body).ForEach {
 		if err := r.readMember(&edited, name.Str, value); err != nil {
@@ -78,6 +81,10 @@ func (r *Request) readMember(body *editor, name string, value gjson.Result) (err
 	case name == conversationField:
 		body.remove(name)
 		r.Conversation, err = conversationID(value)
+	case name == "priority" && value.Type != gjson.Null:
+		if r.Priority = value.Num; value.Type != gjson.Number || r.Priority < 0 || r.Priority > 1 {
+			err = api.Invalid(name, "must be a number from 0 to 1")
+		}
 	case slices.Contains(handOverFields, name):
 		err = api.Invalid(name, "is not for a client to set, since the router arranges the hand-over: leave it out")
 	}

@@ -54,7 +54,7 @@ func newFollower(worker peer, configuredSize int, m *metrics, log *slog.Logger) 
 	}
 	f.cache.tokensPerBlock.Store(int64(cmp.Or(configuredSize, defaultBlockSize)))
 	f.cache.reset(nil)
-	f.counters = m.watchCache(worker.address, f.cache.len)
+	f.counters = m.countersOf(worker.address)
 	return f
 }
 
@@ -73,10 +73,10 @@ func (f *follower) begin(ctx context.Context) {
 		err = f.update(ctx)
 	}
 	f.note(ctx, err)
-	f.wake()
 }
 
 func (f *follower) run(ctx context.Context) {
+	f.wake()
 	for {
 		select {
 		case <-ctx.Done():

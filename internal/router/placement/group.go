@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"slices"
 	"sync"
 
 	"baton/internal/config"
@@ -12,9 +11,10 @@ import (
 type group struct {
 	role    Role
 	servers config.Servers
-	members []*member
 
-	mu sync.Mutex // for the policy, and each member's calls
+	mu      sync.Mutex                    // for these, and the policy
+	members []*member                     // replaced, and never edited
+	calls   map[string]map[*Call]struct{} // the live ones, by address
 	rule
 }
 
@@ -23,7 +23,6 @@ type member struct {
 	address  string
 	position int
 	follower *follower // nil if the role has no use for caches
-	calls    map[*Call]struct{}
 }
 
 // Call is one request's stay on one worker. It is that worker's load until End.
@@ -51,22 +50,18 @@ func (p *Placer) newGroup(role Role, servers config.Servers) (*group, error) {
 	if _, first := rule.policy.(*policy.CacheShare); first {
 		p.options.Log.Info("kv_cache_aware scores by the share of the prompt that is cached; setting load_weight or load_cap makes it score by blocks", "role", role)
 	}
-	g := &group{role: role, servers: servers, rule: rule}
-	for i, address := range servers.URLs {
-		m := &member{address: address, position: i, calls: map[*Call]struct{}{}}
-		if rule.caches {
-			m.follower = p.follow(address, configuredBlockSize(servers))
-		}
-		p.metrics.watchRequests(role, address, func() int { return g.requests(m) })
-		g.members = append(g.members, m)
-	}
-	return g, nil
+	return &group{role: role, servers: servers, rule: rule, calls: map[string]map[*Call]struct{}{}}, nil
 }
 
-func (g *group) requests(m *member) int {
+// requests counts the live calls at each address.
+func (g *group) requests() map[string]int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return len(m.calls)
+	counts := make(map[string]int, len(g.calls))
+	for address, calls := range g.calls {
+		counts[address] = len(calls)
+	}
+	return counts
 }
 
 // configuredBlockSize is what the file says of the workers' blocks, or 0.
@@ -81,11 +76,7 @@ func configuredBlockSize(servers config.Servers) int {
 	return 0
 }
 
-func (g *group) pick(q *question, avoid []string) *Call {
-	members := slices.DeleteFunc(slices.Clone(g.members), func(m *member) bool { return slices.Contains(avoid, m.address) })
-	if len(members) == 0 {
-		members = g.members
-	}
+func (g *group) pick(q *question, members []*member) *Call {
 	hashed := make([]policy.Blocks, len(members))
 	for i, m := range members {
 		if m.follower != nil {
@@ -98,7 +89,7 @@ func (g *group) pick(q *question, avoid []string) *Call {
 	defer g.mu.Unlock()
 	candidates := make([]policy.Candidate, len(members))
 	for i, m := range members {
-		candidates[i] = m.candidate(q.PromptTokens, hashed[i])
+		candidates[i] = m.candidate(g.calls[m.address], q.PromptTokens, hashed[i])
 	}
 	picked := g.policy.Choose(&q.Request, candidates)
 	c := &Call{
@@ -108,18 +99,21 @@ func (g *group) pick(q *question, avoid []string) *Call {
 	if g.role == Generation {
 		c.work = q.PromptTokens + q.prompt.answerTokens
 	}
-	c.member.calls[c] = struct{}{}
+	if g.calls[c.Address] == nil { // it has left since the list was read
+		g.calls[c.Address] = map[*Call]struct{}{}
+	}
+	g.calls[c.Address][c] = struct{}{}
 	return c
 }
 
 // candidate derives the worker's load from its live calls, so there is no count to drift.
-func (m *member) candidate(promptTokens int, prompt policy.Blocks) policy.Candidate {
-	c := policy.Candidate{Address: m.address, Position: m.position, Requests: len(m.calls)}
+func (m *member) candidate(calls map[*Call]struct{}, promptTokens int, prompt policy.Blocks) policy.Candidate {
+	c := policy.Candidate{Address: m.address, Position: m.position, Requests: len(calls)}
 	if m.follower != nil {
 		c.CachedBlocks = m.follower.cache.match(prompt.Hashes)
 	}
 	coming := c.CachedBlocks
-	for call := range m.calls {
+	for call := range calls {
 		c.Size += call.size
 		c.QueuedTokens += call.work
 		coming = max(coming, prompt.Shared(call.blocks))
@@ -141,10 +135,11 @@ func (c *Call) BlockSize() int {
 func (c *Call) End(succeeded bool) {
 	c.group.mu.Lock()
 	defer c.group.mu.Unlock()
-	if _, live := c.member.calls[c]; !live {
+	if _, live := c.group.calls[c.Address][c]; !live {
 		return
 	}
-	delete(c.member.calls, c)
+	delete(c.group.calls[c.Address], c)
+	c.group.forgetIfGone(c.Address)
 	if f := c.member.follower; f != nil {
 		if succeeded && c.group.servers.Router.TrackRoutedBlocks && !f.cache.noReuse.Load() {
 			f.cache.edit(func(index *policy.Index) { index.Guess(c.blocks.Hashes) })

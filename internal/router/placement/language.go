@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	"baton/internal/api"
@@ -57,7 +58,7 @@ func (l *language) render(p *prompt, now time.Time) string {
 // prepareLanguage finds the one tokenizer that serves both roles, if either wants it.
 func (p *Placer) prepareLanguage(ctx context.Context) error {
 	neediest := p.context
-	if len(neediest.members) == 0 || p.generation.tokenizer > neediest.tokenizer {
+	if !hasContextWorkers(p.options.Config) || p.generation.tokenizer > neediest.tokenizer {
 		neediest = p.generation
 	}
 	if neediest.tokenizer == unused {
@@ -78,7 +79,7 @@ func (p *Placer) prepareLanguage(ctx context.Context) error {
 // findLanguage prefers a worker's own files, which cannot be the wrong ones.
 func (p *Placer) findLanguage(ctx context.Context, g *group) (source string, err error) {
 	cause := errors.New("no worker offers one")
-	for _, m := range g.members {
+	for _, m := range slices.Concat(g.list(), p.context.list(), p.generation.list()) {
 		worker := peer{m.address, p.options.RoundTrip}
 		if _, isBaton, _ := worker.describe(ctx); !isBaton {
 			continue

@@ -7,16 +7,19 @@ import (
 )
 
 type metrics struct {
-	registerer         prometheus.Registerer
+	placer             *Placer
+	requests, blocks   *prometheus.Desc
 	resyncs, misplaced *prometheus.CounterVec
 }
 
 // counters count the faults in one worker's events.
 type counters struct{ gaps, restarts, repeated, reordered prometheus.Counter }
 
-func newMetrics(registerer prometheus.Registerer) *metrics {
+func newMetrics(p *Placer) *metrics {
 	m := &metrics{
-		registerer: registerer,
+		placer:   p,
+		requests: prometheus.NewDesc("baton_router_worker_requests", "Calls in progress on a worker.", []string{"role", "worker"}, nil),
+		blocks:   prometheus.NewDesc("baton_router_kv_blocks", "Blocks that a worker is believed to have cached.", []string{"worker"}, nil),
 		resyncs: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "baton_router_kv_resyncs_total", Help: "Times that the picture of a worker's cache had to be rebuilt.",
 		}, []string{"cause", "worker"}),
@@ -24,16 +27,29 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 			Name: "baton_router_kv_misplaced_events_total", Help: "KV events that came again, or after a later one.",
 		}, []string{"kind", "worker"}),
 	}
-	registerer.MustRegister(m.resyncs, m.misplaced)
+	p.options.Metrics.MustRegister(m, m.resyncs, m.misplaced)
 	return m
 }
 
-func (m *metrics) watchRequests(role Role, address string, requests func() int) {
-	m.gauge("baton_router_worker_requests", "Calls in progress on a worker.", prometheus.Labels{"role": string(role), "worker": address}, requests)
+// Describe implements prometheus.Collector.
+func (m *metrics) Describe(to chan<- *prometheus.Desc) {
+	to <- m.requests
+	to <- m.blocks
 }
 
-func (m *metrics) watchCache(address string, blocks func() int) counters {
-	m.gauge("baton_router_kv_blocks", "Blocks that a worker is believed to have cached.", prometheus.Labels{"worker": address}, blocks)
+// Collect implements prometheus.Collector. It has series only for the workers of the moment.
+func (m *metrics) Collect(to chan<- prometheus.Metric) {
+	for _, g := range []*group{m.placer.context, m.placer.generation} {
+		for address, count := range g.requests() {
+			to <- prometheus.MustNewConstMetric(m.requests, prometheus.GaugeValue, float64(count), string(g.role), address)
+		}
+	}
+	for address, f := range m.placer.following() {
+		to <- prometheus.MustNewConstMetric(m.blocks, prometheus.GaugeValue, float64(f.cache.len()), address)
+	}
+}
+
+func (m *metrics) countersOf(address string) counters {
 	return counters{
 		gaps:      m.resyncs.WithLabelValues("gap", address),
 		restarts:  m.resyncs.WithLabelValues("restart", address),
@@ -42,9 +58,9 @@ func (m *metrics) watchCache(address string, blocks func() int) counters {
 	}
 }
 
-func (m *metrics) gauge(name, help string, labels prometheus.Labels, read func() int) {
-	options := prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}
-	m.registerer.MustRegister(prometheus.NewGaugeFunc(options, func() float64 { return float64(read()) }))
+func (m *metrics) forget(address string) {
+	m.resyncs.DeletePartialMatch(prometheus.Labels{"worker": address})
+	m.misplaced.DeletePartialMatch(prometheus.Labels{"worker": address})
 }
 
 func (c counters) count(arrival policy.Arrival) {

@@ -59,13 +59,16 @@ type Placer struct {
 	options             Options
 	metrics             *metrics
 	context, generation *group
-	followers           []*follower // one for an address, even if it plays both roles
-	language            *language   // nil if none is needed, or there is none
+	language            *language // nil if none is needed, or there is none
+
+	mu        sync.Mutex
+	followers map[string]*follower // one for an address, even if it plays both roles
+	changed   chan struct{}        // tells Run of other followers
 }
 
-// New returns a Placer for the workers that the config lists. It does no I/O.
+// New returns a Placer without workers. It does no I/O.
 func New(o Options) (*Placer, error) {
-	p := &Placer{options: o, metrics: newMetrics(o.Metrics)}
+	p := &Placer{options: o, followers: map[string]*follower{}, changed: make(chan struct{}, 1)}
 	var err error
 	if p.context, err = p.newGroup(Context, o.Config.ContextServers); err != nil {
 		return nil, err
@@ -73,39 +76,20 @@ func New(o Options) (*Placer, error) {
 	if p.generation, err = p.newGroup(Generation, o.Config.GenerationServers); err != nil {
 		return nil, err
 	}
+	p.metrics = newMetrics(p)
 	return p, nil
 }
 
-// follow returns the follower of the worker at an address.
-func (p *Placer) follow(address string, tokensPerBlock int) *follower {
-	if i := slices.IndexFunc(p.followers, func(f *follower) bool { return f.address == address }); i >= 0 {
-		return p.followers[i]
-	}
-	f := newFollower(peer{address, p.options.RoundTrip}, tokensPerBlock, p.metrics, p.options.Log)
-	p.followers = append(p.followers, f)
-	return f
-}
-
 // Prepare learns what the policies need from the workers: tokenizer, block size
-// and cache contents. Call it once, when they are healthy and before the first
+// and cache contents. Call it once, when enough are healthy and before the first
 // Pick. An error means that the router cannot do what its config asks.
 func (p *Placer) Prepare(ctx context.Context) error {
-	p.eachFollower(ctx, (*follower).begin)
-	return p.prepareLanguage(ctx)
-}
-
-// Run follows the workers' caches until ctx ends. Call it after Prepare.
-func (p *Placer) Run(ctx context.Context) {
-	p.eachFollower(ctx, (*follower).run)
-	<-ctx.Done()
-}
-
-func (p *Placer) eachFollower(ctx context.Context, do func(*follower, context.Context)) {
 	var all sync.WaitGroup
-	for _, f := range p.followers {
-		all.Go(func() { do(f, ctx) })
+	for _, f := range p.following() {
+		all.Go(func() { f.begin(ctx) })
 	}
 	all.Wait()
+	return p.prepareLanguage(ctx)
 }
 
 func (p *Placer) group(role Role) *group {
@@ -115,19 +99,19 @@ func (p *Placer) group(role Role) *group {
 	return p.context
 }
 
-// Requests is the number of live calls on a worker that the config lists.
-func (p *Placer) Requests(role Role, address string) int {
-	g := p.group(role)
-	return g.requests(g.members[slices.Index(g.servers.URLs, address)])
-}
+// Requests is the number of live calls on a worker in one role.
+func (p *Placer) Requests(role Role, address string) int { return p.group(role).requests()[address] }
 
-// Pick chooses a worker, and never waits for one. It takes an address in avoid
-// only if there is no other, and returns nil only if the role has no workers.
-// The caller must End the call.
-func (p *Placer) Pick(role Role, r *Request, avoid ...string) *Call {
+// Pick chooses among the role's workers at some addresses, or among all if none is given,
+// and never waits for one. It returns nil if there is no such worker. The caller must End the call.
+func (p *Placer) Pick(role Role, r *Request, among ...string) *Call {
 	g := p.group(role)
-	if len(g.members) == 0 {
+	members := g.list()
+	if len(among) > 0 {
+		members = slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return !slices.Contains(among, m.address) })
+	}
+	if len(members) == 0 {
 		return nil
 	}
-	return g.pick(g.question(r, p.language), avoid)
+	return g.pick(g.question(r, p.language), members)
 }

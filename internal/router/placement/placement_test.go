@@ -119,9 +119,9 @@ func TestLoadIsTheLiveCalls(t *testing.T) {
 			all.Go(func() {
 				r := askIDs(run(i%7, 20))
 				first := f.Pick(Context, r)
-				calls[i] = f.Pick(Generation, r, first.Address)
-				if calls[i].Address == first.Address {
-					t.Errorf("%s took the worker to avoid", name)
+				calls[i] = f.Pick(Generation, r, "w1", "w2")
+				if calls[i].Address == "w0" {
+					t.Errorf("%s took a worker that was not on offer", name)
 				}
 				first.End(i%2 == 0)
 				first.End(true)
@@ -134,8 +134,21 @@ func TestLoadIsTheLiveCalls(t *testing.T) {
 			call.End(false)
 		}
 		f.expectMetric(t, "baton_router_worker_requests", "generation", 0)
-		if f.Pick(Generation, ask(says("a")), "w0", "w1", "w2") == nil {
-			t.Errorf("%s strands a request when all workers are to be avoided", name)
+	}
+}
+
+func TestAWorkerThatLeavesKeepsItsCallsAndThenLeavesNothing(t *testing.T) {
+	for _, name := range allPolicies {
+		f := newFleet(t, routing(t, name), simulatedWorkers(3)...).running(t)
+		call := f.Pick(Generation, askIDs(run(0, 20)), "w2")
+		f.SetWorkers([]string{"w0"}, []string{"w1"})
+		f.expectMetric(t, "baton_router_worker_requests", "w2", 1)
+		if f.Pick(Generation, askIDs(run(0, 20)), "w2") != nil || f.Pick(Generation, askIDs(run(0, 20))).Address != "w1" {
+			t.Errorf("%s picks a worker that has left the role", name)
+		}
+		call.End(true)
+		if families, err := f.registry.Gather(); err != nil || strings.Contains(fmt.Sprint(families), "w2") {
+			t.Errorf("%s still has series of it: %v, %v", name, families, err)
 		}
 	}
 }

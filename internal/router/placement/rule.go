@@ -41,8 +41,8 @@ func newRule(role Role, servers config.Servers, whole config.Disagg) (rule, erro
 	case config.RouterKVCacheAware:
 		r.policy, r.readsPrompt, r.caches, r.tokenizer = cacheAware(c), true, true, required
 	case config.RouterLeastWork:
-		r.policy = &policy.LeastWork{Fetches: role == Generation && len(whole.ContextServers.URLs) > 0}
-		if len(servers.URLs) > 1 { // or else there is nothing to choose, and no reason to tokenize
+		r.policy = &policy.LeastWork{Fetches: role == Generation && hasContextWorkers(whole)}
+		if len(servers.URLs) > 1 || isDiscovered(servers, whole) { // or else there is nothing to choose, and no reason to tokenize
 			r.readsPrompt, r.caches, r.tokenizer = true, true, useful
 		}
 	default:
@@ -61,4 +61,12 @@ func cacheAware(c config.Router) policy.Policy {
 		return &policy.CacheShare{MaxBatchSize: c.MaxBatchSize, UseTokens: c.UseTokens}
 	}
 	return &policy.CacheBlocks{MaxBatchSize: c.MaxBatchSize, LoadWeight: c.LoadWeight, LoadCap: c.LoadCap, UseTokens: c.UseTokens}
+}
+
+func isDiscovered(servers config.Servers, whole config.Disagg) bool {
+	return whole.HasStore() || servers.Kubernetes != nil
+}
+
+func hasContextWorkers(whole config.Disagg) bool {
+	return len(whole.ContextServers.URLs) > 0 || isDiscovered(whole.ContextServers, whole)
 }

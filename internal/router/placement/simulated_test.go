@@ -148,6 +148,7 @@ func newFleet(tb testing.TB, edit func(*config.Disagg), workers ...http.Handler)
 	if err != nil {
 		tb.Fatal(err)
 	}
+	f.SetWorkers(cfg.ContextServers.URLs, cfg.GenerationServers.URLs)
 	return f
 }
 

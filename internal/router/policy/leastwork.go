@@ -75,3 +75,6 @@ func (p *LeastWork) addLead(candidates []Candidate, picked *Candidate) {
 		p.lead[c.Address] -= least
 	}
 }
+
+// Forget drops what is known of a worker that has left for good.
+func (p *LeastWork) Forget(address string) { delete(p.lead, address) }
