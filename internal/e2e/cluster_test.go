@@ -29,7 +29,7 @@ const (
 )
 
 const (
-	receivedBytes   = `baton_kv_received_bytes_total{transport="tcp"}`
+	receivedBytes   = "baton_kv_received_bytes_total"
 	recomputed      = "baton_kv_recomputed_total"
 	pinnedBlocks    = "baton_kv_pinned_blocks"
 	holds           = "baton_kv_holds"
@@ -119,7 +119,8 @@ func (l layout) start(t *testing.T) cluster {
 	return c
 }
 
-func (s server) metric(series string) float64 {
+// metric sums the series of one name, unless it is given with its labels.
+func (s server) metric(series string) (sum float64) {
 	s.t.Helper()
 	response, err := http.Get(s.url + "/prometheus/metrics")
 	if err != nil {
@@ -130,15 +131,18 @@ func (s server) metric(series string) float64 {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + `(?:\{.*\})? (\S+)$`).FindSubmatch(text)
-	if match == nil {
+	matches := regexp.MustCompile(`(?m)^`+regexp.QuoteMeta(series)+`(?:\{.*\})? (\S+)$`).FindAllSubmatch(text, -1)
+	if matches == nil {
 		s.t.Fatalf("no series %s in\n%s", series, text)
 	}
-	value, err := strconv.ParseFloat(string(match[1]), 64)
-	if err != nil {
-		s.t.Fatal(err)
+	for _, match := range matches {
+		value, err := strconv.ParseFloat(string(match[1]), 64)
+		if err != nil {
+			s.t.Fatal(err)
+		}
+		sum += value
 	}
-	return value
+	return sum
 }
 
 func (s server) await(series string, reached func(float64) bool) {

@@ -86,7 +86,7 @@ func (r *router) probe(w *worker) <-chan singleflight.Result {
 func (r *router) askHealth(w *worker) error {
 	stall := r.cfg.StallTimeout()
 	// However long ago the last answer was, it may be this router that was held up.
-	ctx, cancel := context.WithTimeout(r.life, max(time.Until(w.answered.Add(stall)), stall/4))
+	ctx, cancel := context.WithTimeout(r.life, max(time.Until(w.lastAnswer.Add(stall)), stall/4))
 	defer cancel()
 	doubt := time.AfterFunc(doubtAfter, w.doubt)
 	response, err := r.client.roundTrip(ctx, w, message{method: http.MethodGet, path: api.HealthPath})
@@ -97,7 +97,7 @@ func (r *router) askHealth(w *worker) error {
 	}
 	defer func() { _ = response.Body.Close() }()                        // it was only read
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // even without it, the status says enough
-	w.answered = time.Now()
+	w.lastAnswer = time.Now()
 	var refusal *api.Error
 	if response.StatusCode/100 != 2 {
 		refusal = dialect.ParseError(response.StatusCode, body)
@@ -137,11 +137,11 @@ func (w *worker) doubt() {
 func (w *worker) unanswered(err error, stall time.Duration) {
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED): // its host is there, and has closed any connection to a dead process
-		w.answered = time.Now()
+		w.lastAnswer = time.Now()
 		w.setState(failover.Down)
 	case w.current().isForeign && !isDialError(err):
 		w.doubt()
-	case time.Since(w.answered) >= stall:
+	case time.Since(w.lastAnswer) >= stall:
 		w.setState(failover.Stalled)
 	default:
 		w.setState(failover.Down)

@@ -28,9 +28,9 @@ type worker struct {
 	// trouble is why the latest probe failed, or nil.
 	trouble error
 
-	probes   singleflight.Group
-	answered time.Time // when a probe last got any answer; belongs to the probe that runs
-	healthy  chan struct{}
+	probes     singleflight.Group
+	lastAnswer time.Time // when a probe last got any answer; belongs to the probe that runs
+	healthy    chan struct{}
 	// wasHealthy closes healthy.
 	wasHealthy func()
 
@@ -56,7 +56,7 @@ type facts struct {
 
 func newWorker(address string, changed func()) *worker {
 	w := &worker{
-		address: address, changed: changed, facts: facts{state: failover.Down}, calls: map[*response]struct{}{}, answered: time.Now(),
+		address: address, changed: changed, facts: facts{state: failover.Down}, calls: map[*response]struct{}{}, lastAnswer: time.Now(),
 		healthy: make(chan struct{}), clockTried: make(chan struct{}), restarted: make(chan struct{}, 1),
 	}
 	w.wasHealthy = sync.OnceFunc(func() { close(w.healthy) })

@@ -99,7 +99,9 @@ func runReplay(tb testing.TB, trace []traceLine, router config.Router, cacheToke
 		r.workers, handlers = append(r.workers, &prefiller{simulatedWorker: w, until: math.Inf(1)}), append(handlers, w)
 	}
 	r.placer = newFleet(tb, func(c *config.Disagg) { c.ContextServers.Router = router }, handlers...).Placer
-	r.placer.eachFollower(tb.Context(), (*follower).begin)
+	for _, f := range r.placer.following() {
+		f.begin(tb.Context())
+	}
 	for _, line := range trace {
 		r.advance(line.Milliseconds / 1000)
 		r.send(line.prompt(), line.Milliseconds/1000)
