@@ -45,6 +45,8 @@ const (
 type meddler struct {
 	address string
 	tamper  atomic.Pointer[tampering]
+	// writesLate simulates a worker that is slow to write its first text, and tells so.
+	writesLate atomic.Bool
 }
 
 // tampering changes a request to generate, and may return something to do before its answer is passed on.
@@ -63,8 +65,13 @@ func startMeddler(t *testing.T, worker server, lead float64) *meddler {
 			if wait, _ := response.Request.Context().Value(beforeAnswerKey{}).(func()); wait != nil {
 				wait()
 			}
+			writing := 0.0
+			if m.writesLate.Load() {
+				writing = injected.Seconds()
+				answerLater(response.Header)
+			}
 			if path := response.Request.URL.Path; path == telemetry.ClockPath || path == telemetry.PerfMetricsPath {
-				return advanceTimes(response, lead)
+				return advanceTimes(response, lead, writing)
 			}
 			return nil
 		},
@@ -81,11 +88,23 @@ func startMeddler(t *testing.T, worker server, lead float64) *meddler {
 	return m
 }
 
-func advanceTimes(response *http.Response, lead float64) error {
+func answerLater(header http.Header) {
+	if timeline, err := telemetry.ParseTimeline(header.Get(telemetry.TimelineHeader), time.Now()); err == nil {
+		time.Sleep(injected)
+		timeline.Answered = timeline.Answered.Add(injected)
+		header.Set(telemetry.TimelineHeader, timeline.Header())
+	}
+}
+
+func advanceTimes(response *http.Response, lead, writing float64) error {
 	body, err := io.ReadAll(response.Body)
 	body = reportedTime.ReplaceAllFunc(body, func(member []byte) []byte {
 		parts := reportedTime.FindSubmatch(member)
-		return fmt.Appendf(nil, "%s%.7f", parts[1], gjson.ParseBytes(parts[2]).Num+lead)
+		at := gjson.ParseBytes(parts[2]).Num + lead
+		if string(parts[1]) == `"answered_time":` {
+			at += writing
+		}
+		return fmt.Appendf(nil, "%s%.7f", parts[1], at)
 	})
 	err = cmp.Or(err, response.Body.Close())
 	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
@@ -238,7 +257,7 @@ func startMeddled(t *testing.T, model, yaml string) meddled {
 
 // expectAlone wants nearly all the time in one stage, in the router's record and in /perf_metrics. A busy
 // machine adds delays of its own, so one try in several is enough; the sums must be right every time.
-func (c meddled) expectAlone(stage telemetry.Stage, least time.Duration, length, output int) {
+func (c meddled) expectAlone(stage telemetry.Stage, least time.Duration, length int) {
 	c.t.Helper()
 	isAlone := func(r telemetry.Request) bool {
 		return r.Stages[stage] >= telemetry.Milliseconds(least) && r.TTFT-r.Stages[stage] < r.Stages[stage]/3
@@ -246,7 +265,7 @@ func (c meddled) expectAlone(stage telemetry.Stage, least time.Duration, length,
 	var record, joined telemetry.Request
 	for range 5 {
 		seed := int(c.router.metric("total_requests_total")) + 1
-		record = c.router.observe(randomPrompt(seed, length).with(request{"max_tokens": output}).streamed()).records[0]
+		record = c.router.observe(randomPrompt(seed, length).with(request{"max_tokens": 2}).streamed()).records[0]
 		joined = c.router.joinedEntry().Request()
 		expectSum(c.t, joined, record.TTFT)
 		if isAlone(record) && isAlone(joined) {
@@ -278,24 +297,22 @@ func TestADelayShowsInItsStageAlone(t *testing.T) {
 		{telemetry.StageTransfer, c.toGeneration, throughRelay(t, 4000, lateThen(true))},
 	} {
 		delay.at.tamper.Store(&delay.tamper)
-		c.expectAlone(delay.stage, injected*3/4, 100, 2)
+		c.expectAlone(delay.stage, injected*3/4, 100)
 		delay.at.tamper.Store(nil)
 	}
+	c.toGeneration.writesLate.Store(true)
+	c.expectAlone(telemetry.StageFirstByte, injected*3/4, 100)
+	c.toGeneration.writesLate.Store(false)
 	expectHandedOver(c.generation)
 	c.toGeneration.tamper.Store(new(throughRelay(t, 4000, lateThen(false))))
-	c.expectAlone(telemetry.StageTransfer, injected*3/4, 100, 2)
-}
-
-func TestWithheldTextShowsInFirstByteAlone(t *testing.T) {
-	c := startMeddled(t, testmodel.Dir(t, "llama"), "stream_interval: 2000")
-	c.expectAlone(telemetry.StageFirstByte, 0, 10, 2000)
+	c.expectAlone(telemetry.StageTransfer, injected*3/4, 100)
 }
 
 func TestASlowPromptShowsInPrefillAlone(t *testing.T) {
 	model := testmodel.Copy(t, "llama")
 	editJSON(t, model, "config.json", func(config map[string]any) { config["max_position_embeddings"] = 1 << 14 })
 	c := startMeddled(t, model, "max_num_tokens: 64\nkv_cache_config: {max_tokens: 16384}")
-	c.expectAlone(telemetry.StagePrefill, 0, 12_000, 2)
+	c.expectAlone(telemetry.StagePrefill, 0, 12_000)
 }
 
 func TestJoinedTimesRiseInOrder(t *testing.T) {
