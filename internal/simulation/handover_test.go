@@ -14,6 +14,9 @@ func (n *worker) hold(ticket *call, seq *scheduler.Sequence) {
 			n.tally["holds expired"]++
 			n.free(expired)
 		}
+		if n.holds.Has(ticket) {
+			violate("a hold on %s outlives its lease", n.place.address)
+		}
 	})
 }
 

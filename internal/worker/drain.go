@@ -33,3 +33,22 @@ func (s *service) awaitIdle(deadline time.Time) bool {
 	}
 	return true
 }
+
+// closeEngine does not wait for a step loop that is stuck, which would keep the process from exiting.
+func (s *service) closeEngine() error {
+	closed := make(chan struct{})
+	go func() {
+		s.engine.Close()
+		close(closed)
+	}()
+	for {
+		select {
+		case <-closed:
+			return nil
+		case <-time.After(drainPoll):
+		}
+		if err := s.stalled(); err != nil {
+			return err
+		}
+	}
+}

@@ -51,7 +51,9 @@ func newService(cfg config.Worker, rec *recorder) *service {
 }
 
 func (s *service) close() error {
-	s.engine.Close()
+	if err := s.closeEngine(); err != nil {
+		return err
+	}
 	s.connections.CloseIdleConnections()
 	s.transfers.Wait()
 	if err := s.model.Device.Close(); err != nil {
