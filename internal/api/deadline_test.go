@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"baton/internal/access"
 )
 
 // pipeListener is a simulated listener, whose connections follow simulated time.
@@ -34,8 +36,8 @@ func (l pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
 // postThroughPipe sends a body that claims two bytes. respond runs if they arrive.
 func postThroughPipe(t *testing.T, body string, respond func(context.Context, *Responder) error) *bufio.Reader {
 	t.Helper()
-	mux := NewMux(NewRegistry())
-	mux.Handle(http.MethodPost, string(Chat), func(w http.ResponseWriter, r *http.Request) {
+	mux := NewGuardedMux(new(access.Guard), NewRegistry())
+	mux.Route(access.Client, http.MethodPost, string(Chat), func(w http.ResponseWriter, r *http.Request) {
 		to := NewResponder(w)
 		_, err := ReadBody(r)
 		if err == nil {

@@ -18,6 +18,9 @@ const StatusClientGone = 499
 // ErrShuttingDown is the cause of every request's cancellation when its server stops.
 var ErrShuttingDown = Errorf(http.StatusServiceUnavailable, "the server is shutting down")
 
+// ErrStopNow, as the cause with which a server's context ends, asks it not to drain.
+var ErrStopNow = errors.New("asked to stop at once")
+
 // Error is a failure as a client sees it.
 type Error struct {
 	Status  int

@@ -39,14 +39,6 @@ func NewRegistry() *prometheus.Registry {
 	return registry
 }
 
-// NewMux is NewGuardedMux with no keys.
-func NewMux(metrics prometheus.Gatherer) *Mux { return NewGuardedMux(new(access.Guard), metrics) }
-
-// Handle adds a route for clients.
-func (m *Mux) Handle(method, path string, handler http.HandlerFunc) {
-	m.Route(access.Client, method, path, handler)
-}
-
 // NewGuardedMux serves the version, the given metrics and its own route table from the start.
 func NewGuardedMux(guard *access.Guard, metrics prometheus.Gatherer) *Mux {
 	m := &Mux{guard: guard, routes: http.NewServeMux(), methods: map[string][]string{}}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/tidwall/gjson"
 	"go.uber.org/goleak"
+
+	"baton/internal/access"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -22,8 +24,8 @@ func serve(t *testing.T, handler http.HandlerFunc) (string, func()) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	mux := NewMux(NewRegistry())
-	mux.Handle(http.MethodPost, string(Chat), handler)
+	mux := NewGuardedMux(new(access.Guard), NewRegistry())
+	mux.Route(access.Client, http.MethodPost, string(Chat), handler)
 	ctx, cancel := context.WithCancel(t.Context())
 	stopped := make(chan struct{})
 	go func() {

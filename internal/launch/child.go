@@ -169,6 +169,15 @@ func (c *child) stop() {
 	<-c.exited
 }
 
+// drain asks the child to finish its requests, and waits until it has.
+func (c *child) drain(timeout time.Duration) {
+	_ = c.cmd.Process.Signal(syscall.SIGTERM) // fails only if it has gone
+	select {
+	case <-c.exited:
+	case <-time.After(timeout + stopGrace):
+	}
+}
+
 // waitReady returns the child's URL.
 func (c *child) waitReady(ctx context.Context) (string, error) {
 	select {

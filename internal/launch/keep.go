@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -18,8 +17,8 @@ const (
 	maxFailedStarts = 5
 )
 
-// startWorkers returns the first process of each worker, and keeps them running until ctx ends.
-func (g *group) startWorkers(ctx context.Context, workers []worker) ([]*child, error) {
+// startWorkers returns the first process of each worker, and keeps them running until the group stops.
+func (g *group) startWorkers(workers []worker) ([]*child, error) {
 	thisMachine().share(workers)
 	var children []*child
 	for _, w := range workers {
@@ -31,7 +30,7 @@ func (g *group) startWorkers(ctx context.Context, workers []worker) ([]*child, e
 			g.generators.Add(1)
 		}
 		children = append(children, c)
-		g.keepers.Go(func() { g.keep(ctx, w, c) })
+		g.keepers.Go(func() { g.keep(w, c) })
 	}
 	return children, nil
 }
@@ -53,8 +52,8 @@ func (g *group) startWorker(w worker) (*child, error) {
 
 // keep starts w again, at the address that the router knows, whenever it exits.
 // A worker that has never been ready is not tried twice: its options are at fault.
-func (g *group) keep(ctx context.Context, w worker, c *child) {
-	if !c.run(ctx) {
+func (g *group) keep(w worker, c *child) {
+	if !g.outlives(c) {
 		return
 	}
 	if c.url == "" {
@@ -66,7 +65,7 @@ func (g *group) keep(ctx context.Context, w worker, c *child) {
 	for failedStarts := 0; failedStarts < maxFailedStarts; backoff = min(2*backoff, lastBackoff) {
 		g.log.Warn(c.prefix("restarting"), "after", backoff, "cause", cause)
 		select {
-		case <-ctx.Done():
+		case <-g.stopping:
 			return
 		case <-time.After(backoff):
 		}
@@ -76,7 +75,7 @@ func (g *group) keep(ctx context.Context, w worker, c *child) {
 		if cause = err; err != nil {
 			continue
 		}
-		if !next.run(ctx) {
+		if !g.outlives(next) {
 			return
 		}
 		if cause = next.exitError(); next.url != "" {
@@ -98,12 +97,13 @@ func (g *group) giveUp(w worker, cause error) {
 	g.log.Error("the other workers go on", "error", err)
 }
 
-// run returns once the child is gone, and reports whether it went before ctx ended.
-func (c *child) run(ctx context.Context) bool {
+// outlives returns once c is gone, and reports whether the group goes on.
+func (g *group) outlives(c *child) bool {
+	defer c.stop()
 	select {
 	case <-c.exited:
-	case <-ctx.Done():
+		return true
+	case <-g.stopping:
+		return false
 	}
-	c.stop()
-	return ctx.Err() == nil
 }

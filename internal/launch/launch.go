@@ -6,8 +6,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"baton/internal/config"
 )
@@ -15,6 +17,7 @@ import (
 // Run starts everything, calls whenReady, and stops everything once that
 // returns. If the router exits first, or no worker is left that could
 // generate, whenReady's context ends and Run says why.
+// After SIGTERM the router first finishes its requests.
 // No child outlives Run, or this process. The children get logLevel as their --log_level.
 func Run(ctx context.Context, cfg config.Disagg, logLevel string, log *slog.Logger, whenReady func(context.Context, Service) error) error {
 	if err := tryMachine(cfg); err != nil {
@@ -29,18 +32,26 @@ func Run(ctx context.Context, cfg config.Disagg, logLevel string, log *slog.Logg
 	}
 
 	ctx, fail := context.WithCancelCause(ctx)
-	g := &group{log: log, logLevel: logLevel, fail: fail}
+	defer fail(nil)
+	g := &group{log: log, logLevel: logLevel, fail: fail, stopping: make(chan struct{})}
 	defer g.stop()
-	defer fail(nil) // first, so that nothing is started again
 	url, err := g.startAll(ctx, cfg)
 	if err == nil {
 		log.Info(ReadyMessage, "url", url)
 		err = whenReady(ctx, describe(url, cfg, guard))
+		if isTermination(context.Cause(ctx)) {
+			g.router.drain(cfg.DrainTimeout())
+		}
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// isTermination tells SIGTERM from Ctrl-C, by the cause that signal.NotifyContext gives.
+func isTermination(cause error) bool {
+	return cause != nil && strings.HasPrefix(cause.Error(), syscall.SIGTERM.String())
 }
 
 // A group is the children of one Run.
@@ -51,7 +62,9 @@ type group struct {
 	fail context.CancelCauseFunc
 	// children are those that are not started again; each keeper stops its own.
 	children []*child
+	router   *child
 	keepers  sync.WaitGroup
+	stopping chan struct{}
 	// generators counts the workers that can generate and have not been given up.
 	generators atomic.Int64
 }
@@ -61,8 +74,7 @@ type group struct {
 func (g *group) startAll(ctx context.Context, cfg config.Disagg) (_ string, err error) {
 	var router *child
 	if discovers(cfg) {
-		// Loading has no time limit here, and this process sees it fail.
-		if router, err = g.startRouter(cfg, "--server_start_timeout=31536000"); err != nil {
+		if router, err = g.startRouter(cfg); err != nil {
 			return "", err
 		}
 	}
@@ -71,7 +83,7 @@ func (g *group) startAll(ctx context.Context, cfg config.Disagg) (_ string, err 
 	if usesMPI(workers) {
 		children, err = g.startJob(workers)
 	} else {
-		children, err = g.startWorkers(ctx, workers)
+		children, err = g.startWorkers(workers)
 	}
 	if err != nil {
 		return "", err
@@ -93,17 +105,16 @@ func (g *group) startAll(ctx context.Context, cfg config.Disagg) (_ string, err 
 	return router.waitReady(ctx)
 }
 
-func (g *group) startRouter(cfg config.Disagg, flags ...string) (*child, error) {
+func (g *group) startRouter(cfg config.Disagg) (*child, error) {
 	yaml, err := config.Marshal(cfg)
 	if err != nil {
 		return nil, err
 	}
-	args := []string{"disaggregated", fmt.Sprintf("--request_timeout=%.9f", cfg.RequestTimeout.Seconds())}
-	c, err := g.start("router", yaml, append(args, flags...)...)
+	c, err := g.start("router", yaml, "disaggregated", fmt.Sprintf("--request_timeout=%.9f", cfg.RequestTimeout.Seconds()))
 	if err != nil {
 		return nil, err
 	}
-	g.children = append(g.children, c)
+	g.router, g.children = c, append(g.children, c)
 	go func() {
 		<-c.exited
 		g.fail(c.exitError())
@@ -121,6 +132,7 @@ func (g *group) start(name string, yaml []byte, args ...string) (*child, error) 
 }
 
 func (g *group) stop() {
+	close(g.stopping)
 	var stopping sync.WaitGroup
 	for _, c := range g.children {
 		stopping.Go(c.stop)

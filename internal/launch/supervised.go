@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"os"
 	"time"
+
+	"baton/internal/api"
 )
 
 // SupervisedFlag is the hidden flag that makes a command run under [Supervised].
@@ -29,10 +31,10 @@ const (
 // its address or its failure; so it logs at least at level info, and the parent
 // does the filtering.
 func Supervised(ctx context.Context, level slog.Level, serve func(context.Context, *slog.Logger) error) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.NewFile(lifelineFD, "lifeline"))
-		cancel()
+		cancel(api.ErrStopNow)
 		// A parent that was killed cannot kill a child that is stuck.
 		time.Sleep(stopGrace)
 		os.Exit(1)

@@ -60,7 +60,6 @@ spec:
             {{- if $isRouter }}
             - disaggregated
             - --request_timeout={{ int $values.requestTimeoutSeconds }}
-            - --server_start_timeout=86400 # until workers come, it is unready
             {{- else }}
             - serve
             - {{ required "model is missing: give a Hugging Face name, or a folder under /cache" $.Values.model | quote }}
