@@ -6,9 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +15,7 @@ import (
 	"baton/internal/engine/scheduler"
 	"baton/internal/kvcache"
 	"baton/internal/model"
+	"baton/internal/ranks"
 	"baton/internal/transfer"
 )
 
@@ -39,7 +38,10 @@ type Options struct {
 	KVEvents                            int
 	// The smaller of the two that are set sizes the KV cache.
 	MaxCacheTokens int
-	MaxCacheBytes  int64
+	MaxCacheBytes  int64 // of this rank
+
+	// World is the other ranks, if the model is split. Each of them runs Follow.
+	World *ranks.World
 
 	// TransferTimeout is the lease of a hold, and the longest wait of a transfer.
 	TransferTimeout time.Duration
@@ -61,6 +63,7 @@ type Engine struct {
 	model   *model.Model
 	cache   device.Cache
 	handOver
+	team team
 
 	ctx        context.Context // ends on Close
 	stop       context.CancelFunc
@@ -68,24 +71,22 @@ type Engine struct {
 	wake       chan struct{}
 	progress   progress
 	sampled    []device.Token // by the step that is running
-	layersRun  int            // by that step
 	abandon    atomic.Bool    // nobody wants the step that is running
 
 	// mu is never held during a step or any I/O, so a long step delays no
 	// arrival, cancellation or transfer.
-	mu           sync.Mutex
-	pool         *kvcache.Pool
-	scheduler    *scheduler.Scheduler
-	plan         scheduler.Plan
-	streams      map[*scheduler.Sequence]*Stream // of streams that are not closed
-	copied       []byte                          // KV on its way from one block to another
-	copiedBlocks [2]int32
-	holds        holds
-	counters     Counters
-	submitted    int64
-	batch        Batch // of the step that is running
-	lastStep     time.Duration
-	history      history
+	mu        sync.Mutex
+	pool      kvcache.Pools
+	scheduler *scheduler.Scheduler
+	flights   flights
+	plan      *scheduler.Plan                 // that is being begun, or is running
+	streams   map[*scheduler.Sequence]*Stream // of streams that are not closed
+	holds     holds
+	counters  Counters
+	submitted int64
+	batch     Batch // of the step that is running
+	lastStep  time.Duration
+	history   history
 }
 
 // New makes the KV cache and starts the step loop. The engine uses the model's
@@ -106,30 +107,29 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		options.Log.Warn("max_seq_len is cut to the model's limit", "max_seq_len", options.MaxSeqLen, "limit", m.Config.MaxPositions)
 		options.MaxSeqLen = m.Config.MaxPositions
 	}
-	layout := m.CacheLayout(options.TokensPerBlock)
-	blocks, err := cacheBlocks(options, m.Device.BlockBytes(layout))
+	team, cache, err := newCache(m, options)
+	if err == nil {
+		err = team.meet(transfer.Member{})
+	}
 	if err != nil {
 		return nil, err
 	}
-	cache, err := m.Device.NewCache(layout, blocks)
-	if err != nil {
-		return nil, fmt.Errorf("make a KV cache of %d blocks (kv_cache_config.max_tokens makes it smaller): %w", blocks, err)
-	}
 	e := &Engine{
 		options: options,
-		limits:  newLimits(options, blocks*options.TokensPerBlock),
+		limits:  newLimits(options, team.blocks*options.TokensPerBlock),
 		model:   m,
 		cache:   cache,
 		wake:    make(chan struct{}, 1),
 		streams: map[*scheduler.Sequence]*Stream{},
-		copied:  make([]byte, options.TokensPerBlock*layout.WireBytesPerToken()),
+		team:    team,
+		flights: flights{ring: make([]flight, m.Shard.Pipeline)},
 		holds:   newHolds(options.TransferTimeout),
 		history: newHistory(options),
 	}
-	e.pool = kvcache.NewPool(kvcache.Options{
-		Blocks: blocks, TokensPerBlock: options.TokensPerBlock, Events: options.KVEvents,
+	e.pool = kvcache.NewPools(kvcache.Options{
+		Blocks: team.blocks, TokensPerBlock: options.TokensPerBlock, Events: options.KVEvents,
 		Reuse: options.BlockReuse, PartialReuse: options.PartialReuse, CopyInUse: options.CopyInUse,
-	})
+	}, m.Shard.Homes())
 	e.scheduler = scheduler.New(scheduler.Policy{
 		Sequences:      options.MaxBatchSize,
 		Rows:           min(options.MaxNumTokens, model.MaxRows),
@@ -137,35 +137,24 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		ChunkedPrefill: options.ChunkedPrefill,
 		EqualProgress:  options.EqualProgress,
 		Priorities:     options.Priorities,
-	}, e.pool)
+		Depth:          m.Shard.Pipeline,
+	}, e.pool...)
+	e.plan = &e.flights.ring[0].plan
 	e.progress.origin = time.Now()
-	e.ctx, e.stop = context.WithCancel(context.Background())
-	e.openHandOver(layout, transfer.Shard{Layers: transfer.Range{To: layout.Layers}, Heads: transfer.Range{To: layout.Heads}})
+	e.ctx, e.stop = context.WithCancel(team.context())
+	e.openHandOver(m.CacheLayout(options.TokensPerBlock), kvShard(m.Shard))
+	m.OnStored = e.endpoint.Stored
+	if team.world != nil {
+		team.world.OnProgress(e.progress.noteLayer)
+	}
 	return e, nil
-}
-
-// ranksOf is the ranks that keep an admitted sequence's KV. The caller holds e.mu.
-func (e *Engine) ranksOf(*scheduler.Sequence) transfer.Ranks { return e.endpoint }
-
-func cacheBlocks(options Options, blockBytes int64) (int, error) {
-	blocks := math.MaxInt32 / options.TokensPerBlock
-	if options.MaxCacheTokens > 0 {
-		blocks = min(blocks, (options.MaxCacheTokens-1)/options.TokensPerBlock+1)
-	}
-	if options.MaxCacheBytes > 0 || options.MaxCacheTokens == 0 {
-		blocks = int(min(int64(blocks), options.MaxCacheBytes/blockBytes))
-	}
-	if blocks < 1 {
-		return 0, fmt.Errorf("the KV cache may take %d bytes, but one block needs %d: free some memory, or raise kv_cache_config.free_gpu_memory_fraction or max_gpu_total_bytes",
-			options.MaxCacheBytes, blockBytes)
-	}
-	return blocks, nil
 }
 
 // Close ends every request and transfer, and waits until the device is unused.
 func (e *Engine) Close() {
 	e.mu.Lock()
 	e.stop()
+	e.team.stop()
 	e.abandon.Store(true)
 	e.holds.stopTimer()
 	e.mu.Unlock()

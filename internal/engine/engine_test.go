@@ -122,7 +122,7 @@ func TestACancelledStepStopsAfterALayerAndCachesNothing(t *testing.T) {
 	if n.afterLayer() || n.Stats().PinnedBlocks == 0 {
 		t.Fatalf("the step goes on, or lost its blocks while running: %+v", n.Stats())
 	}
-	n.change(func() { n.scheduler.Commit(&n.plan, nil) })
+	n.change(func() { n.scheduler.Commit(n.plan, nil) })
 	expectClean(t, n)
 
 	s = n.submit(t, r)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"net"
@@ -14,6 +15,7 @@ import (
 	"baton/internal/device/cpu"
 	"baton/internal/model"
 	"baton/internal/model/weights"
+	"baton/internal/ranks"
 	"baton/internal/testmodel"
 	"baton/internal/transfer"
 )
@@ -26,6 +28,8 @@ const patience = 30 * time.Second
 // setup describes an engine under test. The zero value is the reference: one thread and ample room.
 type setup struct {
 	model, kernels string
+	dir            string       // of a model that has no name
+	layout         model.Layout // see startRanks
 	threads        int
 	adjust         func(*Options)
 }
@@ -37,15 +41,30 @@ func (s setup) with(adjust func(*Options)) setup {
 
 func (s setup) load(t *testing.T) (*model.Model, Options) {
 	t.Helper()
-	if s.model == "" {
-		s.model = "llama"
+	return s.loadRank(t, nil), s.options()
+}
+
+// loadRank loads the whole model if world is nil.
+func (s setup) loadRank(t *testing.T, world *ranks.World) *model.Model {
+	t.Helper()
+	if s.dir == "" {
+		s.dir = testmodel.Dir(t, cmp.Or(s.model, "llama"))
 	}
-	dir := testmodel.Dir(t, s.model)
-	cfg := must(model.ReadConfig(dir))(t)
-	set := must(weights.Open(dir))(t)
+	cfg := must(model.ReadConfig(s.dir))(t)
+	set := must(weights.Open(s.dir))(t)
 	defer func() { _ = set.Close() }()
 	dev := must(cpu.New(cpu.Options{Kernels: s.kernels, Threads: max(s.threads, 1)}))(t)
 	t.Cleanup(func() { _ = dev.Close() })
+	if world == nil {
+		return must(model.Load(dev, cfg, set))(t)
+	}
+	if err := cfg.CheckLayout(s.layout); err != nil {
+		t.Fatal(err)
+	}
+	return must(model.LoadShard(dev, cfg, set, cfg.Shard(s.layout, world.Rank()), world.Peers(dev, false)))(t)
+}
+
+func (s setup) options() Options {
 	options := Options{
 		MaxBatchSize: 64, MaxNumTokens: 8192, ChunkedPrefill: true, BlockReuse: true, PartialReuse: true, CopyInUse: true,
 		TokensPerBlock: 32, MaxCacheTokens: 1 << 14, TransferTimeout: 10 * time.Minute,
@@ -53,7 +72,7 @@ func (s setup) load(t *testing.T) (*model.Model, Options) {
 	if s.adjust != nil {
 		s.adjust(&options)
 	}
-	return must(model.Load(dev, cfg, set))(t), options
+	return options
 }
 
 // node is a running engine and the address of its transfers.
@@ -64,7 +83,7 @@ type node struct {
 
 func (s setup) start(t *testing.T) node {
 	t.Helper()
-	e := must(New(s.load(t)))(t)
+	e := must(New(s.startRanks(t)))(t)
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	go e.ServeTransfers(listener)
 	t.Cleanup(e.Close)

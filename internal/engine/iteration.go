@@ -97,7 +97,7 @@ func (e *Engine) beginStep(now time.Time) {
 	e.batch = Batch{}
 	for i, seq := range e.plan.Sequences {
 		s := e.streams[seq]
-		s.schedule(now, e.counters.Steps+1)
+		s.schedule(now, e.counters.Steps+int64(e.flights.count)+1)
 		if s.timeline.FirstToken.IsZero() || len(seq.Tokens)-seq.Computed > 1 {
 			e.batch.ContextSequences++
 			e.batch.ContextTokens += e.plan.Segments[i].Rows
@@ -116,7 +116,7 @@ func (e *Engine) commitStep(began, end time.Time) {
 		e.counters.ContextTokens += int64(tokens)
 		e.counters.PrefillSteps[bits.Len(uint(tokens-1))]++
 	}
-	e.scheduler.Commit(&e.plan, e.sampled)
+	e.scheduler.Commit(e.plan, e.sampled)
 	e.dispatch()
 	if len(e.history.slots) > 0 {
 		e.record(end)

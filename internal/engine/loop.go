@@ -5,9 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"baton/internal/device"
 	"baton/internal/engine/scheduler"
-	"baton/internal/kvcache"
 )
 
 func (e *Engine) loop() {
@@ -25,44 +23,80 @@ func (e *Engine) loop() {
 	}
 }
 
-// step computes one plan, and says whether there was one.
+// flight is a plan that has been sent to the ranks.
+type flight struct {
+	plan  scheduler.Plan
+	batch Batch
+}
+
+// flights is a queue with room for one plan in each pipeline stage.
+type flights struct {
+	ring          []flight
+	oldest, count int
+}
+
+func (q *flights) at(i int) *flight { return &q.ring[(q.oldest+i)%len(q.ring)] }
+
+// step fills the pipeline and computes its oldest plan, and says whether there was one.
 func (e *Engine) step() bool {
 	e.progress.begin()
 	defer e.progress.end()
-	if !e.schedule() {
+	if !e.fillPipeline() {
 		return false
 	}
 	e.sampled = slices.Grow(e.sampled[:0], len(e.plan.Sampling))[:len(e.plan.Sampling)]
 	began := time.Now()
-	e.layersRun = 0
 	e.model.Run(&e.plan.Batch, e.cache, e.sampled, e.afterLayer)
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.ctx.Err() == nil { // Close cuts a step short, whoever wants it
+	if e.ctx.Err() == nil { // Close, or a rank's failure, cuts a step short, whoever wants it
+		e.counters.CopiedBytes += int64(e.plan.CopiedTokens * e.identity.Layout.Layers * e.identity.Layout.WireBytesPerToken())
+		e.flights.oldest, e.flights.count = (e.flights.oldest+1)%len(e.flights.ring), e.flights.count-1
 		e.commitStep(began, time.Now())
 	}
 	return true
 }
 
+// fillPipeline sends out plans while a stage is free, and leaves the oldest in e.plan.
+func (e *Engine) fillPipeline() bool {
+	q := &e.flights
+	for q.count < len(q.ring) && e.schedule() {
+		e.team.send(&e.plan.Batch)
+	}
+	if q.count > 0 && e.plan != &q.at(0).plan {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.plan, e.batch = &q.at(0).plan, q.at(0).batch
+	}
+	return q.count > 0
+}
+
+// schedule adds a plan to those in flight, and says whether there was one.
 func (e *Engine) schedule() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.ctx.Err() != nil {
 		return false
 	}
-	planned := e.scheduler.Plan(&e.plan)
+	next := e.flights.at(e.flights.count)
+	e.plan = &next.plan
+	planned := e.scheduler.Plan(e.plan)
 	e.abandon.Store(false)
 	e.dispatch()
-	e.announcePlanned(&e.plan)
+	e.announcePlanned(e.plan)
 	e.beginStep(time.Now())
+	if next.batch = e.batch; planned {
+		e.flights.count++
+	}
 	return planned
 }
 
 func (e *Engine) afterLayer() bool {
 	e.progress.noteLayer()
-	e.endpoint.Stored(e.plan.Segments, e.layersRun)
-	e.layersRun++
+	if e.team.world != nil { // the other ranks would wait for this one, so it finishes even a plan that nobody wants
+		return e.ctx.Err() == nil
+	}
 	return !e.abandon.Load()
 }
 
@@ -81,8 +115,6 @@ func (e *Engine) dispatch() {
 func (e *Engine) handle(event *scheduler.Event, now time.Time) {
 	s := e.streams[event.Sequence]
 	switch event.Kind {
-	case scheduler.Copied:
-		e.copyKV(event.Copy)
 	case scheduler.Reserved:
 		signal(s.reserved)
 	case scheduler.Held:
@@ -90,16 +122,5 @@ func (e *Engine) handle(event *scheduler.Event, now time.Time) {
 		e.holds.add(s.holdAs, &hold{sequence: event.Sequence, result: s.result(), name: s.holdName, since: now}, now)
 	case scheduler.Gained:
 		s.deliver(event, now)
-	}
-}
-
-// copyKV goes through the wire form, which is safe beside a running step and
-// costs little for less than a block.
-func (e *Engine) copyKV(c kvcache.Copy) {
-	dev := e.model.Device
-	e.copiedBlocks = [2]int32{c.From, c.To}
-	for layer := range e.cache.Layout.Layers {
-		dev.ReadKV(e.copied, e.cache, device.CacheRange{Layer: layer, To: c.Tokens, Blocks: e.copiedBlocks[:1]})
-		dev.WriteKV(e.cache, device.CacheRange{Layer: layer, To: c.Tokens, Blocks: e.copiedBlocks[1:]}, e.copied)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"baton/internal/device"
 	"baton/internal/device/cpu"
 	"baton/internal/engine/scheduler"
+	"baton/internal/model"
 	"baton/internal/testmodel"
 )
 
@@ -96,11 +97,11 @@ func testOneAnswer(t *testing.T, base setup) {
 
 // testPreempted starts the loop only once all requests are queued, so that they must compete for the pool.
 func testPreempted(t *testing.T, base setup) {
-	roomy := base.start(t)
+	roomy := base.split(model.Whole).start(t)
 	for _, reuse := range []bool{true, false} {
 		cramped := node{Engine: must(newEngine(base.with(func(o *Options) {
 			o.TokensPerBlock, o.MaxCacheTokens, o.BlockReuse = 4, 120, reuse
-		}).load(t)))(t)}
+		}).startRanks(t)))(t)}
 		t.Cleanup(cramped.Close)
 		var streams []*Stream
 		for seed := range uint64(5) {

@@ -62,7 +62,7 @@ func (e *Engine) Stats() Stats {
 func (e *Engine) stats() Stats {
 	stats := Stats{
 		Counters:     e.counters,
-		Blocks:       e.limits.CacheTokens / e.options.TokensPerBlock,
+		Blocks:       e.team.blocks * len(e.pool),
 		PinnedBlocks: e.pool.Pinned(),
 		Holds:        e.holds.unclaimed.Len() + len(e.holds.sending),
 		Running:      e.scheduler.Admitted(),
@@ -74,7 +74,7 @@ func (e *Engine) stats() Stats {
 	}
 	policy := e.scheduler.Policy()
 	stats.MaxSequences, stats.MaxRows = policy.Sequences, policy.Rows
-	stats.CacheBytes = int64(stats.Blocks) * e.model.Device.BlockBytes(e.cache.Layout)
+	stats.CacheBytes = e.team.cacheBytes
 	stats.Preemptions = e.scheduler.Preemptions()
 	stats.Taken.Allocated, stats.Taken.New = e.pool.Taken().All, e.pool.Taken().New
 	return stats

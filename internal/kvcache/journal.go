@@ -28,10 +28,12 @@ type Journal struct {
 	ring     []Event // an overwritten event's memory is used again
 	next     int64
 	open     *Event // may still gain blocks
+	// copies counts the pools that have each block, if several share the journal.
+	copies map[uint64]int32
 }
 
-func newJournal(options Options) Journal {
-	j := Journal{capacity: options.Events}
+func newJournal(options Options) *Journal {
+	j := &Journal{capacity: options.Events}
 	if j.capacity > 0 {
 		j.extend(Created, 0)
 		j.seal()
@@ -40,7 +42,7 @@ func newJournal(options Options) Journal {
 }
 
 // Journal returns the pool's events. It stays empty unless Options.Events is set.
-func (p *Pool) Journal() *Journal { return &p.journal }
+func (p *Pool) Journal() *Journal { return p.journal }
 
 // Snapshot lists the hashes of all findable full blocks, as of the journal's Next.
 func (p *Pool) Snapshot() []uint64 {
@@ -70,13 +72,19 @@ func (j *Journal) Since(id int64) (events []Event, complete bool) {
 
 func (j *Journal) stored(parent, hash uint64, tokens []int32) {
 	if j.capacity > 0 {
+		if j.copies != nil {
+			j.copies[hash]++
+		}
 		event := j.extend(Stored, parent)
 		event.Hashes, event.Tokens = append(event.Hashes, hash), append(event.Tokens, tokens...)
 	}
 }
 
 func (j *Journal) removed(hash uint64) {
-	if j.capacity > 0 {
+	if j.copies[hash] > 1 {
+		j.copies[hash]--
+	} else if j.capacity > 0 {
+		delete(j.copies, hash)
 		event := j.extend(Removed, 0)
 		event.Hashes = append(event.Hashes, hash)
 	}

@@ -35,7 +35,7 @@ type Pool struct {
 	pinned         int
 	taken          Taken
 	index
-	journal Journal
+	journal *Journal
 }
 
 // Table lists the blocks of one sequence or hold, in order.
@@ -82,6 +82,15 @@ func (p *Pool) TokensPerBlock() int { return p.options.TokensPerBlock }
 // BlocksFor is the number of blocks that the given number of tokens takes.
 func (p *Pool) BlocksFor(tokens int) int {
 	return (tokens + p.options.TokensPerBlock - 1) / p.options.TokensPerBlock
+}
+
+// Cached is how many tokens of prefix Open would find for the empty table t.
+func (p *Pool) Cached(t *Table, prefix []int32) int {
+	for found := true; found; {
+		_, found = p.findNext(t, prefix)
+	}
+	defer t.reset()
+	return t.known.blocks * p.options.TokensPerBlock
 }
 
 // Open gives an empty table room for that many tokens, starting with the cached

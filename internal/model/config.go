@@ -37,6 +37,8 @@ type shape struct {
 	Heads, KVHeads, HeadSize int
 }
 
+func (s shape) qkvWidth() int { return (s.Heads + 2*s.KVHeads) * s.HeadSize }
+
 // architecture is the part of config.json that one family of models reads.
 type architecture interface {
 	// resolve fills in derived values and refuses what the family cannot run.
@@ -53,9 +55,15 @@ var architectures = map[string]func() architecture{
 }
 
 // Check reports whether Baton can run the model that a config.json describes.
-func Check(configJSON []byte) error {
-	_, err := parseConfig(configJSON)
-	return err
+func Check(configJSON []byte) error { return Whole.Check(configJSON) }
+
+// Check reports whether Baton can run the model that a config.json describes, in this layout.
+func (l Layout) Check(configJSON []byte) error {
+	cfg, err := parseConfig(configJSON)
+	if err != nil {
+		return err
+	}
+	return cfg.CheckLayout(l)
 }
 
 // ReadConfig reads the configuration of the checkpoint in dir.

@@ -60,23 +60,20 @@ func (c *gpt2) build(l *loader) network {
 		prefix = "transformer."
 	}
 	epsilon := float32(c.Epsilon)
-	n := network{
-		tokens:    l.matrix(c.Hidden, part{prefix + "wte", c.Vocabulary}),
-		positions: l.matrix(c.Hidden, part{prefix + "wpe", c.MaxPositions}),
-		norm:      l.layerNorm(prefix+"ln_f", c.Hidden, epsilon),
-	}
-	n.head = l.head(n.tokens, c.Tied, c.Hidden, c.Vocabulary)
-	for i := range c.Layers {
+	n := network{positions: l.positions(prefix + "wpe"), norm: l.layerNorm(prefix+"ln_f", c.Hidden, epsilon)}
+	n.tokens, n.head = l.vocabulary(prefix+"wte", c.Tied)
+	l.transposed = true
+	for i := range l.layers() {
 		at := fmt.Sprintf("%sh.%d.", prefix, i)
 		n.layers = append(n.layers, layer{attention{
 			norm:  l.layerNorm(at+"ln_1", c.Hidden, epsilon),
-			qkv:   l.transposedLinear(c.Hidden, part{at + "attn.c_attn", 3 * c.Hidden}),
+			qkv:   l.qkv(c.Hidden, true, part{at + "attn.c_attn", 3 * c.Hidden}),
 			scale: c.attentionScale(i),
-			out:   l.transposedLinear(c.Hidden, part{at + "attn.c_proj", c.Hidden}),
+			out:   l.linear(c.Hidden, true, part{at + "attn.c_proj", c.Hidden}),
 		}, mlp{
 			norm: l.layerNorm(at+"ln_2", c.Hidden, epsilon),
-			up:   l.transposedLinear(c.Hidden, part{at + "mlp.c_fc", c.MLP}),
-			down: l.transposedLinear(c.MLP, part{at + "mlp.c_proj", c.Hidden}),
+			up:   l.linear(c.Hidden, true, part{at + "mlp.c_fc", c.MLP}),
+			down: l.linear(c.MLP, true, part{at + "mlp.c_proj", c.Hidden}),
 		}})
 	}
 	return n

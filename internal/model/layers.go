@@ -18,11 +18,19 @@ type layer struct {
 // scratch is the activations that the layers take turns to use.
 type scratch struct {
 	normed, qkv, attended, up device.Tensor
+	keptQKV, dealt            device.Tensor // under attention DP
 }
 
 type linear struct {
 	weight device.Matrix
 	bias   device.Vector
+}
+
+// addTo adds the layer's output to the residual x. Each rank computes whole sums
+// for its own columns: adding up partial sums would change the bits.
+func (l *linear) addTo(x, input device.Tensor, m *Model) {
+	m.Device.MatMulAdd(m.own(x), input, l.weight, l.bias)
+	m.gatherColumns(x)
 }
 
 // norm is a layer norm if it has a bias, and otherwise an RMS norm.
@@ -47,15 +55,35 @@ type attention struct {
 	scale              float32
 }
 
-// addTo adds the attention of layer index to the residual x.
-func (a *attention) addTo(x device.Tensor, dev device.Device, s *scratch, b *Batch, cache device.Cache, index int) {
+// addTo adds the attention of the shard's layer index to the residual x.
+func (a *attention) addTo(x device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
+	dev, s := m.Device, &m.scratch
 	normed, qkv, attended := s.normed.RowRange(0, x.Rows), s.qkv.RowRange(0, x.Rows), s.attended.RowRange(0, x.Rows)
-	keysAt := attended.Cols
-	valuesAt := (keysAt + qkv.Cols) / 2
-	q, k, v := qkv.ColRange(0, keysAt), qkv.ColRange(keysAt, valuesAt), qkv.ColRange(valuesAt, qkv.Cols)
 
 	a.norm.apply(dev, normed, x)
-	dev.MatMul(qkv, normed, a.qkv.weight, a.qkv.bias)
+	if m.Shard.Homes() > 1 {
+		dev.MatMul(m.own(qkv), normed, a.qkv.weight, a.qkv.bias)
+		m.gatherColumns(qkv)
+		if own := m.deal.spans[m.Shard.Index]; own.Len() > 0 {
+			kept := s.keptQKV.RowRange(0, own.Len())
+			dev.Gather(kept, qkv, m.deal.rowsOf(m.Shard.Index))
+			a.attend(s.dealt.RowRange(own.From, own.To), kept, m, &m.kept, cache, index)
+		}
+		m.gatherRows(attended, s.dealt, &m.deal)
+	} else {
+		dev.MatMul(qkv, normed, a.qkv.weight, a.qkv.bias)
+		own := m.Shard.heads.times(cache.Layout.HeadSize)
+		a.attend(attended.ColRange(own.From, own.To), qkv, m, b, cache, index)
+		m.gatherHeads(attended)
+	}
+	a.out.addTo(x, attended, m)
+}
+
+// attend computes the heads of dst, for sequences whose KV this rank keeps.
+func (a *attention) attend(dst, qkv device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
+	dev, keysAt := m.Device, dst.Cols
+	valuesAt := (keysAt + qkv.Cols) / 2
+	q, k, v := qkv.ColRange(0, keysAt), qkv.ColRange(keysAt, valuesAt), qkv.ColRange(valuesAt, qkv.Cols)
 	if a.queryNorm.weight.Handle != 0 {
 		a.queryNorm.apply(dev, q, q)
 		a.keyNorm.apply(dev, k, k)
@@ -64,8 +92,10 @@ func (a *attention) addTo(x device.Tensor, dev device.Device, s *scratch, b *Bat
 		dev.Rotate(qkv.ColRange(0, valuesAt), a.rope, b.Positions)
 	}
 	dev.StoreKV(cache, index, k, v, b.Segments) // first, so that new and cached tokens are read alike
-	dev.Attend(attended, q, cache, index, b.Segments, a.scale)
-	dev.MatMulAdd(x, attended, a.out.weight, a.out.bias)
+	if m.OnStored != nil {
+		m.OnStored(b.Segments, index)
+	}
+	dev.Attend(dst, q, cache, index, b.Segments, a.scale)
 }
 
 type mlp struct {
@@ -74,16 +104,20 @@ type mlp struct {
 	gate     bool // the first half of up's output gates the second; otherwise GELU
 }
 
-func (m *mlp) addTo(x device.Tensor, dev device.Device, s *scratch) {
-	normed, up := s.normed.RowRange(0, x.Rows), s.up.RowRange(0, x.Rows)
-	hidden := up.ColRange(0, m.down.weight.In)
+func (p *mlp) addTo(x device.Tensor, m *Model) {
+	dev, normed, wide := m.Device, m.scratch.normed.RowRange(0, x.Rows), m.scratch.up.RowRange(0, x.Rows)
+	// The product starts at this rank's columns of hidden, so that the activation works in place.
+	own := m.Shard.columns(p.down.weight.In, m.Shard.Index)
+	hidden, up := wide.ColRange(0, p.down.weight.In), wide.ColRange(own.From, own.From+p.up.weight.Out)
+	activated := up.ColRange(0, own.Len())
 
-	m.norm.apply(dev, normed, x)
-	dev.MatMul(up, normed, m.up.weight, m.up.bias)
-	if m.gate {
-		dev.SwiGLU(hidden, hidden, up.ColRange(hidden.Cols, up.Cols))
+	p.norm.apply(dev, normed, x)
+	dev.MatMul(up, normed, p.up.weight, p.up.bias)
+	if p.gate {
+		dev.SwiGLU(activated, activated, up.ColRange(activated.Cols, up.Cols))
 	} else {
-		dev.GELU(hidden)
+		dev.GELU(activated)
 	}
-	dev.MatMulAdd(x, hidden, m.down.weight, m.down.bias)
+	m.gatherColumns(hidden)
+	p.down.addTo(x, hidden, m)
 }

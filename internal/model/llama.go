@@ -88,16 +88,13 @@ func (c *llama) build(l *loader) network {
 	epsilon := float32(c.Epsilon)
 	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
 	rope := l.rope(c.Rope.inverseFrequencies(c.HeadSize))
-	n := network{
-		tokens: l.matrix(c.Hidden, part{"model.embed_tokens", c.Vocabulary}),
-		norm:   l.rmsNorm("model.norm", c.Hidden, epsilon),
-	}
-	n.head = l.head(n.tokens, c.Tied, c.Hidden, c.Vocabulary)
-	for i := range c.Layers {
+	n := network{norm: l.rmsNorm("model.norm", c.Hidden, epsilon)}
+	n.tokens, n.head = l.vocabulary("model.embed_tokens", c.Tied)
+	for i := range l.layers() {
 		at := fmt.Sprintf("model.layers.%d.", i)
 		a := attention{
 			norm: l.rmsNorm(at+"input_layernorm", c.Hidden, epsilon),
-			qkv: l.linear(c.Hidden, c.AttentionBias || c.qkvBias,
+			qkv: l.qkv(c.Hidden, c.AttentionBias || c.qkvBias,
 				part{at + "self_attn.q_proj", queries}, part{at + "self_attn.k_proj", keys}, part{at + "self_attn.v_proj", keys}),
 			rope:  rope,
 			scale: float32(1 / math.Sqrt(float64(c.HeadSize))),

@@ -23,98 +23,165 @@ type Batch struct {
 	Tokens    []int32
 	Positions []int32
 	Segments  []device.Segment
+	Homes     []int32 // by segment: under attention DP, the index of the ranks that keep its KV
+	Copies    []Copy  // made in order, before any row is computed
 
 	SampleRows []int32           // the rows that yield tokens
 	Sampling   []device.Sampling // one for each of SampleRows, and after it any with SameRow
 }
 
-// Model is a network loaded on a device. One goroutine runs it.
+// Copy gives one block of a home's KV cache the contents of another.
+type Copy struct{ Home, From, To int32 }
+
+// Model is one shard of a network, loaded on a device. One goroutine runs it.
 type Model struct {
 	Config *Config
 	Device device.Device
+	Shard  Shard
+	// OnStored, if set, hears that this rank has stored the KV of segments in a layer of its cache.
+	OnStored func(segments []device.Segment, layer int)
 
 	network
 	scratch                   scratch
 	residual, sampled, logits device.Tensor
+
+	peers Peers
+	parts []device.Tensor // by index, of a gather
+	deal  deal
+	ids   []int32 // of the tokens that this rank embeds
+	kept  Batch   // the positions and segments of the rows that it attends to
 }
 
 // Load puts the weights that cfg calls for on dev.
 func Load(dev device.Device, cfg *Config, set weights.Set) (*Model, error) {
-	if err := checkFit(dev, cfg, set); err != nil {
+	return LoadShard(dev, cfg, set, cfg.Shard(Whole, 0), nil)
+}
+
+// LoadShard is Load for one rank of several, which reads only its own weights.
+func LoadShard(dev device.Device, cfg *Config, set weights.Set, shard Shard, peers Peers) (*Model, error) {
+	bytes, measuring := cfg.WeightBytes(set, shard)
+	free, err := dev.FreeBytes()
+	if err := cmp.Or(measuring, err, CheckFit(bytes, free)); err != nil {
 		return nil, err
 	}
-	l := &loader{dev: dev, set: set}
-	m := &Model{Config: cfg, Device: dev, network: cfg.build(l)}
-	first, hidden := &m.layers[0], cfg.shape.Hidden
-	m.scratch = scratch{
-		normed:   l.tensor(MaxRows, hidden),
-		qkv:      l.tensor(MaxRows, first.attention.qkv.weight.Out),
-		attended: l.tensor(MaxRows, first.attention.out.weight.In),
-		up:       l.tensor(MaxRows, first.mlp.up.weight.Out),
+	l := &loader{dev: dev, set: set, shape: cfg.shape, shard: shard}
+	m := &Model{
+		Config: cfg, Device: dev, Shard: shard, network: cfg.build(l),
+		peers: peers, parts: make([]device.Tensor, shard.Tensor), deal: newDeal(shard.Tensor), ids: make([]int32, 0, MaxRows),
 	}
-	m.residual = l.tensor(MaxRows, hidden)
-	m.sampled = l.tensor(MaxRows, hidden)
-	m.logits = l.tensor(logitRows, cfg.Vocabulary)
-	if l.err != nil {
+	if m.makeActivations(l); l.err != nil {
 		return nil, l.err
 	}
 	return m, nil
 }
 
-// checkFit refuses a model that the system would otherwise kill halfway through loading.
-func checkFit(dev device.Device, cfg *Config, set weights.Set) error {
-	measured := &loader{set: set}
-	cfg.build(measured)
-	free, err := dev.FreeBytes()
-	if err := cmp.Or(measured.err, err); err != nil {
-		return err
+func (m *Model) makeActivations(l *loader) {
+	first, s := &m.layers[0], m.Config.shape
+	m.scratch = scratch{
+		normed:   l.tensor(MaxRows, s.Hidden),
+		qkv:      l.tensor(MaxRows, (m.Shard.heads.Len()+2*m.Shard.KVHeads.Len())*s.HeadSize),
+		attended: l.tensor(MaxRows, s.Heads*s.HeadSize),
+		up:       l.tensor(MaxRows, max(s.MLP, l.own(s.MLP).From+first.mlp.up.weight.Out)),
 	}
-	if measured.bytes > free {
+	if m.Shard.Homes() > 1 {
+		m.scratch.keptQKV, m.scratch.dealt = l.tensor(MaxRows, s.qkvWidth()), l.tensor(MaxRows, s.Heads*s.HeadSize)
+	}
+	m.residual = l.tensor(MaxRows, s.Hidden)
+	m.sampled = l.tensor(MaxRows, s.Hidden)
+	m.logits = l.tensor(logitRows, s.Vocabulary)
+}
+
+// WeightBytes checks a shard's tensors and measures them, without reading them.
+func (c *Config) WeightBytes(set weights.Set, shard Shard) (int64, error) {
+	measured := &loader{set: set, shape: c.shape, shard: shard}
+	c.build(measured)
+	return measured.bytes, measured.err
+}
+
+// CheckFit refuses weights that the system would otherwise kill halfway through loading.
+func CheckFit(bytes, free int64) error {
+	if bytes > free {
 		return fmt.Errorf("the weights take %.1f GB, but only %.1f GB of memory is free: choose a smaller model, or free some memory",
-			float64(measured.bytes)/1e9, float64(free)/1e9)
+			float64(bytes)/1e9, float64(free)/1e9)
 	}
 	return nil
 }
 
-// CacheLayout is the KV cache that the model needs.
+// CacheLayout is the KV cache of the whole model.
 func (m *Model) CacheLayout(tokensPerBlock int) device.CacheLayout {
-	s := m.Config.shape
-	return device.CacheLayout{Layers: s.Layers, Heads: s.KVHeads, HeadSize: s.HeadSize, TokensPerBlock: tokensPerBlock}
+	return m.Config.CacheLayout(m.Config.Shard(Whole, 0), tokensPerBlock)
+}
+
+// CacheLayout is the KV cache that a shard needs.
+func (c *Config) CacheLayout(shard Shard, tokensPerBlock int) device.CacheLayout {
+	return device.CacheLayout{Layers: shard.Layers.Len(), Heads: shard.KVHeads.Len(), HeadSize: c.shape.HeadSize, TokensPerBlock: tokensPerBlock}
 }
 
 // Run stores the batch's KV in cache and fills out with a token for each of its
 // Sampling. It calls proceed after each layer, and gives up if that says no.
+//
+// Every rank runs every batch, and only rank 0 needs Sampling. Once it has
+// returned there, all ranks are done with the batch's blocks.
 func (m *Model) Run(b *Batch, cache device.Cache, out []device.Token, proceed func() bool) {
-	dev := m.Device
-	x := m.embed(b)
-	for i := range m.layers {
-		m.layers[i].attention.addTo(x, dev, &m.scratch, b, cache, i)
-		if i == len(m.layers)-1 {
-			// All KV is stored now, so only the rows that are sampled still matter.
-			if len(b.SampleRows) == 0 {
-				return
-			}
-			sampled := m.sampled.RowRange(0, len(b.SampleRows))
-			dev.Gather(sampled, x, b.SampleRows)
-			x = sampled
-		}
-		m.layers[i].mlp.addTo(x, dev, &m.scratch)
-		if !proceed() {
-			return
+	for _, c := range b.Copies {
+		if m.Shard.Keeps(int(c.Home)) {
+			m.Device.CopyBlock(cache, c.To, c.From)
 		}
 	}
-	m.sample(out, x, b.Sampling)
+	x := m.residual.RowRange(0, len(b.Tokens))
+	if !m.Shard.first() {
+		m.peers.Receive(x)
+	}
+	if x.Rows == 0 {
+		m.gatherColumns(x) // only to wait for the other ranks' copies
+	} else if x = m.forward(x, b, cache, proceed); x.Rows == 0 {
+		return
+	}
+	if m.Shard.last() {
+		m.sample(out, x, b.Sampling)
+	} else {
+		m.peers.Send(x)
+	}
 }
 
-func (m *Model) embed(b *Batch) device.Tensor {
-	x := m.residual.RowRange(0, len(b.Tokens))
-	m.Device.Embed(x, m.tokens, b.Tokens)
+// forward runs the shard's layers, and returns the rows that are still wanted.
+func (m *Model) forward(x device.Tensor, b *Batch, cache device.Cache, proceed func() bool) device.Tensor {
+	if m.Shard.first() {
+		m.embed(x, b)
+	}
+	if m.Shard.Homes() > 1 {
+		m.dealByHome(b)
+	}
+	for i := range m.layers {
+		m.layers[i].attention.addTo(x, m, b, cache, i)
+		if i == len(m.layers)-1 && m.Shard.last() {
+			// All KV is stored now, so only the rows that are sampled still matter.
+			sampled := m.sampled.RowRange(0, len(b.SampleRows))
+			if sampled.Rows == 0 {
+				return sampled
+			}
+			m.Device.Gather(sampled, x, b.SampleRows)
+			x = sampled
+		}
+		m.layers[i].mlp.addTo(x, m)
+		if !proceed() {
+			return device.Tensor{}
+		}
+	}
+	return x
+}
+
+func (m *Model) embed(x device.Tensor, b *Batch) {
+	if m.Shard.Tensor > 1 {
+		m.embedSplit(x, b.Tokens)
+	} else {
+		m.Device.Embed(x, m.tokens, b.Tokens)
+	}
 	if m.positions.Handle != 0 {
 		positions := m.scratch.normed.RowRange(0, x.Rows)
 		m.Device.Embed(positions, m.positions, b.Positions)
 		m.Device.Add(x, positions)
 	}
-	return x
 }
 
 func (m *Model) sample(out []device.Token, x device.Tensor, how []device.Sampling) {
@@ -123,7 +190,13 @@ func (m *Model) sample(out []device.Token, x device.Tensor, how []device.Samplin
 	for from := 0; from < x.Rows; from += logitRows {
 		to := min(from+logitRows, x.Rows)
 		logits := m.logits.RowRange(0, to-from)
-		m.Device.MatMul(logits, normed.RowRange(from, to), m.head, device.Vector{})
+		m.Device.MatMul(m.own(logits), normed.RowRange(from, to), m.head, device.Vector{})
+		if m.Shard.Tensor > 1 {
+			m.peers.Collect(m.columnsByRank(logits))
+		}
+		if m.Shard.Index > 0 {
+			continue
+		}
 		count := drawsOn(logits.Rows, how)
 		m.Device.Sample(out[:count], logits, how[:count])
 		out, how = out[count:], how[count:]

@@ -53,7 +53,7 @@ func newWorker(w *world, at *place) *worker {
 	}
 	n.scheduler = scheduler.New(scheduler.Policy{
 		Sequences: 1 + r.IntN(8), Rows: 2 + r.IntN(16), Capacity: scheduler.Capacity(max(0, r.IntN(6)-3)),
-		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(),
+		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(), Depth: n.stages,
 	}, n.pool)
 	return n
 }
@@ -192,12 +192,6 @@ func (n *worker) settle() {
 
 func (n *worker) dispatch() {
 	for _, event := range n.scheduler.Events() {
-		if event.Kind == scheduler.Copied {
-			for position := range event.Copy.Tokens {
-				*n.slot([]int32{event.Copy.To}, position) = *n.slot([]int32{event.Copy.From}, position)
-			}
-			continue
-		}
 		// A job that was closed after its sequence had been admitted has nobody to tell.
 		if i := slices.IndexFunc(n.jobs, func(j *job) bool { return slices.Contains(j.choices, event.Sequence) }); i >= 0 {
 			n.handle(n.jobs[i], event)
@@ -235,6 +229,11 @@ func (n *worker) slot(blocks []int32, position int) *uint64 {
 // step computes the oldest plan from the plan and the memory alone, as a model would.
 func (n *worker) step() {
 	plan := n.plans[0]
+	for _, c := range plan.Copies {
+		for position := range n.pool.TokensPerBlock() {
+			*n.slot([]int32{c.To}, position) = *n.slot([]int32{c.From}, position)
+		}
+	}
 	n.plans = n.plans[1:]
 	var outputs []uint64 // by row
 	for _, segment := range plan.Segments {

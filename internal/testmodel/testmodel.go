@@ -2,7 +2,7 @@
 // and what transformers computes from them. tools/make_test_models.py writes the
 // files. Only tests import it.
 //
-// Every model has two layers and 384 tokens, of which 0 is <s> and 1 is </s>.
+// Every such model has two layers and 384 tokens, of which 0 is <s> and 1 is </s>.
 //
 //   - llama: BF16, tied, grouped-query. It can be served: its tokenizer and its chat
 //     template both add <s>, and it ends on </s> or <|end|> (5).

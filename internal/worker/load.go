@@ -6,94 +6,138 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"baton/internal/config"
 	"baton/internal/device"
-	"baton/internal/device/cpu"
 	"baton/internal/engine"
 	"baton/internal/engine/scheduler"
 	"baton/internal/model"
-	"baton/internal/model/hub"
 	"baton/internal/model/weights"
+	"baton/internal/ranks"
 	"baton/internal/transfer"
 )
 
-// load makes the device first, so that a wrong option fails before a download.
-func load(ctx context.Context, cfg config.Worker, rec *recorder, log *slog.Logger) (_ *service, err error) {
-	dev, err := cpu.New(cpu.Options{Threads: cfg.Threads, Kernels: cfg.Kernels, Cores: cfg.Cores, Log: log})
-	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, dev.Close())
-		}
-	}()
-	settings, err := transferSettings(cfg, log)
-	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil { // otherwise the engine closes it
-			err = errors.Join(err, settings.Backend.Close())
-		}
-	}()
-	dir, err := hub.Fetch(ctx, cfg.Model, hub.Options{
-		Revision:    cfg.Revision,
-		SkipWeights: cfg.LoadFormat == config.LoadDummy,
-		Progress:    os.Stderr,
-		CheckConfig: model.Check,
-	})
+// load starts the other ranks, if there are any, and loads rank 0.
+func load(ctx context.Context, cfg config.Worker, rec *recorder, log *slog.Logger) (*service, error) {
+	r, err := openRank(ctx, cfg, log)
 	if err != nil {
 		return nil, err
 	}
 	s := newService(cfg, rec)
-	fingerprint, err := s.readFiles(ctx, cfg, dir, dev)
-	if err != nil {
-		return nil, err
-	}
-	if s.engine, err = s.newEngine(fingerprint, settings, log); err != nil {
-		return nil, err
+	if err := s.loadLeader(ctx, r); err != nil {
+		return nil, errors.Join(r.fail(err), r.close())
 	}
 	return s, nil
 }
 
-// readFiles packs the weights, hashes them and loads the tokenizer, all at once.
-func (s *service) readFiles(ctx context.Context, cfg config.Worker, dir string, dev device.Device) (transfer.Fingerprint, error) {
-	var fingerprint transfer.Fingerprint
-	modelConfig, err := model.ReadConfig(dir)
+func (s *service) loadLeader(ctx context.Context, r *rank) error {
+	if err := r.gather(ctx); err != nil {
+		return err
+	}
+	if r.world != nil {
+		defer context.AfterFunc(ctx, r.world.Stop)()
+	}
+	fingerprint, err := r.readFiles(ctx, func(ctx context.Context) (err error) {
+		s.language, err = loadLanguage(ctx, s.cfg, r.dir)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	options, err := r.engineOptions(fingerprint)
+	if err != nil {
+		return err
+	}
+	options.Fingerprint.Tokenizer, options.OnSent = s.language.digest(), s.recorder.sent
+	s.rank, s.model, s.languageDigest = r, r.model, s.language.digestWithTemplate()
+	if s.engine, err = engine.New(r.model, options); err != nil {
+		return err
+	}
+	r.settings = nil // the engine closes the backend
+	return nil
+}
+
+// readFiles packs the rank's weights, hashes the files and runs beside, all at once.
+func (r *rank) readFiles(ctx context.Context, beside ...func(context.Context) error) (transfer.Fingerprint, error) {
+	fingerprint := transfer.Fingerprint{Config: r.config.Digest}
+	set, err := openWeights(r.cfg, r.dir, r.config.DType)
 	if err != nil {
 		return fingerprint, err
 	}
-	set, err := openWeights(cfg, dir, modelConfig.DType)
-	if err != nil {
-		return fingerprint, err
+	if r.world != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(r.world.Context(), cancel)()
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	closeSet := sync.OnceFunc(func() { _ = set.Close() }) // the files were only read
 	defer closeSet()
 	defer context.AfterFunc(ctx, closeSet)() // interrupts Digest
 
-	group.Go(func() (err error) {
-		s.model, err = model.Load(dev, modelConfig, interruptible{set, ctx.Err})
-		return err
-	})
-	group.Go(func() (err error) {
-		fingerprint.Weights, err = set.Digest()
-		return err
-	})
-	group.Go(func() (err error) {
-		s.language, err = loadLanguage(ctx, cfg, dir)
-		return err
-	})
+	group.Go(func() error { return r.loadShard(interruptible{set, ctx.Err}) })
+	if !r.isChild { // whose files are rank 0's
+		group.Go(func() (err error) {
+			fingerprint.Weights, err = set.Digest()
+			return err
+		})
+	}
+	for _, job := range beside {
+		group.Go(func() error { return job(ctx) })
+	}
 	err = group.Wait()
-	fingerprint.Config, fingerprint.Tokenizer = modelConfig.Digest, s.language.digest()
-	s.languageDigest = s.language.digestWithTemplate()
 	return fingerprint, err
+}
+
+func (r *rank) loadShard(set weights.Set) (err error) {
+	if r.world == nil {
+		r.model, err = model.Load(r.dev, r.config, set)
+		return err
+	}
+	shard := r.config.Shard(r.world.Layout(), r.world.Rank())
+	if err := r.checkFit(set, shard); err != nil {
+		return err
+	}
+	r.model, err = model.LoadShard(r.dev, r.config, set, shard, r.world.Peers(r.dev, r.seat.Spin))
+	return err
+}
+
+// checkFit holds the ranks of a machine to its memory together, before any of them loads.
+func (r *rank) checkFit(set weights.Set, shard model.Shard) error {
+	own, measuring := r.config.WeightBytes(set, shard)
+	free, err := r.dev.FreeBytes()
+	if err := cmp.Or(measuring, err); err != nil {
+		return err
+	}
+	all, err := ranks.Tell(r.world, own)
+	if err != nil {
+		return err
+	}
+	var together int64
+	for _, neighbour := range r.world.Neighbours() {
+		together += all[neighbour]
+	}
+	return model.CheckFit(together, free)
+}
+
+// likeness is what must be equal on all ranks, or their answers would be wrong.
+type likeness struct {
+	Config, Weights, DType, Kernels string
+	TokensPerBlock                  int
+}
+
+// compare also waits until every rank has loaded.
+func (r *rank) compare(fingerprint transfer.Fingerprint) error {
+	all, err := ranks.Tell(r.world, likeness{fingerprint.Config, fingerprint.Weights, r.cfg.DType, r.dev.Info().Kernels, r.cfg.KVCache.TokensPerBlock})
+	for rank, other := range all {
+		if other.Weights = cmp.Or(other.Weights, all[0].Weights); other != all[0] {
+			return fmt.Errorf("rank %d has %+v, but rank 0 has %+v: give every host the same model files and options, and choose --kernels that all of them have", rank, other, all[0])
+		}
+	}
+	return err
 }
 
 func openWeights(cfg config.Worker, dir string, declared device.DType) (weights.Set, error) {
@@ -142,14 +186,21 @@ var capacities = map[string]scheduler.Capacity{
 	config.CapacityStaticBatch:       scheduler.StaticBatch,
 }
 
-// newEngine runs after loading, so that free memory does not count the weights.
-func (s *service) newEngine(fingerprint transfer.Fingerprint, settings transfer.Settings, log *slog.Logger) (*engine.Engine, error) {
-	cfg, m := s.cfg, s.model
-	freeBytes, err := m.Device.FreeBytes()
-	if err != nil {
-		return nil, fmt.Errorf("size the KV cache: %w", err)
+// engineOptions runs after loading, so that free memory does not count the weights.
+func (r *rank) engineOptions(fingerprint transfer.Fingerprint) (engine.Options, error) {
+	if err := r.compare(fingerprint); err != nil {
+		return engine.Options{}, err
 	}
-	return engine.New(m, engine.Options{
+	cfg := r.cfg
+	freeBytes, err := r.dev.FreeBytes()
+	if err != nil {
+		return engine.Options{}, fmt.Errorf("size the KV cache: %w", err)
+	}
+	if r.world != nil {
+		freeBytes /= int64(len(r.world.Neighbours()))
+	}
+	return engine.Options{
+		World:           r.world,
 		MaxBatchSize:    cfg.MaxBatchSize,
 		MaxNumTokens:    cfg.MaxNumTokens,
 		MaxSeqLen:       cfg.MaxSeqLen,
@@ -165,14 +216,13 @@ func (s *service) newEngine(fingerprint transfer.Fingerprint, settings transfer.
 		MaxCacheTokens:  cfg.KVCache.MaxTokens,
 		MaxCacheBytes:   maxCacheBytes(cfg.KVCache, freeBytes),
 		TransferTimeout: cfg.Transceiver.Timeout(),
-		Transfer:        settings,
+		Transfer:        *r.settings,
 		Fingerprint:     fingerprint,
-		Log:             log,
+		Log:             r.log,
 
 		KeptIterations:    keptIterations(cfg),
 		IterationRequests: cfg.EnableIterPerfStats && cfg.EnableIterReqStats,
-		OnSent:            s.recorder.sent,
-	})
+	}, nil
 }
 
 // maxCacheBytes does not let the default fraction shrink a size that was asked for.

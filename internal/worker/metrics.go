@@ -187,7 +187,8 @@ func (c *collector) collectInfo(out chan<- prometheus.Metric, s *service) {
 		"max_model_len": s.engine.Limits().MaxSeqLen, "gpu_type": "none",
 	})
 	info("trtllm_parallel_config_info", "The worker's ranks.", c.labels, map[string]any{
-		"tensor_parallel_size": 1, "pipeline_parallel_size": 1, "context_parallel_size": 1, "expert_parallel_size": 1, "gpu_count": 0,
+		"tensor_parallel_size": s.model.Shard.Tensor, "pipeline_parallel_size": s.model.Shard.Pipeline,
+		"context_parallel_size": 1, "expert_parallel_size": 1, "gpu_count": 0,
 	})
 	info("trtllm_kv_cache_config_info", "The KV cache's options.", c.labels, map[string]any{
 		"enable_block_reuse": cache.EnableBlockReuse, "enable_partial_reuse": cache.EnablePartialReuse,

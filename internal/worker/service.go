@@ -19,6 +19,7 @@ type service struct {
 	cfg      config.Worker
 	name     string
 	loadedAt time.Time
+	rank     *rank
 	model    *model.Model
 	engine   *engine.Engine
 	language language
@@ -56,7 +57,7 @@ func (s *service) close() error {
 	}
 	s.connections.CloseIdleConnections()
 	s.transfers.Wait()
-	if err := s.model.Device.Close(); err != nil {
+	if err := s.rank.close(); err != nil {
 		return fmt.Errorf("free the model: %w", err)
 	}
 	return nil

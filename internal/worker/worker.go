@@ -21,6 +21,9 @@ import (
 // Run serves until ctx ends, drains, and then returns nil. It binds its port before it
 // loads the model, and answers 503 until it logs "ready".
 func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
+	if followed, err := followIfLaunched(ctx, cfg, log); followed || err != nil {
+		return err
+	}
 	rec, err := newRecorder(cfg, log)
 	if err != nil {
 		return err
@@ -54,6 +57,7 @@ func Run(ctx context.Context, cfg config.Worker, log *slog.Logger) error {
 		}
 		loaded.peers = guard.Peers(loaded.connections)
 		server.service.Store(loaded)
+		group.Go(func() error { return loaded.rank.watch(running) })
 		announce(log, cfg, loaded, url)
 		server.work(wanted, loaded)
 		return nil
@@ -109,7 +113,7 @@ func announce(log *slog.Logger, cfg config.Worker, s *service, url string) {
 		log.Warn("these kernels are not tuned for the CPU, and are many times slower", "kernels", info.Kernels)
 	}
 	log.Info("ready", "url", url, "model", s.name, "role", firstRole(cfg),
-		"kernels", info.Kernels, "numerics", info.Numerics, "threads", info.Threads,
+		"kernels", info.Kernels, "numerics", info.Numerics, "threads", info.Threads, "ranks", cfg.Ranks(),
 		"kv_tokens", limits.CacheTokens, "kv_mib", s.engine.Stats().CacheBytes>>20,
 		"max_seq_len", limits.MaxSeqLen, "max_batch_size", cfg.MaxBatchSize, "max_num_tokens", cfg.MaxNumTokens)
 }

@@ -11,9 +11,13 @@ import (
 // Plan is one step's work. It keeps its memory from step to step.
 type Plan struct {
 	model.Batch
-	Sequences []*Sequence // one for each of Batch.Segments
-	scores    []int       // how many of its prompt's tokens each of them scores
+	Sequences    []*Sequence // one for each of Batch.Segments
+	CopiedTokens int         // that Batch.Copies are made for
+	draws        []draws     // by segment
 }
+
+// draws counts the entries of Batch.Sampling that belong to one segment.
+type draws struct{ scores, choices int }
 
 // Abandoned says whether every sequence of the plan has been cancelled.
 func (p *Plan) Abandoned() bool {
@@ -23,23 +27,27 @@ func (p *Plan) Abandoned() bool {
 func (p *Plan) reset() {
 	clear(p.Sequences)
 	clear(p.Sampling)
-	p.Sequences, p.Segments, p.scores = p.Sequences[:0], p.Segments[:0], p.scores[:0]
+	p.Sequences, p.Segments, p.draws = p.Sequences[:0], p.Segments[:0], p.draws[:0]
+	p.Homes, p.Copies = p.Homes[:0], p.Copies[:0]
 	p.Tokens, p.Positions = p.Tokens[:0], p.Positions[:0]
 	p.SampleRows, p.Sampling = p.SampleRows[:0], p.Sampling[:0]
 }
 
 func (p *Plan) add(seq *Sequence, rows int) {
-	seq.inUse, seq.midPrompt = true, rows < seq.pending()
-	scores := 0
-	for position := seq.Computed; position < seq.Computed+rows; position++ {
+	from := seq.Computed + seq.planned
+	seq.planned += rows
+	seq.midPrompt = seq.planned < seq.pending()
+	var drawn draws
+	for position := from; position < from+rows; position++ {
 		p.Tokens = append(p.Tokens, seq.Tokens[position])
 		p.Positions = append(p.Positions, int32(position))
 		if position >= len(seq.Scores) && position < cap(seq.Scores) {
 			p.sample(device.Sampling{Past: seq.Tokens[:position+2], ScoreLast: true, LogProbs: true, Alternatives: seq.Sampling.Alternatives})
-			scores++
+			drawn.scores++
 		}
 	}
 	if !seq.midPrompt {
+		drawn.choices = 1 + len(seq.Forks)
 		p.sample(seq.sampling(seq.Tokens))
 		for _, fork := range seq.Forks {
 			how := fork.sampling(seq.Tokens)
@@ -47,8 +55,8 @@ func (p *Plan) add(seq *Sequence, rows int) {
 			p.Sampling = append(p.Sampling, how)
 		}
 	}
-	p.Sequences, p.scores = append(p.Sequences, seq), append(p.scores, scores)
-	p.Segments = append(p.Segments, device.Segment{Rows: rows, Position: seq.Computed, Blocks: seq.Table.Blocks})
+	p.Sequences, p.draws, p.Homes = append(p.Sequences, seq), append(p.draws, drawn), append(p.Homes, int32(seq.Home))
+	p.Segments = append(p.Segments, device.Segment{Rows: rows, Position: from, Blocks: seq.Table.Blocks})
 }
 
 // sample draws from the newest row.
@@ -57,27 +65,54 @@ func (p *Plan) sample(how device.Sampling) {
 	p.Sampling = append(p.Sampling, how)
 }
 
-// Plan fills p with the next step, and says whether there is one: a row for
-// every stream that is decoding, and then prompts in order of admission.
+// Plan fills p with the next step, and says whether there is one. Up to
+// Policy.Depth plans may be in flight; they must run and be committed in order.
 func (s *Scheduler) Plan(p *Plan) bool {
 	p.reset()
 	s.makeRoom()
-	if !s.policy.ChunkedPrefill {
-		for _, seq := range s.admitted {
-			if seq.midPrompt && !seq.inUse {
-				p.add(seq, min(seq.pending(), s.policy.Rows))
-				return true
-			}
+	s.planRows(p)
+	s.copies.plan(p)
+	s.begun = s.begun || len(p.Sequences) > 0
+	return len(p.Sequences)+len(p.Copies) > 0
+}
+
+// planRows gives a row to streams that are decoding, and then to prompts in order of admission.
+func (s *Scheduler) planRows(p *Plan) {
+	decoding := 0
+	for _, seq := range s.admitted {
+		if !s.policy.ChunkedPrefill && seq.midPrompt && s.due(seq) > 0 {
+			p.add(seq, min(s.due(seq), s.policy.Rows))
+			return
+		}
+		if seq.decoding = seq.stage == running && seq.pending() == 1; seq.decoding {
+			decoding++
 		}
 	}
+	// Each plan in flight takes its share of the streams, so that no stage idles.
+	share := (decoding + s.policy.Depth - 1) / s.policy.Depth
 	for _, seq := range s.admitted {
-		if !seq.inUse && seq.pending() == 1 {
+		if len(p.Sequences) < share && seq.decoding && s.due(seq) == 1 {
 			p.add(seq, 1)
 		}
 	}
 	s.planPrompts(p)
-	s.begun = s.begun || len(p.Sequences) > 0
-	return len(p.Sequences) > 0
+}
+
+// due is the rows that a new plan may take. A prompt's chunks follow each other
+// down the pipeline, since every stage stores one before it starts the next.
+func (s *Scheduler) due(seq *Sequence) int {
+	if seq.stage != running || seq.cancelled || len(seq.Table.Blocks) < s.pools.BlocksFor(len(seq.Tokens)) {
+		return 0
+	}
+	return seq.pending() - seq.planned
+}
+
+// duePrompt is due for a sequence that is not decoding.
+func (s *Scheduler) duePrompt(seq *Sequence) int {
+	if seq.decoding {
+		return 0
+	}
+	return s.due(seq)
 }
 
 func (s *Scheduler) planPrompts(p *Plan) {
@@ -93,16 +128,17 @@ func (s *Scheduler) planPrompts(p *Plan) {
 		if free == 0 {
 			return
 		}
-		if s.skipCached(seq); !seq.inUse {
-			p.add(seq, min(seq.pending(), share, free))
+		s.skipCached(seq)
+		if rows := min(s.duePrompt(seq), share, free); rows > 0 {
+			p.add(seq, rows)
 		}
 	}
 }
 
 // skipCached looks in the cache once more, since requests that arrive together often begin alike.
 func (s *Scheduler) skipCached(seq *Sequence) {
-	if !seq.inUse {
-		held, tail := s.pool.Skip(&seq.Table, seq.reusable(), seq.Computed)
+	if !seq.inUse() && s.duePrompt(seq) > 0 {
+		held, tail := s.pools[seq.Home].Skip(&seq.Table, seq.reusable(), seq.Computed)
 		seq.skipTo(held)
 		s.copy(seq, tail)
 	}
@@ -113,21 +149,23 @@ func (s *Scheduler) equalShare(free int) int {
 	return sort.Search(free, func(share int) bool {
 		rows := 0
 		for _, seq := range s.admitted {
-			if !seq.inUse {
-				rows += min(seq.pending(), share+1)
-			}
+			rows += min(s.duePrompt(seq), share+1)
 		}
 		return rows > free
 	})
 }
 
-// makeRoom gives every running sequence a slot for its newest token.
+// makeRoom gives every running sequence a slot for its newest token. If the one
+// that must give way is in a plan, the sequence waits for that plan instead.
 func (s *Scheduler) makeRoom() {
 	before := s.preemptions
-	for i := 0; i < len(s.admitted); i++ {
+	for i := 0; i < len(s.admitted); {
 		seq := s.admitted[i]
-		for !seq.inUse && seq.stage == running && !s.pool.Grow(&seq.Table, len(seq.Tokens)) {
-			victim := s.youngest()
+		if seq.inUse() || s.pools[seq.Home].Grow(&seq.Table, len(seq.Tokens)) {
+			i++
+		} else if victim := s.youngest(seq.Home); victim.inUse() {
+			i++
+		} else {
 			victim.replaying = true
 			s.preemptions++
 			s.requeue(victim)
@@ -138,10 +176,10 @@ func (s *Scheduler) makeRoom() {
 	}
 }
 
-// youngest is the latest sequence whose blocks can be taken.
-func (s *Scheduler) youngest() *Sequence {
+// youngest is the latest sequence of a pool whose blocks no transfer uses.
+func (s *Scheduler) youngest(home int) *Sequence {
 	for _, seq := range slices.Backward(s.admitted) {
-		if !seq.inUse && !seq.lent {
+		if seq.Home == home && seq.stage == running && !seq.lent {
 			return seq
 		}
 	}
@@ -151,13 +189,12 @@ func (s *Scheduler) youngest() *Sequence {
 // Commit records that p has run, and gave a token for each of its Sampling. The
 // tokens of an abandoned plan are not read.
 func (s *Scheduler) Commit(p *Plan, tokens []device.Token) {
+	s.commitCopies(p)
 	next := 0
 	for i, seq := range p.Sequences {
-		scored := next + p.scores[i]
-		sampled := scored
-		if !seq.midPrompt {
-			sampled += 1 + len(seq.Forks)
-		}
+		scored := next + p.draws[i].scores
+		sampled := scored + p.draws[i].choices
+		seq.planned -= p.Segments[i].Rows
 		if s.resume(seq) {
 			seq.Scores = append(seq.Scores, tokens[next:scored]...)
 			s.advance(seq, seq.Computed+p.Segments[i].Rows)

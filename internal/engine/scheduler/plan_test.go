@@ -19,19 +19,26 @@ func pool(blocks, tokensPerBlock int, reuse bool) *kvcache.Pool {
 	return kvcache.NewPool(kvcache.Options{Blocks: blocks, TokensPerBlock: tokensPerBlock, Reuse: reuse})
 }
 
-// trace runs up to that many steps, and describes each as "name:position+rows".
+// trace runs up to that many steps, with as many in flight as the policy allows,
+// and describes each as "name:position+rows".
 func trace(s *Scheduler, steps int) string {
-	var plan Plan
+	var flying []*Plan
 	var lines []string
-	for len(lines) < steps && s.Plan(&plan) {
-		var parts []string
-		for i, segment := range plan.Segments {
-			parts = append(parts, fmt.Sprintf("%c:%d+%d", plan.Sequences[i].Tokens[0], segment.Position, segment.Rows))
+	for {
+		if plan := new(Plan); len(lines) < steps && len(flying) < s.policy.Depth && s.Plan(plan) {
+			var parts []string
+			for i, segment := range plan.Segments {
+				parts = append(parts, fmt.Sprintf("%c:%d+%d", plan.Sequences[i].Tokens[0], segment.Position, segment.Rows))
+			}
+			lines, flying = append(lines, strings.Join(parts, " ")), append(flying, plan)
+			continue
 		}
-		lines = append(lines, strings.Join(parts, " "))
-		s.Commit(&plan, make([]device.Token, len(plan.Sampling)))
+		if len(flying) == 0 {
+			return strings.Join(lines, " | ")
+		}
+		s.Commit(flying[0], make([]device.Token, len(flying[0].Sampling)))
+		flying = flying[1:]
 	}
-	return strings.Join(lines, " | ")
 }
 
 func expectTrace(t *testing.T, s *Scheduler, want string) {
@@ -147,4 +154,49 @@ func TestAWideRequestDoesNotStopTheQueue(t *testing.T) {
 		s.Add(seq)
 	}
 	expectTrace(t, s, "a:0+2 b:0+2 c:0+2 | a:2+1")
+}
+
+func TestStreamsAreSharedAmongThePlansInFlight(t *testing.T) {
+	s := New(Policy{Sequences: 4, Rows: 8, ChunkedPrefill: true, Depth: 2}, pool(100, 4, false))
+	for _, letter := range "abcd" {
+		s.Add(named(letter, 2, 3))
+	}
+	expectTrace(t, s, "a:0+2 b:0+2 c:0+2 d:0+2 | a:2+1 b:2+1 | c:2+1 d:2+1 | a:3+1 b:3+1 | c:3+1 d:3+1")
+}
+
+func TestChunksFollowEachOtherAndACancelledPromptKeepsItsBlocksUntilTheLast(t *testing.T) {
+	blocks := pool(100, 4, false)
+	s, long := New(Policy{Sequences: 4, Rows: 8, ChunkedPrefill: true, Depth: 3}, blocks), named('a', 30, 1)
+	s.Add(long)
+	var first, second, third Plan
+	if !s.Plan(&first) || !s.Plan(&second) || second.Segments[0].Position != 8 {
+		t.Fatalf("the second plan has %+v", second.Segments)
+	}
+	s.Cancel(long)
+	s.Commit(&first, nil)
+	if s.Plan(&third) || blocks.Pinned() == 0 {
+		t.Errorf("%d rows were planned, and %d blocks are pinned under a running plan", len(third.Tokens), blocks.Pinned())
+	}
+	if s.Commit(&second, nil); blocks.Pinned() != 0 {
+		t.Errorf("%d blocks stay pinned", blocks.Pinned())
+	}
+}
+
+func TestPlacementBalancesPoolsAndFollowsPrefixes(t *testing.T) {
+	s := New(Policy{Sequences: 8, Rows: 64, ChunkedPrefill: true}, kvcache.NewPools(kvcache.Options{Blocks: 20, TokensPerBlock: 4, Reuse: true}, 2)...)
+	place := func(sequences ...*Sequence) (homes []int) {
+		for _, seq := range sequences {
+			s.Add(seq)
+			homes = append(homes, seq.Home)
+		}
+		trace(s, 100)
+		return homes
+	}
+	if homes := place(named('a', 20, 1), named('b', 9, 1), named('c', 9, 1), named('d', 9, 1)); !slices.Equal(homes, []int{0, 1, 1, 1}) {
+		t.Errorf("one long and three short prompts went to %v", homes)
+	}
+	again := named('c', 12, 1)
+	if homes := place(named('b', 12, 1), again); !slices.Equal(homes, []int{1, 1}) || again.CachedTokens != 8 {
+		t.Errorf("prompts that pool 1 has seen went to %v, and found %d tokens", homes, again.CachedTokens)
+	}
 }

@@ -28,6 +28,8 @@ type Policy struct {
 	Sequences int
 	Rows      int // in a step
 	Capacity  Capacity
+	// Depth is how many plans may be in flight, one for each pipeline stage. Zero is one.
+	Depth int
 	// ChunkedPrefill lets running streams decode between the slices of a long
 	// prompt. Without it a prompt, once begun, is finished first.
 	ChunkedPrefill bool
@@ -48,8 +50,6 @@ const (
 	Reserved
 	// Held says that a sequence with KeepKV is over. The caller must Release it.
 	Held
-	// Copied asks the caller to copy KV, before it acts on any later event or plan.
-	Copied
 )
 
 // Event is news of one sequence.
@@ -58,27 +58,32 @@ type Event struct {
 	Sequence *Sequence
 	Token    device.Token
 	Finish   Finish
-	Copy     kvcache.Copy
 }
 
 // Scheduler has a queue of sequences that wait for blocks, and a batch of those that have them.
 type Scheduler struct {
 	policy Policy
-	pool   *kvcache.Pool
+	pools  kvcache.Pools
 
 	waiting     []*Sequence
 	admitted    []*Sequence // receiving or running, oldest first
 	begun       bool        // some of admitted have been in a plan
 	events      []Event
 	preemptions int64
+
+	homes    []home // by pool
+	nextHome int    // wins ties, so that idle pools take turns
+	copies   copies
 }
 
-// New makes a scheduler that takes its blocks from pool.
-func New(policy Policy, pool *kvcache.Pool) *Scheduler {
+// New makes a scheduler that takes its blocks from pools, which are alike.
+// A sequence has all of its blocks in one.
+func New(policy Policy, pools ...*kvcache.Pool) *Scheduler {
 	// Every admitted sequence must get a row in every step.
 	policy.Sequences = min(policy.Sequences, policy.Rows)
 	policy.EqualProgress = policy.EqualProgress && policy.ChunkedPrefill
-	return &Scheduler{policy: policy, pool: pool}
+	policy.Depth = max(policy.Depth, 1)
+	return &Scheduler{policy: policy, pools: pools, homes: make([]home, len(pools))}
 }
 
 // Policy is the one in force, whose bounds may be lower than those asked for.
@@ -114,7 +119,7 @@ func (s *Scheduler) Events() []Event {
 // Add queues a sequence, which must fit the pool when it has that to itself.
 func (s *Scheduler) Add(seq *Sequence) {
 	for _, choice := range append([]*Sequence{seq}, seq.Forks...) {
-		choice.Table.Blocks = make([]int32, 0, s.pool.BlocksFor(choice.mostKV()))
+		choice.Table.Blocks = make([]int32, 0, s.pools.BlocksFor(choice.mostKV()))
 	}
 	at := len(s.waiting)
 	for s.policy.Priorities && at > 0 && s.waiting[at-1].Priority < seq.Priority {
@@ -128,7 +133,7 @@ func (s *Scheduler) Add(seq *Sequence) {
 // freed as soon as nothing writes to them.
 func (s *Scheduler) Cancel(seq *Sequence) {
 	seq.cancelled = true
-	if seq.stage != unborn && seq.stage != done && !seq.inUse {
+	if seq.stage != unborn && seq.stage != done && !seq.inUse() {
 		s.free(seq, done)
 		s.admit()
 	}
@@ -168,15 +173,15 @@ func (s *Scheduler) Lend(seq *Sequence) bool {
 func (s *Scheduler) Release(seq *Sequence) {
 	seq.lent = false
 	if seq.stage == done {
-		s.pool.Release(&seq.Table, seq.Tokens[:seq.Computed])
+		s.pools[seq.Home].Release(&seq.Table, seq.Tokens[:seq.Computed])
 	}
 	s.admit()
 }
 
 // resume takes a sequence back from a plan or a transfer, and says whether it goes on.
 func (s *Scheduler) resume(seq *Sequence) bool {
-	seq.inUse, seq.Remote, seq.stage = false, false, running
-	if seq.cancelled {
+	seq.unready, seq.Remote, seq.stage = false, false, running
+	if seq.cancelled && !seq.inUse() {
 		s.free(seq, done)
 	}
 	return !seq.cancelled
@@ -184,7 +189,7 @@ func (s *Scheduler) resume(seq *Sequence) bool {
 
 func (s *Scheduler) advance(seq *Sequence, computed int) {
 	seq.Computed = computed
-	s.pool.Publish(&seq.Table, seq.Tokens[:computed])
+	s.pools[seq.Home].Publish(&seq.Table, seq.Tokens[:computed])
 }
 
 // accept gives a sequence the first of tokens, and its forks the rest.
@@ -220,12 +225,6 @@ func (s *Scheduler) gain(seq *Sequence, token *device.Token) Finish {
 	return finish
 }
 
-func (s *Scheduler) copy(seq *Sequence, tail kvcache.Copy) {
-	if tail.Tokens > 0 {
-		s.events = append(s.events, Event{Kind: Copied, Sequence: seq, Copy: tail})
-	}
-}
-
 // leave takes a sequence out of its list.
 func (s *Scheduler) leave(seq *Sequence, next stage) {
 	if seq.stage == waiting {
@@ -241,7 +240,7 @@ func (s *Scheduler) free(seq *Sequence, next stage) {
 	if seq.lent {
 		return
 	}
-	s.pool.Release(&seq.Table, seq.Tokens[:seq.Computed])
+	s.pools[seq.Home].Release(&seq.Table, seq.Tokens[:seq.Computed])
 	seq.Computed, seq.midPrompt = 0, false
 }
 

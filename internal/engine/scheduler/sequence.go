@@ -48,15 +48,18 @@ type Sequence struct {
 	Remote bool // the prompt's KV and the first tokens will come from another worker
 	KeepKV bool // it ends at its first token, and its blocks pass to the caller
 
+	Home         int // the pool that Table belongs to, while it has blocks
 	Table        kvcache.Table
 	Computed     int // leading tokens whose KV is in Table
 	CachedTokens int // prompt tokens that were found in this worker's cache
 
 	stage     stage
-	inUse     bool // a plan or a transfer is writing its blocks, so they cannot be freed yet
+	planned   int  // rows after Computed that are in plans
+	unready   bool // it is receiving, but a copy still uses its blocks, so the caller has not been told
 	lent      bool // a transfer reads its blocks, so they stay until Release
 	cancelled bool
 	replaying bool // it has had blocks before, so what it finds in the cache may be its own
+	decoding  bool // it had one row to compute when the latest plan was begun
 	midPrompt bool // the last plan stopped inside its prompt
 }
 
@@ -65,6 +68,9 @@ func (s *Sequence) Paused() bool { return s.stage == waiting && s.replaying }
 
 // pending is the number of rows to compute before the next token.
 func (s *Sequence) pending() int { return len(s.Tokens) - s.Computed }
+
+// inUse says that a plan or a transfer is writing its blocks, so they cannot be freed yet.
+func (s *Sequence) inUse() bool { return s.stage == receiving || s.planned > 0 }
 
 // reusable is the tokens that may come from the cache. Sampling and scoring need
 // computed rows, so theirs are left out, unless another worker does both.

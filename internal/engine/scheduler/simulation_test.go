@@ -36,13 +36,13 @@ type simulation struct {
 	random    *rand.Rand
 	blockSize int
 	blocks    int
-	pool      *kvcache.Pool
+	pools     kvcache.Pools
 	scheduler *Scheduler
-	slots     []uint64
-	plan      Plan
+	slots     [][]uint64 // by pool
+	flying    []*Plan    // oldest first
 
-	live, remote, reserved, held []*Sequence
-	finished                     int
+	live, remote, reserved, held, lent []*Sequence
+	finished                           int
 	// routerView is what a follower of the events believes the cache to hold.
 	routerView map[uint64]bool
 	nextEvent  int64
@@ -52,25 +52,27 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	r := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{t: t, random: r, blockSize: 1 << r.IntN(3), blocks: 4 + r.IntN(20)}
 	likely := func() bool { return r.IntN(4) > 0 }
-	s.pool = kvcache.NewPool(kvcache.Options{
+	s.pools = kvcache.NewPools(kvcache.Options{
 		Blocks: s.blocks, TokensPerBlock: s.blockSize, Reuse: likely(), PartialReuse: likely(), CopyInUse: likely(), Events: 100,
-	})
+	}, max(1, r.IntN(5)-1))
 	s.scheduler = New(Policy{
 		Sequences: 1 + r.IntN(8), Rows: 1 + r.IntN(16), Capacity: Capacity(max(0, r.IntN(5)-2)),
-		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(),
-	}, s.pool)
+		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(), Depth: r.IntN(5),
+	}, s.pools...)
 	s.routerView = map[uint64]bool{}
-	s.slots = make([]uint64, s.blocks*s.blockSize)
+	for range s.pools {
+		s.slots = append(s.slots, make([]uint64, s.blocks*s.blockSize))
+	}
 	return s
 }
 
-func (s *simulation) slot(blocks []int32, position int) *uint64 {
-	return &s.slots[int(blocks[position/s.blockSize])*s.blockSize+position%s.blockSize]
+func (s *simulation) slot(home int, blocks []int32, position int) *uint64 {
+	return &s.slots[home][int(blocks[position/s.blockSize])*s.blockSize+position%s.blockSize]
 }
 
 func (s *simulation) checkKV(seq *Sequence, upTo int) {
 	for position := range upTo {
-		if *s.slot(seq.Table.Blocks, position) != simulatedKV(seq.Tokens[:position+1]) {
+		if *s.slot(seq.Home, seq.Table.Blocks, position) != simulatedKV(seq.Tokens[:position+1]) {
 			s.t.Fatalf("position %d of %v holds other KV", position, seq.Tokens)
 		}
 	}
@@ -87,12 +89,12 @@ func (s *simulation) take(list *[]*Sequence) *Sequence {
 }
 
 func (s *simulation) arrive() {
-	seq := &Sequence{Tokens: make([]int32, 1+s.random.IntN(len(s.slots)))}
+	seq := &Sequence{Tokens: make([]int32, 1+s.random.IntN(len(s.slots[0])))}
 	for i := s.random.IntN(len(seq.Tokens) + 1); i < len(seq.Tokens); i++ { // prompts share a run of zeros
 		seq.Tokens[i] = s.random.Int32N(2)
 	}
 	seq.Tokens = seq.Tokens[:1+s.random.IntN(len(seq.Tokens))]
-	seq.MaxLength = len(seq.Tokens) + 1 + s.random.IntN(len(s.slots)-len(seq.Tokens)+1)
+	seq.MaxLength = len(seq.Tokens) + 1 + s.random.IntN(len(s.slots[0])-len(seq.Tokens)+1)
 	switch s.random.IntN(4) {
 	case 0:
 		seq.KeepKV, seq.MaxLength = true, len(seq.Tokens)+1
@@ -136,9 +138,9 @@ func (s *simulation) endTransfer() {
 	}
 	failed := s.random.IntN(3) == 0
 	for position := seq.Computed; position < len(seq.Tokens); position++ {
-		*s.slot(seq.Table.Blocks, position) = simulatedKV(seq.Tokens[:position+1])
+		*s.slot(seq.Home, seq.Table.Blocks, position) = simulatedKV(seq.Tokens[:position+1])
 		if failed {
-			*s.slot(seq.Table.Blocks, position) = s.random.Uint64()
+			*s.slot(seq.Home, seq.Table.Blocks, position) = s.random.Uint64()
 		}
 	}
 	if failed {
@@ -162,38 +164,66 @@ func (s *simulation) releaseHold() {
 	}
 }
 
-// step plans, or else runs and commits the plan, so that anything can happen between the two.
-func (s *simulation) step() {
-	if len(s.plan.Sequences) == 0 {
-		s.scheduler.Plan(&s.plan)
-		if len(s.plan.Tokens) > s.scheduler.policy.Rows || s.scheduler.Admitted() > s.scheduler.policy.Sequences {
-			s.t.Fatalf("%d rows of %d sequences exceed %+v", len(s.plan.Tokens), s.scheduler.Admitted(), s.scheduler.policy)
-		}
+// lend is a receiver that reads a prompt while it is being computed.
+func (s *simulation) lend() {
+	if len(s.live) == 0 {
 		return
 	}
-	var seenBy [][]int32 // by row
-	row := 0
-	for i, segment := range s.plan.Segments {
-		seq := s.plan.Sequences[i]
+	if seq := s.live[s.random.IntN(len(s.live))]; !seq.lent && s.scheduler.Lend(seq) {
+		s.lent = append(s.lent, seq)
+	}
+}
+
+func (s *simulation) endLoan() {
+	if seq := s.take(&s.lent); seq != nil {
+		s.checkKV(seq, seq.Computed-seq.Computed%s.blockSize) // the rest may await a copy
+		s.scheduler.Release(seq)
+	}
+}
+
+// step plans, or else runs and commits the oldest plan, so that anything can happen between the two.
+func (s *simulation) step() {
+	policy, plan := s.scheduler.policy, &Plan{}
+	if len(s.flying) < policy.Depth && s.scheduler.Plan(plan) {
+		if len(plan.Tokens) > policy.Rows || s.scheduler.Admitted() > policy.Sequences {
+			s.t.Fatalf("%d rows of %d sequences exceed %+v", len(plan.Tokens), s.scheduler.Admitted(), policy)
+		}
+		s.flying = append(s.flying, plan)
+	} else if len(s.flying) > 0 {
+		s.readEvents()
+		plan, s.flying = s.flying[0], s.flying[1:]
+		s.scheduler.Commit(plan, s.sample(plan, s.compute(plan)))
+	}
+}
+
+// compute returns, for each row, the tokens that it has seen.
+func (s *simulation) compute(plan *Plan) (seenBy [][]int32) {
+	for _, c := range plan.Copies {
+		for position := range s.blockSize {
+			*s.slot(int(c.Home), []int32{c.To}, position) = *s.slot(int(c.Home), []int32{c.From}, position)
+		}
+	}
+	for i, segment := range plan.Segments {
+		seq := plan.Sequences[i]
 		for range segment.Rows {
-			position := int(s.plan.Positions[row])
-			seen := append(slices.Clone(seq.Tokens[:position]), s.plan.Tokens[row])
-			*s.slot(segment.Blocks, position) = simulatedKV(seen)
+			row := len(seenBy)
+			position := int(plan.Positions[row])
+			seen := append(slices.Clone(seq.Tokens[:position]), plan.Tokens[row])
+			*s.slot(int(plan.Homes[i]), segment.Blocks, position) = simulatedKV(seen)
 			seenBy = append(seenBy, seen)
-			row++
 		}
 		s.checkKV(seq, segment.Position+segment.Rows)
 	}
-	s.scheduler.Commit(&s.plan, s.sample(seenBy))
+	return seenBy
 }
 
-func (s *simulation) sample(seenBy [][]int32) (tokens []device.Token) {
+func (s *simulation) sample(plan *Plan, seenBy [][]int32) (tokens []device.Token) {
 	next := -1
-	for _, how := range s.plan.Sampling {
+	for _, how := range plan.Sampling {
 		if !how.SameRow {
 			next++
 		}
-		seen := seenBy[s.plan.SampleRows[next]]
+		seen := seenBy[plan.SampleRows[next]]
 		if how.ScoreLast {
 			tokens = append(tokens, simulatedScore(append(seen, how.Past[len(how.Past)-1])))
 		} else {
@@ -209,10 +239,8 @@ func (s *simulation) readEvents() {
 		case Reserved:
 			s.remote, s.reserved = remove(s.remote, seq), append(s.reserved, seq)
 		case Held:
-			s.held = append(s.held, seq)
-		case Copied:
-			for position := range event.Copy.Tokens {
-				*s.slot([]int32{event.Copy.To}, position) = *s.slot([]int32{event.Copy.From}, position)
+			if !seq.lent {
+				s.held = append(s.held, seq)
 			}
 		case Gained:
 			s.checkToken(seq, event.Token)
@@ -236,8 +264,8 @@ func (s *simulation) checkToken(seq *Sequence, token device.Token) {
 }
 
 func (s *simulation) followEvents() {
-	events, complete := s.pool.Journal().Since(s.nextEvent)
-	s.nextEvent = s.pool.Journal().Next()
+	events, complete := s.pools.Journal().Since(s.nextEvent)
+	s.nextEvent = s.pools.Journal().Next()
 	for _, event := range events {
 		for _, hash := range event.Hashes {
 			s.routerView[hash] = true
@@ -246,21 +274,21 @@ func (s *simulation) followEvents() {
 			}
 		}
 	}
-	cached := s.pool.Snapshot()
+	cached := s.pools.Snapshot()
 	if !complete || len(cached) != len(s.routerView) || slices.ContainsFunc(cached, func(hash uint64) bool { return !s.routerView[hash] }) {
 		s.t.Fatalf("the events tell of %v, but the cache has %v", s.routerView, cached)
 	}
 }
 
 func (s *simulation) audit() {
-	owned := map[int32]bool{}
-	for _, seq := range slices.Concat(s.scheduler.admitted, s.held) {
+	owned := map[[2]int]bool{}
+	for _, seq := range slices.Concat(s.scheduler.admitted, s.held, s.lent) {
 		for _, id := range seq.Table.Blocks {
-			owned[id] = true
+			owned[[2]int{seq.Home, int(id)}] = true
 		}
 	}
-	if len(owned) != s.pool.Pinned() {
-		s.t.Fatalf("%d blocks have an owner, but %d are pinned", len(owned), s.pool.Pinned())
+	if len(owned) != s.pools.Pinned() {
+		s.t.Fatalf("%d blocks have an owner, but %d are pinned", len(owned), s.pools.Pinned())
 	}
 }
 
@@ -273,20 +301,21 @@ func (s *simulation) do(action func()) {
 
 func (s *simulation) run() {
 	actions := slices.Concat(slices.Repeat([]func(){s.step}, 24), slices.Repeat([]func(){s.arrive, s.endTransfer, s.releaseHold}, 3),
-		[]func(){s.cancel, s.failWhileWaiting})
+		[]func(){s.cancel, s.failWhileWaiting, s.lend, s.lend, s.endLoan})
 	for range 400 {
 		s.do(actions[s.random.IntN(len(actions))])
 	}
-	for round := 0; len(s.live)+len(s.reserved)+len(s.held)+len(s.plan.Sequences) > 0; round++ {
+	for round := 0; len(s.live)+len(s.reserved)+len(s.held)+len(s.lent)+len(s.flying) > 0; round++ {
 		if round > 50_000 {
 			s.t.Fatalf("%d sequences never finish", len(s.live))
 		}
 		s.do(s.step)
 		s.do(s.endTransfer)
 		s.do(s.releaseHold)
+		s.do(s.endLoan)
 	}
-	if s.pool.Pinned() != 0 || s.scheduler.Waiting() != 0 {
-		s.t.Fatalf("%d blocks pinned and %d sequences waiting at the end", s.pool.Pinned(), s.scheduler.Waiting())
+	if s.pools.Pinned() != 0 || s.scheduler.Waiting() != 0 {
+		s.t.Fatalf("%d blocks pinned and %d sequences waiting at the end", s.pools.Pinned(), s.scheduler.Waiting())
 	}
 	if s.scheduler.policy.Capacity != MaxUtilization && s.scheduler.Preemptions() > 0 {
 		s.t.Fatalf("%d preemptions under %+v", s.scheduler.Preemptions(), s.scheduler.policy)

@@ -27,17 +27,25 @@ type waiter struct {
 // After every sleep it spins anew: a helper that woke too late for one job
 // should be awake for the next.
 func (w *waiter) await(patience time.Duration, ready func() bool) {
-	for !spin(ready) {
-		for start, waited := time.Now(), time.Duration(0); waited < parkAfter; waited = time.Since(start) {
-			if waited >= patience {
-				yieldCore()
-			}
-			if spin(ready) {
-				return
-			}
-		}
+	for !Spin(patience, parkAfter, ready) {
 		w.park(ready)
 	}
+}
+
+// Spin says whether ready came true within limit. After patience it offers its core to other threads.
+func Spin(patience, limit time.Duration, ready func() bool) bool {
+	if spin(ready) {
+		return true
+	}
+	for start, waited := time.Now(), time.Duration(0); waited < limit; waited = time.Since(start) {
+		if waited >= patience {
+			yieldCore()
+		}
+		if spin(ready) {
+			return true
+		}
+	}
+	return false
 }
 
 func spin(ready func() bool) bool {

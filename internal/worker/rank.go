@@ -1,0 +1,160 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"baton/internal/config"
+	"baton/internal/device/cpu"
+	"baton/internal/model"
+	"baton/internal/model/hub"
+	"baton/internal/mpi"
+	"baton/internal/ranks"
+	"baton/internal/transfer"
+)
+
+// rank is what this process holds of its worker. Most workers have just the one.
+type rank struct {
+	cfg      config.Worker
+	log      *slog.Logger
+	dir      string
+	config   *model.Config
+	settings *transfer.Settings // while the backend is the rank's to close
+
+	world    *ranks.World    // nil for a lone rank
+	children *ranks.Children // if this process has started the other ranks
+	isChild  bool
+	seat     ranks.Seat
+	dev      *cpu.Device
+	model    *model.Model
+}
+
+func layoutOf(cfg config.Worker) model.Layout {
+	return model.Layout{
+		Tensor: max(cfg.TensorParallelSize, 1), Pipeline: max(cfg.PipelineParallelSize, 1), Partition: cfg.PPPartition, AttentionDP: cfg.EnableAttentionDP,
+	}
+}
+
+// launched says that mpirun or srun has started the worker's ranks.
+func launched(cfg config.Worker) bool { return cfg.Ranks() > 1 && mpi.LaunchedSize() > 1 }
+
+// openRank finds the model's files. A wrong option or layout fails before the weights are downloaded.
+func openRank(ctx context.Context, cfg config.Worker, log *slog.Logger) (*rank, error) {
+	if cfg.Ranks() > 1 && !launched(cfg) && cfg.Transceiver.Backend == config.BackendMPI {
+		return nil, fmt.Errorf("the MPI backend needs every rank to be a process of the MPI job: start all %d with mpirun or srun, or choose another cache_transceiver_config.backend", cfg.Ranks())
+	}
+	trial, err := cpu.New(cpu.Options{Threads: cfg.Threads, Kernels: cfg.Kernels, Cores: cfg.Cores, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return nil, err
+	}
+	if err := trial.Close(); err != nil {
+		return nil, err
+	}
+	settings, err := transferSettings(cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	r := &rank{cfg: cfg, log: log, settings: &settings}
+	if err := r.findFiles(ctx); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r, nil
+}
+
+func (r *rank) findFiles(ctx context.Context) (err error) {
+	layout := layoutOf(r.cfg)
+	r.dir, err = hub.Fetch(ctx, r.cfg.Model, hub.Options{
+		Revision:    r.cfg.Revision,
+		SkipWeights: r.cfg.LoadFormat == config.LoadDummy,
+		Progress:    os.Stderr,
+		CheckConfig: layout.Check,
+	})
+	if err != nil {
+		return err
+	}
+	if r.config, err = model.ReadConfig(r.dir); err != nil {
+		return err
+	}
+	return r.config.CheckLayout(layout)
+}
+
+// gather makes this process rank 0, and starts the other ranks unless a launcher has.
+func (r *rank) gather(ctx context.Context) error {
+	switch {
+	case launched(r.cfg):
+		comm, err := mpi.Worker(ctx)
+		if err != nil {
+			return err
+		}
+		return r.join(ctx, comm)
+	case r.cfg.Ranks() > 1:
+		found := r.cfg
+		found.Model, found.Revision = r.dir, ""
+		options, err := config.Marshal(found)
+		if err != nil {
+			return err
+		}
+		if r.children, err = ranks.Spawn(r.cfg.Ranks(), options); err != nil {
+			return err
+		}
+		return r.join(ctx, r.children)
+	}
+	r.seat = ranks.Seat{Threads: r.cfg.Threads, Cores: r.cfg.Cores}
+	return r.openDevice()
+}
+
+func (r *rank) join(ctx context.Context, meeting ranks.Meeting) (err error) {
+	if r.world, err = ranks.Join(ctx, meeting, layoutOf(r.cfg)); err != nil {
+		return err
+	}
+	if r.seat, err = r.world.TakeSeat(r.cfg.Threads, r.cfg.Cores); err != nil {
+		return err
+	}
+	return r.openDevice()
+}
+
+func (r *rank) openDevice() (err error) {
+	r.dev, err = cpu.New(cpu.Options{Threads: r.seat.Threads, Kernels: r.cfg.Kernels, Cores: r.seat.Cores, Log: r.log})
+	return err
+}
+
+// fail tells the other ranks of an error, and returns the first that any rank had.
+func (r *rank) fail(err error) error {
+	if r.world == nil {
+		return err
+	}
+	return r.world.Fail(err)
+}
+
+// watch returns the failure of any rank, or nil once ctx has ended.
+func (r *rank) watch(ctx context.Context) error {
+	if r.world == nil {
+		return nil
+	}
+	select {
+	case <-r.world.Context().Done():
+		return context.Cause(r.world.Context())
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// close ends the other ranks too. Nothing may still compute.
+func (r *rank) close() (err error) {
+	if r.world != nil {
+		r.world.Close()
+	}
+	if r.children != nil {
+		r.children.Close()
+	}
+	if r.settings != nil {
+		err = r.settings.Backend.Close()
+	}
+	if r.dev != nil {
+		err = errors.Join(err, r.dev.Close())
+	}
+	return err
+}
