@@ -99,16 +99,16 @@ func TestOneTraceSpansTheClientTheRouterAndBothWorkers(t *testing.T) {
 			if len(roots) != 1 || record.TraceID != traceID {
 				t.Fatalf("the client's span has the children %v, and the record is %+v", roots, record)
 			}
-			workers, stages := 0, 0
+			workers, stages := 0, map[string]bool{} // a stage may come in several stretches
 			for _, span := range collector.childrenOf(hex.EncodeToString(roots[0].SpanId)) {
 				if span.Kind != tracepb.Span_SPAN_KIND_SERVER {
-					stages++
+					stages[span.Name] = true
 				} else if len(collector.childrenOf(hex.EncodeToString(span.SpanId))) > 0 && strings.Contains(span.String(), record.ID) {
 					workers++
 				}
 			}
-			if workers != 2 || stages != len(record.Stages) {
-				t.Errorf("the router's span has %d of workers and %d of stages, want 2 and %d", workers, stages, len(record.Stages))
+			if workers != 2 || len(stages) != len(record.Stages) {
+				t.Errorf("the router's span has %d of workers and %d of stages, want 2 and %d", workers, len(stages), len(record.Stages))
 			}
 			for _, span := range collector.spans {
 				if hex.EncodeToString(span.TraceId) != traceID || strings.Contains(span.String(), "secret") {
