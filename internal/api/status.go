@@ -12,6 +12,9 @@ import (
 // StatusHeader carries a Status on every response of a Baton worker whose model is loaded.
 const StatusHeader = "Baton-Status"
 
+// LivePath answers 200 unless only a restart can help the worker: also while it loads or drains.
+const LivePath = "/health/live"
+
 // RolePath gives a worker's RoleChange on GET, and takes one on PUT.
 const RolePath = "/baton/role"
 

@@ -68,6 +68,7 @@ func TestC5_ADrainingGenerationWorkerFinishesWhatIsUnderWay(t *testing.T) {
 	awaitExit := w.signal()
 
 	w.expectCode(w.call(http.MethodGet, api.HealthPath, "", ""), http.StatusServiceUnavailable, api.CodeDraining)
+	w.expectCode(w.call(http.MethodGet, api.LivePath, "", ""), http.StatusOK, "")
 	w.expectCode(w.open(request, ""), http.StatusServiceUnavailable, api.CodeDraining)
 	w.expectCode(w.open(request.with(contextOnly), ""), http.StatusServiceUnavailable, api.CodeDraining)
 	other, itsStream := startEndless(t)
@@ -215,6 +216,6 @@ func TestEveryRouteButTheProbesNeedsAKey(t *testing.T) {
 			forClients = append(forClients, route.Path)
 		}
 	}
-	expect(t, "open", strings.Join(open, " "), "/version /health")
+	expect(t, "open", strings.Join(open, " "), "/version /health/live /health")
 	expect(t, "for clients", strings.Join(forClients, " "), "/prometheus/metrics /baton/routes /v1/models /baton/requests")
 }

@@ -32,6 +32,7 @@ func (s *server) handler() http.Handler {
 	add := func(class access.Class, method, path string, handle handler) {
 		mux.Route(class, method, path, s.route(handle))
 	}
+	mux.Route(access.Open, http.MethodGet, api.LivePath, s.live)
 	add(access.Open, http.MethodGet, api.HealthPath, health)
 	add(access.Client, http.MethodGet, api.ModelsPath, models)
 	add(access.Client, http.MethodGet, telemetry.RequestsPath, listRequests)

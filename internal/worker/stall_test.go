@@ -53,6 +53,7 @@ func TestC3_AFrozenEngineTurnsUnready(t *testing.T) {
 
 	pending := freeze()
 	w.expectCode(w.call(http.MethodGet, api.HealthPath, "", ""), http.StatusServiceUnavailable, api.CodeStalled)
+	w.expectCode(w.call(http.MethodGet, api.LivePath, "", ""), http.StatusServiceUnavailable, api.CodeStalled)
 	w.expectCode(w.open(request, ""), http.StatusServiceUnavailable, api.CodeStalled)
 	dev.frozen.Unlock()
 	expect(t, "tokens after the thaw", w.outcomeOf(<-pending).CompletionTokens, 12)

@@ -31,12 +31,17 @@ func (s *service) stalled() error {
 	return stalled
 }
 
-// ready says why the worker should get no new work, if it should not.
-func (s *service) ready() error {
+// alive says why the engine cannot work, if it cannot.
+func (s *service) alive() error {
 	if err := s.engine.Healthy(); err != nil {
 		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
 	}
-	if err := s.stalled(); err != nil {
+	return s.stalled()
+}
+
+// ready says why the worker should get no new work, if it should not.
+func (s *service) ready() error {
+	if err := s.alive(); err != nil {
 		return err
 	}
 	if _, draining := s.door.state(); draining {
@@ -51,6 +56,14 @@ func health(s *service, to *api.Responder, _ *http.Request) error {
 	}
 	to.AnswerEmpty(http.StatusOK)
 	return nil
+}
+
+func (s *server) live(w http.ResponseWriter, r *http.Request) {
+	if loaded := s.service.Load(); loaded != nil {
+		if err := loaded.alive(); err != nil {
+			api.WriteError(w, api.AsError(r.Context(), err))
+		}
+	}
 }
 
 func firstRole(cfg config.Worker) string { return cmp.Or(strings.ToLower(cfg.ServerRole), api.RoleAny) }

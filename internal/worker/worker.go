@@ -88,7 +88,9 @@ func (s *server) work(ctx context.Context, loaded *service) {
 	<-ctx.Done()
 	loaded.door.beginDrain() // first, since routers keep an unlisted worker that is healthy
 	unlist()
-	loaded.drain(s.log)
+	if !errors.Is(context.Cause(ctx), api.ErrStopNow) {
+		loaded.drain(s.log)
+	}
 }
 
 // start loads the model, and offers its holds on the interface that serves HTTP.

@@ -57,6 +57,7 @@ func TestNotHealthyWhileLoading(t *testing.T) {
 	defer loading.Close()
 	w := running{t: t, url: loading.URL}
 	expect(t, "health", w.call(http.MethodGet, api.HealthPath, "", "").StatusCode, http.StatusServiceUnavailable)
+	expect(t, "live", w.call(http.MethodGet, api.LivePath, "", "").StatusCode, http.StatusOK)
 	expect(t, "request", w.open(fields{"prompt": "Hi"}, "").StatusCode, http.StatusServiceUnavailable)
 	expect(t, "metric", w.metric(receivedBytes), "0")
 }
