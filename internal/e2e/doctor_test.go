@@ -21,13 +21,15 @@ func TestDoctorTellsGoodPairsFromBad(t *testing.T) {
 	const key, tcp = "internal_request_auth_key: secret\n", "cache_transceiver_config: {backend: TCP}\n"
 	model := testmodel.Dir(t, "llama")
 	generation, good := startWorker(t, model, key+tcp), startWorker(t, model, key+tcp)
+	other := testmodel.Copy(t, "llama")
+	editJSON(t, other, "config.json", func(config map[string]any) { config["rms_norm_eps"] = 0.01 })
 	gone := startWorker(t, model, key+tcp)
 	cases := []struct {
 		context server
 		line    string
 	}{
 		{good, `ok +%s  tcp, [\d.]+ MB in [\d.]+ ms, \d+ MB/s`},
-		{startWorker(t, testmodel.Dir(t, "qwen2"), key+tcp), `FAILED +%s  .*(differ|fingerprint)`},
+		{startWorker(t, other, key+tcp), `FAILED +%s  .*(differ|fingerprint)`},
 		{startWorker(t, model, key+tcp+"advertise_host: '::1'"), `FAILED +%s  .*\[::1\]:\d+`}, // it listens on 127.0.0.1 alone
 		{startWorker(t, model, "internal_request_auth_key: another"), `FAILED +%s  context worker: it refuses the key`},
 		{gone, `FAILED +%s  context worker: cannot reach it`},

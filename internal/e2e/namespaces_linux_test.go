@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tidwall/gjson"
 	"golang.org/x/sys/unix"
@@ -43,6 +44,14 @@ func twoNetHosts(t *testing.T) (a, b netHost) {
 		h.ip("address add " + h.address + "/24 dev eth0")
 		h.ip("link set lo up")
 		h.ip("link set eth0 up")
+	}
+	// UCX passes over a link until the kernel has noticed its carrier.
+	for _, h := range hosts {
+		for deadline := time.Now().Add(patience); !strings.Contains(h.ip("link show eth0"), "state UP"); time.Sleep(20 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatal("the link stays down")
+			}
+		}
 	}
 	return hosts[0], hosts[1]
 }

@@ -11,8 +11,8 @@ import (
 var errUnsupported error
 
 func load(path string) (*Library, error) {
-	// Open MPI's plug-ins expect its symbols to be global.
-	handle, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_GLOBAL)
+	// NIXL brings a UCX of its own, which must not meet the symbols of MPI's.
+	handle, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
 		return nil, err
 	}
