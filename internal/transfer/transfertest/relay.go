@@ -45,12 +45,6 @@ type Relay struct {
 // StartRelay passes every connection on to sender, until the test ends. A fault
 // happens on each connection after that many of the sender's bytes.
 func StartRelay(t testing.TB, sender string, after int64, fault Fault) *Relay {
-	return StartRelayEach(t, sender, func(int) int64 { return after }, fault)
-}
-
-// StartRelayEach is StartRelay with a count of bytes for each connection, numbered from 0.
-// A new hand-over's first connection is its control connection, and the rest are lanes.
-func StartRelayEach(t testing.TB, sender string, after func(connection int) int64, fault Fault) *Relay {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		panic(err) // it may not be the test's own goroutine
@@ -59,12 +53,12 @@ func StartRelayEach(t testing.TB, sender string, after func(connection int) int6
 	reach := sync.OnceFunc(func() { close(r.Reached) })
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
-		for connection := 0; ; connection++ {
+		for {
 			receiver, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			go relay(receiver, sender, after(connection), func(to io.Writer, from io.Reader) bool {
+			go relay(receiver, sender, after, func(to io.Writer, from io.Reader) bool {
 				reach()
 				return fault(to, from)
 			})

@@ -1,0 +1,349 @@
+package transfer
+
+import (
+	"bytes"
+	"encoding/json/v2"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"baton/internal/device"
+)
+
+// These tests speak the protocol by hand, to an endpoint whose peer is a script or a pipe.
+
+const (
+	lease      = time.Minute
+	tokens     = 6
+	tokenBytes = 2 * 4 // of two heads
+)
+
+var (
+	layout = device.CacheLayout{Layers: 2, Heads: 2, HeadSize: 1, TokensPerBlock: 2}
+	whole  = Shard{Range{0, 2}, Range{0, 2}}
+	blocks = []int32{0, 1, 2}
+	pass   = Ticket{2}
+)
+
+// strictMemory holds ones, and panics where a device would.
+type strictMemory struct{}
+
+func (strictMemory) ReadKV(dst []byte, cache device.Cache, r device.CacheRange) uint32 {
+	copy(dst, bytes.Repeat([]byte{1}, len(dst)))
+	return strictMemory{}.WriteKV(cache, r, dst)
+}
+
+func (strictMemory) WriteKV(_ device.Cache, r device.CacheRange, src []byte) uint32 {
+	at := Shard{Range{r.Layer, r.Layer + 1}, Range{r.FirstHead, r.FirstHead + r.Heads}}
+	if !whole.covers(at) || !(Range{0, tokens}).covers(Range{r.From, r.To}) || len(src) != (r.To-r.From)*r.Heads*4 {
+		panic("a range is outside the cache")
+	}
+	return checksum(src)
+}
+
+func newTestEndpoint(tb testing.TB) *Endpoint {
+	e := NewEndpoint(Settings{Timeout: lease, MaxTokensInBuffer: 32}, strictMemory{}, device.Cache{Layout: layout}, whole)
+	tb.Cleanup(e.Close)
+	return e
+}
+
+// script is a connection that reads what was prepared, and keeps what is written.
+type script struct {
+	net.Conn
+	in  io.Reader
+	out bytes.Buffer
+}
+
+func play(data []byte) *script { return &script{in: bytes.NewReader(data)} }
+
+func (s *script) Read(p []byte) (int, error)     { return s.in.Read(p) }
+func (s *script) Write(p []byte) (int, error)    { return s.out.Write(p) }
+func (*script) Close() error                     { return nil }
+func (*script) SetReadDeadline(time.Time) error  { return nil }
+func (*script) SetWriteDeadline(time.Time) error { return nil }
+
+func message(k kind, content any) []byte {
+	body, err := json.Marshal(content)
+	if err != nil {
+		panic(err)
+	}
+	return appendFrame(nil, k, body)
+}
+
+// batch has pieces of ones, given as the layer and the tokens of each.
+func batch(pieces ...[2]uint32) []byte {
+	var list, kv []byte
+	for _, p := range pieces {
+		ones := bytes.Repeat([]byte{1}, int(min(p[1], 100))*tokenBytes)
+		list, kv = piece{p[0], p[1], checksum(ones)}.appendTo(list), append(kv, ones...)
+	}
+	return append(appendFrame(nil, kindBatch, list), kv...)
+}
+
+var (
+	wholePart = part{Shard: whole, Stride: 1, Positions: Range{0, tokens}}
+	granted   = message(kindGrant, grant{TCP, 128}) // slots of 4 tokens
+	goodLane  = slices.Concat(granted, batch([2]uint32{0, 4}), appendFrame(nil, kindRenew, nil), batch([2]uint32{0, 2}, [2]uint32{1, 2}), batch([2]uint32{1, 4}))
+	goodPull  = pull{Pass: pass, Part: wholePart, TimeoutMillis: 1e6, Transports: []string{TCP}, RegionBytes: 128}
+	goodHello = func() hello {
+		h := Identity{Layout: layout}.greet()
+		h.Transports, h.TimeoutMillis = []string{TCP}, lease.Milliseconds()
+		return h
+	}()
+)
+
+func receiveLane(tb testing.TB, data []byte) error {
+	in := &intake{Endpoint: newTestEndpoint(tb), part: wholePart, blocks: blocks, tokenBytes: tokenBytes}
+	return in.receive(tb.Context(), &lane{link: newLink(play(data), lease)}, pass)
+}
+
+// oneHold has a hold for any ticket, from some time on.
+type oneHold struct {
+	*Endpoint
+	from   time.Time
+	coming bool
+	ended  chan error
+}
+
+func (h oneHold) Claim(Ticket, func()) (*Hold, <-chan struct{}) {
+	if wait := time.Until(h.from); wait > 0 {
+		changed := make(chan struct{})
+		time.AfterFunc(wait, func() { close(changed) })
+		return nil, changed
+	}
+	finished := make(chan Finished, 1)
+	finished <- Finished{Blocks: blocks}
+	return &Hold{Prompt: make([]int32, tokens), Ranks: h.Endpoint, Blocks: blocks, Stored: tokens, Finished: finished, End: func(_ Delivery, err error) {
+		if h.ended != nil {
+			h.ended <- err
+		}
+	}}, nil
+}
+
+func (h oneHold) Coming(Ticket) bool { return h.coming }
+
+func (oneHold) Leave(Ticket) {}
+
+func (h oneHold) sender() *Sender { return &Sender{Identity: Identity{Layout: layout}, Holds: h} }
+
+// serveScript returns what an endpoint with a hold and an offer answers.
+func serveScript(tb testing.TB, data []byte) (*Endpoint, string) {
+	e, conn := newTestEndpoint(tb), play(data)
+	_ = e.Offer(Offer{Pass: pass, Tokens: tokens, Blocks: blocks, Stored: tokens})
+	e.serve(conn, oneHold{Endpoint: e}.sender())
+	return e, conn.out.String()
+}
+
+// D2: whichever byte a lane ends at, or has flipped.
+func TestD2_EveryCutAndEveryFlippedByteIsNoticed(t *testing.T) {
+	if err := receiveLane(t, goodLane); err != nil {
+		t.Fatal(err)
+	}
+	for i := range goodLane {
+		flipped := slices.Clone(goodLane)
+		flipped[i] ^= 0x10
+		if cut, damaged := receiveLane(t, goodLane[:i]), receiveLane(t, flipped); cut == nil || ReasonOf(cut) != Cut || ReasonOf(damaged) != Corrupt {
+			t.Errorf("at byte %d: %v and %v", i, cut, damaged)
+		}
+	}
+}
+
+func TestPiecesThatWereNotAskedForAreRefusedUnread(t *testing.T) {
+	for name, data := range map[string][]byte{
+		"another layer":     batch([2]uint32{2, 1}),
+		"no tokens":         batch([2]uint32{0, 0}),
+		"no pieces":         batch(),
+		"one layer twice":   batch([2]uint32{0, 1}, [2]uint32{0, 1}),
+		"beyond the prompt": slices.Concat(batch([2]uint32{0, 4}), batch([2]uint32{0, 3})),
+		"beyond the slot":   batch([2]uint32{0, 3}, [2]uint32{1, 3}),
+		"four billion":      batch([2]uint32{0, 1<<32 - 1}),
+		"a huge message":    appendFrame(nil, kindBatch, make([]byte, maxMessageBytes+pieceBytes))[:headerBytes],
+	} {
+		if err := receiveLane(t, slices.Concat(granted, data)); ReasonOf(err) != Corrupt {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	for _, g := range []grant{{TCP, 1 << 40}, {TCP, 1}, {"ucx", 128}} {
+		if err := receiveLane(t, message(kindGrant, g)); ReasonOf(err) != Corrupt {
+			t.Errorf("%+v: got %v", g, err)
+		}
+	}
+}
+
+func TestUnknownFieldsAndKindsAreSkipped(t *testing.T) {
+	later := message(kindGrant, map[string]any{"transport": TCP, "region_bytes": 128, "new": []int{1}})
+	if err := receiveLane(t, slices.Concat(appendFrame(nil, lastKind+1, []byte("?")), later, goodLane[len(granted):])); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestABadPullIsRefusedAndCounted(t *testing.T) {
+	kv := string(bytes.Repeat([]byte{1}, tokenBytes))
+	if _, answer := serveScript(t, message(kindPull, goodPull)); !strings.Contains(answer, kv) {
+		t.Fatalf("a good pull got %q", answer)
+	}
+	for i, c := range []struct {
+		reason Reason
+		change func(*pull)
+	}{
+		{WrongTicket, func(p *pull) { p.Pass = Ticket{} }},
+		{Mismatch, func(p *pull) { p.Transports = []string{"ucx"} }},
+		{Corrupt, func(p *pull) { p.Part.Positions.To++ }},
+		{Corrupt, func(p *pull) { p.Part.Positions.From-- }},
+		{Corrupt, func(p *pull) { p.Part.Shard.Heads.To++ }},
+		{Corrupt, func(p *pull) { p.Part.Shard.Heads.To = 0 }},
+		{Corrupt, func(p *pull) { p.Part.Shard.Layers.To++ }},
+		{Corrupt, func(p *pull) { p.Part.Stride = 0 }},
+		{Corrupt, func(p *pull) { p.Part.Group = 1 }},
+		{Corrupt, func(p *pull) { p.RegionBytes = -1 }},
+	} {
+		asked := goodPull
+		c.change(&asked)
+		if e, answer := serveScript(t, message(kindPull, asked)); e.Refused()[c.reason] != 1 || strings.Contains(answer, kv) {
+			t.Errorf("case %d: counted %v, and answered %q", i, e.Refused(), answer)
+		}
+	}
+}
+
+// D3 and D4, for what no option of this release can change.
+func TestD3_D4_AnotherKVTypeOrWireVersionIsRefused(t *testing.T) {
+	for want, change := range map[string]func(*hello){
+		"KV type (context bfloat16, generation fp8)": func(h *hello) { h.KVType = "fp8" },
+		"wire version (context 2, generation 1)":     func(h *hello) { h.Version = 1 },
+	} {
+		greeting := goodHello
+		change(&greeting)
+		if _, answer := serveScript(t, message(kindHello, greeting)); !strings.Contains(answer, want) {
+			t.Errorf("got %q, want %q", answer, want)
+		}
+	}
+}
+
+// openOnPipe greets a sender within the test's bubble.
+func openOnPipe(t *testing.T, hold oneHold, early bool) (*Receiver, error) {
+	near, far := net.Pipe()
+	hold.Endpoint = newTestEndpoint(t)
+	go hold.serve(far, hold.sender())
+	e := newTestEndpoint(t)
+	e.controls.put("pipe", &lane{link: newLink(near, lease)})
+	return e.Open(t.Context(), Ask{Identity: Identity{Layout: layout}, From: Handle{Address: "pipe"}, Early: early, MaxPrompt: tokens})
+}
+
+func TestALeaseLastsAsLongAsItIsRenewed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hold := oneHold{ended: make(chan error, 1)}
+		r, err := openOnPipe(t, hold, false)
+		for i := 0; i < 10 && err == nil; i++ {
+			time.Sleep(r.RenewEvery())
+			err = r.Renew()
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		silent := time.Now()
+		if err := <-hold.ended; ReasonOf(err) != TimedOut || time.Since(silent) != lease {
+			t.Errorf("got %v after %s", err, time.Since(silent))
+		}
+	})
+}
+
+func TestAnEarlyReceiverWaitsOnlyForAHoldThatIsComing(t *testing.T) {
+	for _, c := range []struct {
+		after              time.Duration
+		early, coming, got bool
+	}{{lease / 2, true, false, true}, {10 * lease, true, true, true}, {10 * lease, true, false, false}, {time.Second, false, true, false}} {
+		synctest.Test(t, func(t *testing.T) {
+			_, err := openOnPipe(t, oneHold{from: time.Now().Add(c.after), coming: c.coming}, c.early)
+			if (err == nil) != c.got || err != nil && ReasonOf(err) != WrongTicket {
+				t.Errorf("%+v: got %v", c, err)
+			}
+		})
+	}
+}
+
+// A prefill may take many times kv_transfer_timeout_ms.
+func TestALaneOutlastsASlowPrefill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		from, to := newTestEndpoint(t), newTestEndpoint(t)
+		near, far := net.Pipe()
+		go from.serve(far, nil)
+		to.lanes.put("pipe", &lane{link: newLink(near, lease)})
+		_ = from.Offer(Offer{Pass: pass, Tokens: tokens, Blocks: blocks})
+		time.AfterFunc(10*lease, func() { from.Stored([]device.Segment{{Rows: tokens, Blocks: blocks}}, 1) })
+		moved, err := to.Pull(t.Context(), Pull{Pass: pass, Senders: []Member{{"pipe", whole}}, Positions: Range{0, tokens}, Blocks: blocks})
+		if err != nil || moved[TCP] != 2*tokens*tokenBytes {
+			t.Errorf("got %v, %v", moved, err)
+		}
+	})
+}
+
+func TestAnIdleConnectionIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		e, began := newTestEndpoint(t), time.Now()
+		e.lanes.put("pipe", &lane{link: newLink(near, lease)})
+		_, _ = io.ReadAll(far)
+		if time.Since(began) != idleTimeout || e.lanes.take("pipe") != nil {
+			t.Errorf("it was closed after %s, or is still kept", time.Since(began))
+		}
+	})
+}
+
+func TestOnlyASequencesOwnSettledBlocksCountAsStored(t *testing.T) {
+	e := newTestEndpoint(t)
+	_ = e.Offer(Offer{Pass: pass, Tokens: tokens, Blocks: blocks})
+	// Its first block has been swapped for a cached one, which another sequence shares.
+	segments := []device.Segment{{Rows: 6, Blocks: []int32{7, 8, 9}}, {Position: 2, Rows: 3, Blocks: []int32{7, 1, 2}}}
+	if allocations := testing.AllocsPerRun(10, func() { e.Stored(segments, 0) }); allocations > 0 {
+		t.Errorf("Stored allocates %g times", allocations)
+	}
+	if o := e.offers[pass]; !slices.Equal(o.stored, []int{4, 2}) || !slices.Equal(o.blocks, segments[1].Blocks) {
+		t.Errorf("positions %v are stored in blocks %v", o.stored, o.blocks)
+	}
+}
+
+func TestTicketsSurviveTextAndBadTextIsRefused(t *testing.T) {
+	ticket := NewTicket()
+	if got, err := ParseTicket(ticket.String()); got != ticket || err != nil {
+		t.Errorf("got %v, %v", got, err)
+	}
+	for _, text := range []string{"", "00", strings.Repeat("g", 32), strings.Repeat("0", 34)} {
+		if _, err := ParseTicket(text); err == nil {
+			t.Errorf("%q passes", text)
+		}
+	}
+}
+
+// FuzzWire gives every reader of the wire raw bytes, and a message with right checksums among valid ones.
+func FuzzWire(f *testing.F) {
+	opened := open{Prompt: packIDs(make([]int32, tokens)), LeaseMillis: 1e6, Members: []Member{{":1", whole}}}
+	f.Add(byte(0), goodLane)
+	f.Add(byte(kindBatch), piece{1, 2, 3}.appendTo(nil))
+	for k, content := range map[kind]any{
+		kindHello: goodHello, kindPull: goodPull, kindWant: want{[]Range{{0, tokens}}}, kindGrant: grant{TCP, 128}, kindOpen: opened,
+		kindTrailer: newTrailer(Result{First: []device.Token{{Count: 2}}}), kindRefusal: Error{Cut, "why"},
+	} {
+		f.Add(byte(k), message(k, content)[headerBytes:])
+	}
+	f.Fuzz(func(t *testing.T, k byte, body []byte) {
+		for _, data := range [][]byte{body, appendFrame(nil, kind(k), body)} {
+			serveScript(t, data)
+			serveScript(t, slices.Concat(message(kindHello, goodHello), data))
+			_ = receiveLane(t, slices.Concat(data, goodLane[len(granted):]))
+			_ = receiveLane(t, slices.Concat(granted, data, make([]byte, 128)))
+
+			r := &Receiver{endpoint: newTestEndpoint(t)}
+			if r.greet(newLink(play(data), lease), Ask{MaxPrompt: tokens}) == nil {
+				_, _ = Routes(whole, r.senders, int(k))
+			}
+			var last trailer
+			if newLink(play(data), lease).expect(kindTrailer, &last, maxMessageBytes) == nil {
+				_, _ = last.result()
+			}
+		}
+	})
+}
