@@ -8,7 +8,7 @@ import (
 
 func TestImportsPointDown(t *testing.T) {
 	const root = "baton/internal/"
-	engineAndBelow := []string{"engine", "model", "device", "kvcache", "transfer"}
+	engineAndBelow := []string{"engine", "model", "device", "kvcache", "transfer", "ranks"}
 	// A name covers its sub-packages. The hub client is HTTP, but model does not import it.
 	for importer, forbidden := range map[string][]string{
 		"router/...": append([]string{"worker"}, engineAndBelow...),

@@ -211,7 +211,7 @@ func (s server) observe(r request) observed {
 	return observed{response.Header, string(body), records}
 }
 
-func expectSum(t *testing.T, record telemetry.Request, ttft float64) {
+func expectSum(t testing.TB, record telemetry.Request, ttft float64) {
 	t.Helper()
 	sum := 0.0
 	for _, milliseconds := range record.Stages {
