@@ -50,3 +50,32 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has running requests, and has finished no step in five minutes."
+      - alert: BatonNoGenerationWorker
+        expr: baton_router_workers{role="generation"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The router at {{ $labels.instance }} has no generation worker."
+      - alert: BatonRequestsRefused
+        expr: sum(rate(baton_router_refused_total[5m])) / sum(rate(total_requests_total{job="baton"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of requests are turned away: add workers."
+      - alert: BatonFailingOver
+        expr: increase(baton_router_failovers_total{cause="died"}[10m]) > 0
+        for: 12m
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers behind {{ $labels.instance }} keep dying. Their requests go on elsewhere, more slowly."
+      - alert: BatonRequestsAbandoned
+        expr: increase(baton_router_abandoned_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The router at {{ $labels.instance }} gave up requests ({{ $labels.reason }}): read its log."
+      - alert: BatonDiscoveryFailing
+        expr: rate(baton_discovery_errors_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the discovery store, so new workers go unnoticed."

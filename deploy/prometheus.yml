@@ -11,6 +11,7 @@ scrape_configs:
   - job_name: baton
     metrics_path: /prometheus/metrics
     honor_labels: true # the router's series about a worker have that worker's role
+    # With api_keys, add:  authorization: {credentials_file: FILE}
     static_configs:
       - targets: ["localhost:8000"]
         labels: {role: router}

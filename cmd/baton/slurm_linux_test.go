@@ -78,7 +78,7 @@ func TestSlurmScriptServesARequestAndStopsCleanly(t *testing.T) {
 	chat := func() *testproc.Process {
 		return testproc.Start(t, "chat", "--url", "http://localhost:8000", "--max_tokens", "4", "Hi")
 	}
-	if refused := chat(); refused.Wait() == 0 || !strings.Contains(refused.Log(), "API key") {
+	if refused := chat(); refused.Wait() == 0 || !strings.Contains(refused.Log(), "api_keys") {
 		t.Errorf("without the key: %s", refused.Log())
 	}
 	key := read(folder + "api_key")

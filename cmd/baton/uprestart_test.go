@@ -1,6 +1,8 @@
 package main
 
 import (
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -74,4 +76,20 @@ func TestUpRefusesCertificatesThatTheRouterWouldNotTrust(t *testing.T) {
 	files.CA = testcert.New(t).CA
 	up := start(t, "up", testmodel.Dir(t, "llama"), "--port", "0", "-c", testproc.WriteFile(t, "worker.yaml", files.YAML()))
 	wantOneMessage(t, up, `the router would not trust context-0: .*unknown authority`)
+}
+
+func TestUpFinishesAStreamOnSIGTERM(t *testing.T) {
+	t.Parallel()
+	up := startUp(t)
+	response, err := http.Post(up.URL()+"/v1/completions", "application/json",
+		strings.NewReader(`{"model": "m", "prompt": [7], "max_tokens": 1000, "ignore_eos": true, "stream": true}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	up.Signal(syscall.SIGTERM)
+	if events, err := io.ReadAll(response.Body); err != nil || !strings.HasSuffix(string(events), "data: [DONE]\n\n") || up.Wait() != 0 {
+		t.Errorf("the stream ends with %q, %v", events[max(0, len(events)-200):], err)
+	}
+	wantNoChildren(t, up)
 }
