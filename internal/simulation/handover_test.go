@@ -96,8 +96,8 @@ func (t *transfer) move(blocks []int32, from int) {
 	t.do(t.latency(), func() {
 		to, damaged := min(from+1+t.random.IntN(8), prompt), t.held == nil || t.breaks()
 		for position := from; position < to; position++ {
-			if *t.slot(blocks, position) = t.random.Uint64(); !damaged {
-				*t.slot(blocks, position) = *t.sender.slot(t.held.Table.Blocks, position)
+			if *t.slot(t.lead.Home, blocks, position) = t.random.Uint64(); !damaged {
+				*t.slot(t.lead.Home, blocks, position) = *t.sender.slot(t.held.Home, t.held.Table.Blocks, position)
 			}
 		}
 		if damaged || t.failed() {

@@ -17,9 +17,9 @@ func TestIntegrationPlantedBugsAreCaught(t *testing.T) {
 	const holdsFile = "engine/holds.go"
 	for _, bug := range []struct{ name, file, right, wrong, symptom string }{
 		{"a cancelled sequence loses blocks that are being written", "engine/scheduler/scheduler.go",
-			" && !seq.inUse {\n\t\ts.free(seq, done)", " {\n\t\ts.free(seq, done)", "wrong answer|have an owner|panic"},
+			"done && !seq.inUse() {\n\t\ts.free(seq, done)", "done {\n\t\ts.free(seq, done)", "wrong answer|have an owner|panic"},
 		{"a sequence that is cancelled in a step keeps its blocks", "engine/scheduler/scheduler.go",
-			"if seq.cancelled {\n\t\ts.free(seq, done)", "if seq.cancelled {\n\t\ts.leave(seq, done)", "have an owner"},
+			"cancelled && !seq.inUse() {\n\t\ts.free(seq, done)", "cancelled && !seq.inUse() {\n\t\ts.leave(seq, done)", "have an owner"},
 		{"a fork does not get the end of its prompt", "kvcache/pool.go", "rest > 0 {", "rest > 1 {", "wrong answer"},
 		{"a lease does not end on time", "kvcache/leases.go", "end.After(now)", "!end.Before(now)", "outlives its lease"},
 		{"a stream is resumed under other weights", "router/failover/fleet.go", " && w.Fingerprint == c.author.Fingerprint", "", "wrong answer"},

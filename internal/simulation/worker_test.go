@@ -16,13 +16,14 @@ type worker struct {
 	place   *place
 	weights weights
 
-	pool      *kvcache.Pool
-	scheduler *scheduler.Scheduler
-	memory    []uint64          // a slot for each token of each block
-	plans     []*scheduler.Plan // in flight, oldest first
-	stages    int               // how many may be
-	jobs      []*job
-	holds     *kvcache.Leases[*call, *scheduler.Sequence] // a context call is its own ticket
+	pool              kvcache.Pools // one for each rank under attention DP
+	blockSize, blocks int           // of each pool
+	scheduler         *scheduler.Scheduler
+	memory            []uint64          // a slot for each token of each block
+	plans             []*scheduler.Plan // in flight, oldest first
+	stages            int               // how many may be
+	jobs              []*job
+	holds             *kvcache.Leases[*call, *scheduler.Sequence] // a context call is its own ticket
 	// owners are the sequences that may have blocks although they have no job: holds, and those being filled.
 	owners []*scheduler.Sequence
 
@@ -46,15 +47,17 @@ func newWorker(w *world, at *place) *worker {
 	likely := func() bool { return !w.oneIn(4) }
 	blockSize := 1 << r.IntN(4)
 	blocks := longestRequest/blockSize + r.IntN(3*longestRequest/blockSize)>>r.IntN(3)
+	homes := max(1, r.IntN(4))
 	n := &worker{
-		world: w, place: at, weights: at.weights, memory: make([]uint64, blocks*blockSize), stages: max(1, r.IntN(4)),
-		holds: kvcache.NewLeases[*call, *scheduler.Sequence](lease), maxQueued: 8 << r.IntN(4),
-		pool: kvcache.NewPool(kvcache.Options{Blocks: blocks, TokensPerBlock: blockSize, Reuse: likely(), PartialReuse: likely(), CopyInUse: likely()}),
+		world: w, place: at, weights: at.weights, blockSize: blockSize, blocks: blocks, memory: make([]uint64, homes*blocks*blockSize),
+		stages: max(1, r.IntN(4)),
+		holds:  kvcache.NewLeases[*call, *scheduler.Sequence](lease), maxQueued: 8 << r.IntN(4),
+		pool: kvcache.NewPools(kvcache.Options{Blocks: blocks, TokensPerBlock: blockSize, Reuse: likely(), PartialReuse: likely(), CopyInUse: likely()}, homes),
 	}
 	n.scheduler = scheduler.New(scheduler.Policy{
 		Sequences: 1 + r.IntN(8), Rows: 2 + r.IntN(16), Capacity: scheduler.Capacity(max(0, r.IntN(6)-3)),
 		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(), Depth: n.stages,
-	}, n.pool)
+	}, n.pool...)
 	return n
 }
 
@@ -221,25 +224,24 @@ func (n *worker) handle(j *job, event scheduler.Event) {
 	}
 }
 
-func (n *worker) slot(blocks []int32, position int) *uint64 {
-	size := n.pool.TokensPerBlock()
-	return &n.memory[int(blocks[position/size])*size+position%size]
+func (n *worker) slot(home int, blocks []int32, position int) *uint64 {
+	return &n.memory[(home*n.blocks+int(blocks[position/n.blockSize]))*n.blockSize+position%n.blockSize]
 }
 
 // step computes the oldest plan from the plan and the memory alone, as a model would.
 func (n *worker) step() {
 	plan := n.plans[0]
+	n.plans = n.plans[1:]
 	for _, c := range plan.Copies {
-		for position := range n.pool.TokensPerBlock() {
-			*n.slot([]int32{c.To}, position) = *n.slot([]int32{c.From}, position)
+		for position := range n.blockSize {
+			*n.slot(int(c.Home), []int32{c.To}, position) = *n.slot(int(c.Home), []int32{c.From}, position)
 		}
 	}
-	n.plans = n.plans[1:]
 	var outputs []uint64 // by row
-	for _, segment := range plan.Segments {
+	for i, segment := range plan.Segments {
 		var attended uint64
 		for position := range segment.Position + segment.Rows {
-			slot := n.slot(segment.Blocks, position)
+			slot := n.slot(int(plan.Homes[i]), segment.Blocks, position)
 			if position < segment.Position {
 				attended = mix(attended, *slot)
 				continue
@@ -266,8 +268,8 @@ func (n *worker) audit() {
 	own := func(sequences []*scheduler.Sequence) {
 		for _, seq := range sequences {
 			for _, id := range seq.Table.Blocks {
-				if !owned[id] {
-					owned[id] = true
+				if block := seq.Home*n.blocks + int(id); !owned[block] {
+					owned[block] = true
 					count++
 				}
 			}

@@ -12,7 +12,8 @@ const drainPoll = 5 * time.Millisecond
 func (s *service) drain(log *slog.Logger) {
 	began, timeout := time.Now(), s.cfg.DrainTimeout()
 	log.Info("draining", "timeout", timeout)
-	if s.awaitIdle(began.Add(timeout * 8 / 10)) {
+	// The requests of an engine that has died end as failures, so that routers count the death.
+	if s.awaitIdle(began.Add(timeout*8/10)) || s.engine.Healthy() != nil {
 		return
 	}
 	if requests := s.door.handOn(); requests > 0 {

@@ -246,6 +246,10 @@ func TestSeriesHaveTheRightValues(t *testing.T) {
 	w.whole(counting(128).with(contextOnly))
 	w.awaitMetric(`trtllm_num_scheduled_requests{engine_type="baton",model_name="llama"}`, "0")
 	w.expectSeries(map[string]string{"trtllm_kv_cache_utilization": fmt.Sprint(4.0 / 128), "baton_kv_holds": "1", "trtllm_kv_cache_iter_partial_reused_blocks_total": "1"})
+	const labels = `{engine_type="baton",model_name="llama"}`
+	size, _ := strconv.ParseFloat(w.metric("trtllm_cpu_memory_usage_bytes"+labels), 64)
+	copied, _ := strconv.ParseFloat(w.metric("trtllm_kv_cache_intra_device_copy_bytes_total"+labels), 64)
+	expect(t, "copied, as tokens of a cache of 4096", 4096*copied/size, 31)
 }
 
 func TestTokensPastAStopStringAreNotCounted(t *testing.T) {
