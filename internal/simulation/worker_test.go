@@ -110,7 +110,7 @@ func (n *worker) take(c *call) {
 	switch {
 	case c.hungUp:
 	case c.order.poisonous:
-		c.request.victims++
+		c.victims++
 		n.crash()
 	case n.draining && !underWay:
 		c.refuse(failover.Left, true)
