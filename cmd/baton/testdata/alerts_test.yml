@@ -15,6 +15,11 @@ tests:
       - {series: 'trtllm_kv_cache_utilization{instance="b"}', values: 0.99+0x20}
       - {series: 'baton_steps_total{instance="b"}', values: 7+0x20}
       - {series: 'trtllm_num_requests_running{instance="b",model_name="m"}', values: 2+0x20}
+      - {series: 'baton_router_workers{role="generation"}', values: 0x20}
+      - {series: 'baton_router_refused_total{reason="queue_full"}', values: 0+10x20}
+      - {series: 'baton_router_failovers_total{cause="died"}', values: 0+1x20}
+      - {series: 'baton_router_abandoned_total{reason="deaths"}', values: 0+1x20}
+      - {series: 'baton_discovery_errors_total{instance="b"}', values: 0+9x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 15m
@@ -27,3 +32,8 @@ tests:
           - {labels: '{alertname="BatonHoldsExpiring"}', value: 1}
           - {labels: '{alertname="BatonKVCacheFull"}', value: 1}
           - {labels: '{alertname="BatonWorkerStalled"}', value: 1}
+          - {labels: '{alertname="BatonNoGenerationWorker"}', value: 1}
+          - {labels: '{alertname="BatonRequestsRefused"}', value: 1}
+          - {labels: '{alertname="BatonFailingOver"}', value: 1}
+          - {labels: '{alertname="BatonRequestsAbandoned"}', value: 1}
+          - {labels: '{alertname="BatonDiscoveryFailing"}', value: 1}

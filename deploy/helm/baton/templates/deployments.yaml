@@ -87,7 +87,7 @@ spec:
             - {name: http, containerPort: 8000}
           # Liveness holds while a worker loads or drains, and while a router lacks workers.
           livenessProbe:
-            httpGet: {path: /version, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: {{ ternary "/version" "/health/live" $isRouter }}, port: http, scheme: {{ $scheme }}}
             periodSeconds: 10
             timeoutSeconds: 5
           readinessProbe:
