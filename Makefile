@@ -32,7 +32,7 @@ GO_BUILD = go build -tags '$(TAGS)' -ldflags '-X baton/internal/version.stamped=
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race integration simulate fuzz lint lint-go lint-python generate tidy-check dist bench bench-ranks bench-routing bench-serving bench-agreement clean venv python-tools programs golangci
+.PHONY: build run test race integration simulate fuzz lint lint-go lint-python generate tidy-check dist bench bench-failover bench-ranks bench-routing bench-serving bench-agreement clean venv python-tools programs golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -98,6 +98,9 @@ dist:
 bench: build venv
 	$(PIP_INSTALL) -r tools/bench/requirements.txt
 	"$(PYTHON)" tools/bench/main.py --baton bin/baton $(BENCH_FLAGS)
+
+bench-failover:
+	go test -tags integration -run '^$$' -bench 'Overload|Resume' -benchtime 1x -timeout 20m ./internal/e2e
 
 bench-ranks:
 	go test -tags integration -run '^$$' -bench Ranks -benchtime 1x -timeout 20m ./internal/e2e

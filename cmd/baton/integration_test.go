@@ -3,14 +3,17 @@
 package main
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/tidwall/gjson"
+
+	"baton/internal/testetcd"
 	"baton/internal/testmodel"
 	"baton/internal/testproc"
 )
@@ -19,20 +22,21 @@ import (
 const publicFiles = "../../../shared/configs/trtllm/*.yaml"
 
 // lacking names, for each file that cannot serve yet, a feature that it needs.
-var lacking = map[string]string{
-	"disagg_config_cache_aware_balance_sd.yaml":                              "service discovery",
-	"disagg_config_ngram.yaml":                                               "speculative decoding",
-	"disagg_config_ctxtp2_genpp2.yaml":                                       "pipeline parallelism",
-	"disagg_config_ctxtp2pp2_gentp2pp2.yaml":                                 "tensor parallelism",
-	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_attention_dp_overlap.yaml": "attention data parallelism",
-	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_mpi.yaml":                  `"MPI"`,
-	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_nixl.yaml":                 `"NIXL"`,
-	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_ucx.yaml":                  `"UCX"`,
+var lacking = map[string]string{"disagg_config_ngram.yaml": "speculative decoding"}
+
+// carriers names, for each file with a parallel layout, what must carry its KV.
+var carriers = map[string]string{
+	"disagg_config_ctxtp2_genpp2.yaml":                                       "shm",
+	"disagg_config_ctxtp2pp2_gentp2pp2.yaml":                                 "shm",
+	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_attention_dp_overlap.yaml": "shm",
+	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_mpi.yaml":                  "mpi",
+	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_nixl.yaml":                 "nixl",
+	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_ucx.yaml":                  "ucx",
 }
 
 func TestPublicFiles(t *testing.T) {
 	paths, err := filepath.Glob(publicFiles)
-	if err != nil || len(paths) <= len(lacking) {
+	if err != nil || len(paths) <= len(lacking)+len(carriers) {
 		t.Fatalf("%s matches %d files: %v", publicFiles, len(paths), err)
 	}
 	check := start(t, append([]string{"check"}, paths...)...)
@@ -41,39 +45,80 @@ func TestPublicFiles(t *testing.T) {
 	}
 	// Like the model that they name, it has fewer positions than some files' max_seq_len.
 	model := testmodel.Dir(t, "llama")
+	reference := choicesOf(t, start(t, "serve", model, "--port", "0").URL())
 	for _, path := range paths {
 		name := filepath.Base(path)
 		t.Run(name, func(t *testing.T) {
+			args := []string{"up", model, "--port", "0", "-c", withFreeAddresses(t, path)}
 			if strings.Contains(check.Stdout(), name+": a valid metadata-server file") {
-				wantOneMessage(t, start(t, "disaggregated", "-c", "-", "-m", path), "service discovery is not built yet")
-				return
+				_, port, _ := strings.Cut(testetcd.Start(t).Address(), ":")
+				args = []string{"up", model, "--port", "0", "-m", edited(t, path, strings.NewReplacer("2379", port).Replace)}
 			}
-			cmd := isolated(t.TempDir(), "", "up", model, "--port", "0", "-c", withFreeAddresses(t, path))
+			if name == "disagg_config_cache_aware_balance_sd.yaml" {
+				args = slices.Delete(args, 2, 4) // the router's port is also its store's
+			}
+			cmd := isolated(t.TempDir(), "", args...)
 			if name == "disagg_config_gen_only.yaml" {
 				cmd.Env = append(cmd.Env, "TRTLLM_DISAGG_BENCHMARK_GEN_ONLY=1")
 			}
 			up := testproc.StartCommand(t, cmd)
-			if feature, ok := lacking[name]; !ok {
-				wantServed(t, up)
-				up.Stop()
-			} else if up.Wait() != 1 || !strings.Contains(up.Log(), feature+" is not built yet") || len(up.ChildPIDs()) > 0 {
-				t.Errorf("up should stop at once because %s is not built yet", feature)
+			if feature, ok := lacking[name]; ok {
+				if up.Wait() != 1 || !strings.Contains(up.Log(), feature+" is not built yet") || len(up.ChildPIDs()) > 0 {
+					t.Errorf("up should stop at once because %s is not built yet", feature)
+				}
+				return
 			}
+			wantServed(t, up)
+			if carrier, ok := carriers[name]; ok {
+				if got := choicesOf(t, up.URL()); got != reference {
+					t.Errorf("got %s, and one worker says %s", got, reference)
+				}
+				wantCarried(t, up.ChildURL("generation-0"), carrier)
+			}
+			up.Stop()
 		})
 	}
 }
 
-// withFreeAddresses copies a file, with each worker's address replaced.
+// choicesOf returns an answer's text and log-probabilities.
+func choicesOf(t *testing.T, url string) string {
+	t.Helper()
+	status, answer := call(t, http.MethodPost, url+"/v1/completions", strings.Replace(completion, "{", `{"logprobs": 3, `, 1))
+	if status != http.StatusOK {
+		t.Fatalf("%s answers %d: %s", url, status, answer)
+	}
+	return gjson.Get(answer, "choices.0.[text,logprobs]").Raw
+}
+
+func wantCarried(t *testing.T, generationURL, carrier string) {
+	t.Helper()
+	_, metrics := call(t, http.MethodGet, generationURL+"/prometheus/metrics", "")
+	for _, want := range []string{`baton_kv_received_bytes_total\{transport="` + carrier + `"\} [1-9]`, `baton_kv_recomputed_total 0$`} {
+		if !regexp.MustCompile("(?m)^" + want).MatchString(metrics) {
+			t.Errorf("no metric of the generation worker matches %s", want)
+		}
+	}
+}
+
+// withFreeAddresses copies a file, with each worker's address and the router's port replaced.
 func withFreeAddresses(t *testing.T, path string) string {
+	t.Helper()
+	return edited(t, path, func(text string) string {
+		port := regexp.MustCompile(`\b80\d\d\b`)
+		written := port.FindAllString(text, -1)
+		free := freeAddresses(t, len(written))
+		return port.ReplaceAllStringFunc(text, func(old string) string {
+			address := free[slices.Index(written, old)]
+			return address[strings.LastIndex(address, ":")+1:]
+		})
+	})
+}
+
+func edited(t *testing.T, path string, edit func(string) string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	address := regexp.MustCompile(`"localhost:\d+"`)
-	written := address.FindAllString(string(data), -1)
-	free := freeAddresses(t, len(written))
-	return testproc.WriteFile(t, filepath.Base(path), address.ReplaceAllStringFunc(string(data), func(old string) string {
-		return strconv.Quote(free[slices.Index(written, old)])
-	}))
+	return testproc.WriteFile(t, filepath.Base(path), edit(string(data)))
 }

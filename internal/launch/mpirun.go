@@ -19,7 +19,7 @@ const WorkerFlag = "mpi_worker_number"
 
 // mpirunSettings keep the ranks on this machine, however many they are, and leave their cores to [machine.share].
 var mpirunSettings = []string{
-	"HYDRA_RMK=user",
+	"HYDRA_RMK=user", "OMPI_MCA_btl=^tcp",
 	"OMPI_MCA_hwloc_base_binding_policy=none", "OMPI_MCA_rmaps_base_oversubscribe=1",
 	"PRTE_MCA_hwloc_default_binding_policy=none", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
 }
