@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -12,10 +11,7 @@ import (
 
 func TestDoctorExaminesUpThroughTLSAndAKey(t *testing.T) {
 	t.Parallel()
-	files := testcert.New(t)
-	file := testproc.WriteFile(t, "disagg.yaml", fmt.Sprintf(
-		"hostname: localhost\ninternal_request_auth_key: secret\ntls: {cert_file: %s, key_file: %s, ca_file: %s}\ngeneration_servers: {num_instances: 2}",
-		files.Cert, files.Key, files.CA))
+	file := testproc.WriteFile(t, "disagg.yaml", testcert.New(t).YAML()+"\nhostname: localhost\ninternal_request_auth_key: secret\ngeneration_servers: {num_instances: 2}")
 	url := start(t, "up", testmodel.Dir(t, "llama"), "-c", file, "--port", "0").URL()
 	doctor := start(t, "doctor", "-c", file, "--port", url[strings.LastIndex(url, ":")+1:])
 	if doctor.Wait() != 0 || strings.Count(doctor.Stdout(), "ok ") != 2 {

@@ -52,7 +52,7 @@ func TestPublicFiles(t *testing.T) {
 			args := []string{"up", model, "--port", "0", "-c", withFreeAddresses(t, path)}
 			if strings.Contains(check.Stdout(), name+": a valid metadata-server file") {
 				_, port, _ := strings.Cut(testetcd.Start(t).Address(), ":")
-				args = []string{"up", model, "--port", "0", "-m", edited(t, path, strings.NewReplacer("2379", port).Replace)}
+				args = []string{"up", model, "--port", "0", "--metadata_server_config_file", edited(t, path, strings.NewReplacer("2379", port).Replace)}
 			}
 			if name == "disagg_config_cache_aware_balance_sd.yaml" {
 				args = slices.Delete(args, 2, 4) // the router's port is also its store's

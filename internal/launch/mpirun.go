@@ -39,7 +39,7 @@ type job struct {
 
 // startJob starts all workers under mpirun, and returns a child for each. None is
 // started again, since a job cannot take in a new rank.
-func (g *group) startJob(workers []worker) (children []*child, err error) {
+func (g *group) startJob(workers []worker) (_ []*child, err error) {
 	mpirun, err := exec.LookPath("mpirun")
 	if err != nil {
 		return nil, errors.New("cache_transceiver_config.backend MPI needs mpirun on PATH: install MPICH (apt install mpich, or conda-forge's mpich), or choose the backend DEFAULT")
@@ -70,6 +70,7 @@ func (g *group) startJob(workers []worker) (children []*child, err error) {
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start mpirun: %w", err)
 	}
+	var children []*child
 	exited := make(chan struct{})
 	for _, w := range append(slices.Clip(workers), worker{name: "mpirun"}) {
 		children = append(children, &child{name: w.name, cmd: cmd, lifeline: lifeline, log: g.log, ready: make(chan struct{}), exited: exited})
@@ -78,7 +79,7 @@ func (g *group) startJob(workers []worker) (children []*child, err error) {
 	g.log.Info("[mpirun] started", "pid", cmd.Process.Pid)
 	go func() {
 		j.follow(cmd, children, lifeline)
-		g.fail(culprit(children).exitError())
+		g.fail(jobError(children))
 		close(exited)
 	}()
 	return children[:len(workers)], nil
@@ -146,14 +147,14 @@ func (j *job) follow(mpirun *exec.Cmd, children []*child, lifeline *os.File) {
 	closeFiles(j.logs)
 }
 
-// culprit returns a worker that said why it failed, or else mpirun, which is last.
-func culprit(children []*child) *child {
+// jobError is the error of a worker that said why it failed, or else of mpirun, which is last.
+func jobError(children []*child) error {
 	for _, c := range children {
 		if c.failure != "" {
-			return c
+			return c.exitError()
 		}
 	}
-	return children[len(children)-1]
+	return fmt.Errorf("%w; one rank's end ends an MPI job, so everything was stopped", children[len(children)-1].exitError())
 }
 
 func inProc(file *os.File) string {
