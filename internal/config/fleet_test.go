@@ -19,6 +19,7 @@ func TestFleetMistakes(t *testing.T) {
 		"disagg_cluster: {password: hunter2}":                             "needs user beside it",
 		"disagg_cluster: {cert_key: a}":                                   "needs cert_cert beside it",
 		"disagg_cluster: {}\nmetadata_server_config_file: a":              "names a second store",
+		"api_keys: *hunter2":                                              "put the value in quotes",
 		"tls: {cert_file: a}":                                             "needs key_file beside it",
 		"tls: {server_name: a}":                                           "needs ca_file beside it",
 		"api_keys: [hunter2, '']":                                         "has a key that is empty",

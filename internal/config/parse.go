@@ -94,6 +94,11 @@ func (d *decoder) reportSyntax(source string, data []byte, err error) {
 			cause += fmt.Sprintf(", %s from line %d", syntax.ContextMsg, syntax.ContextMark.Line)
 		}
 	}
+	// Its name is not shown, since that may be a key which starts with a star.
+	if strings.HasPrefix(cause, "unknown anchor") {
+		d.invalid(at, "bad YAML: a value that starts with * names an anchor, and there is no such anchor: put the value in quotes")
+		return
+	}
 	// The parser may notice one of these only on a later line, and never names it.
 	for _, slip := range slips {
 		if found := slip.pattern.FindIndex(data); found != nil {
