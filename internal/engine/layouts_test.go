@@ -64,6 +64,7 @@ func TestEveryArchitectureGivesOneAnswerWhenSplit(t *testing.T) {
 	for _, name := range testmodel.Names() {
 		base := setup{model: name}
 		w := newWorkload(t, base)
+		w.requests, w.answers = w.requests[5:10], w.answers[5:10] // those with choices and scores, over a block long
 		for _, layout := range []model.Layout{{Tensor: 2, Pipeline: 2}, {Tensor: 3, Pipeline: 1, AttentionDP: true}} {
 			t.Run(name+" "+describe(layout), func(t *testing.T) {
 				n := base.split(layout).with(func(o *Options) { o.MaxNumTokens = 200 }).start(t)
@@ -82,8 +83,8 @@ func TestPreemptionChangesNothingWithPlansInFlight(t *testing.T) {
 	testPreempted(t, base.split(model.Layout{Tensor: 2, Pipeline: 2, AttentionDP: true}))
 }
 
-// everyLayout is those of the 8-head models, which have 5 layers.
-func everyLayout() []model.Layout {
+// layoutsUpTo is those of the 8-head models, which have 5 layers.
+func layoutsUpTo(mostRanks int) []model.Layout {
 	layouts := []model.Layout{
 		{Tensor: 2, Pipeline: 1, AttentionDP: true}, {Tensor: 8, Pipeline: 1, AttentionDP: true},
 		{Tensor: 4, Pipeline: 2, AttentionDP: true}, {Tensor: 2, Pipeline: 2, Partition: []int{1, 4}},
@@ -93,12 +94,12 @@ func everyLayout() []model.Layout {
 			layouts = append(layouts, model.Layout{Tensor: tensor, Pipeline: pipeline})
 		}
 	}
-	return layouts
+	return slices.DeleteFunc(layouts, func(l model.Layout) bool { return l.Ranks() > mostRanks })
 }
 
 // testRelayout hands over from each layout to those that are the given numbers of places further on.
-func testRelayout(t *testing.T, kvHeads int, offsets ...int) {
-	base, layouts := setup{dir: testmodel.EightHeads(t, kvHeads)}, everyLayout()
+func testRelayout(t *testing.T, kvHeads int, layouts []model.Layout, offsets ...int) {
+	base := setup{dir: testmodel.EightHeads(t, kvHeads)}
 	reference := base.start(t)
 	var nodes []node
 	for i, layout := range layouts {
@@ -127,10 +128,10 @@ func testRelayout(t *testing.T, kvHeads int, offsets ...int) {
 }
 
 // With 1, 2 and 8 KV heads, and with more ranks than heads, every layout gives and takes a hand-over.
-// The integration tests try every pair.
+// The integration tests try every pair, with up to 32 ranks.
 func TestD5_HandOversBetweenLayouts(t *testing.T) {
 	for _, kvHeads := range []int{1, 2, 8} {
-		t.Run(fmt.Sprint(kvHeads, " KV heads"), func(t *testing.T) { testRelayout(t, kvHeads, 3+kvHeads) })
+		t.Run(fmt.Sprint(kvHeads, " KV heads"), func(t *testing.T) { testRelayout(t, kvHeads, layoutsUpTo(8), 3+kvHeads) })
 	}
 }
 

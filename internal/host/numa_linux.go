@@ -32,6 +32,10 @@ func confine(cpus []int) error {
 			mask.Set(cpu)
 		}
 	}
+	return setAffinity(&mask)
+}
+
+func setAffinity(mask *unix.CPUSet) error {
 	// A new thread inherits its maker's mask, so go on until none has appeared meanwhile.
 	done := map[string]bool{}
 	for before := -1; before < len(done); {
@@ -42,7 +46,7 @@ func confine(cpus []int) error {
 		}
 		for _, thread := range threads {
 			id, _ := strconv.Atoi(thread.Name())
-			if err := unix.SchedSetaffinity(id, &mask); err != nil && !errors.Is(err, unix.ESRCH) {
+			if err := unix.SchedSetaffinity(id, mask); err != nil && !errors.Is(err, unix.ESRCH) {
 				return err
 			}
 			done[thread.Name()] = true

@@ -103,6 +103,11 @@ func (w *World) Address() net.IP {
 	return nil
 }
 
+// Process says where a rank runs.
+func (w *World) Process(rank int) (host string, pid int) {
+	return w.cards[rank].Host, w.cards[rank].PID
+}
+
 func (w *World) name(rank int) string {
 	return fmt.Sprintf("rank %d (pid %d on %s)", rank, w.cards[rank].PID, w.cards[rank].Host)
 }

@@ -113,7 +113,24 @@ func (r *rank) join(ctx context.Context, meeting ranks.Meeting) (err error) {
 	if r.seat, err = r.world.TakeSeat(r.cfg.Threads, r.cfg.Cores); err != nil {
 		return err
 	}
+	seats, err := ranks.Tell(r.world, r.seat)
+	if err != nil {
+		return err
+	}
+	if r.world.Rank() == 0 {
+		r.logRanks(seats)
+	}
 	return r.openDevice()
+}
+
+func (r *rank) logRanks(seats []ranks.Seat) {
+	inclusive := func(s model.Span) string { return fmt.Sprintf("%d-%d", s.From, s.To-1) }
+	for i, seat := range seats {
+		host, pid := r.world.Process(i)
+		shard := r.config.Shard(r.world.Layout(), i)
+		r.log.Info("rank joined", "rank", i, "pid", pid, "host", host,
+			"layers", inclusive(shard.Layers), "kv_heads", inclusive(shard.KVHeads), "threads", seat.Threads, "cores", seat.Cores)
+	}
 }
 
 func (r *rank) openDevice() (err error) {
