@@ -42,13 +42,13 @@ func BenchmarkRanks(b *testing.B) {
 				list += fmt.Sprint(",", cores[1][0])
 			}
 			options := testproc.WriteFile(b, "worker.yaml", parallel(c.tensor, c.pipeline)+"load_format: dummy")
-			worker := testproc.Start(b, "serve", model, "--port", "0", "--cores", list, "--config", options)
-			url := worker.URL()
+			worker := testproc.Command("serve", model, "--port", "0", "--cores", list, "--config", options)
+			url := testproc.StartCommand(b, worker).URL()
 			for b.Loop() {
 				b.ReportMetric(decodeSpeed(b, url, 1), "tokens/s")
 				b.ReportMetric(decodeSpeed(b, url, 2), "tokens/s-of-2")
 			}
-			b.ReportMetric(peakMegabytes(b, worker.PID()), "MB/rank")
+			b.ReportMetric(peakMegabytes(b, worker.Process.Pid), "MB/rank")
 			b.ReportMetric(0, "ns/op")
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -80,22 +81,23 @@ func TestNoRankOutlivesAKilledRankZero(t *testing.T) {
 
 func TestRanksIgnoreSignalsAndAFrozenOneIsMissingProgress(t *testing.T) {
 	worker := startWorker(t, testmodel.Dir(t, "llama"), parallel(1, 2)+"stall_timeout_sec: 0.5")
-	child, r := rankPID(t, worker.process, 1), randomPrompt(1, 10).with(request{"max_tokens": 4})
+	child, r := rankPID(t, worker.process, 1), randomPrompt(1, 10).with(request{"max_tokens": 200})
 	want := worker.mustAsk(r).outcome
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGSTOP} {
 		signalRank(t, child, signal)
 	}
+	var waiting sync.WaitGroup
+	waiting.Go(func() { worker.expect(r, want) })
 	health := func(status int) func() bool {
 		return func() bool {
-			_, _ = worker.ask(r) // gives the ranks work, which a stalled worker refuses or drops
 			response, err := http.Get(worker.url + "/health")
 			return err == nil && response.Body.Close() == nil && response.StatusCode == status
 		}
 	}
 	testproc.Until(t, "the worker is unhealthy", health(http.StatusServiceUnavailable))
 	signalRank(t, child, syscall.SIGCONT)
+	waiting.Wait()
 	testproc.Until(t, "the worker is healthy again", health(http.StatusOK))
-	worker.expect(r, want)
 }
 
 func TestALayoutThatTheModelCannotTakeIsRefusedWithThoseThatItCan(t *testing.T) {
