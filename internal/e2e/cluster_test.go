@@ -39,20 +39,22 @@ const (
 
 // server is a running worker or router.
 type server struct {
-	t       *testing.T
+	t       testing.TB
 	url     string
 	process *testproc.Process
 	args    []string    // all but the port
 	header  http.Header // goes with each request to generate
 }
 
-func startServer(t *testing.T, port string, args []string) server {
+func startServer(t testing.TB, port string, args []string) server {
 	t.Helper()
 	process := testproc.Start(t, append(slices.Clip(args), "--port", port)...)
 	return server{t: t, url: process.URL(), process: process, args: args}
 }
 
 func (s server) address() string { return strings.TrimPrefix(s.url, "http://") }
+
+func (s server) port() string { return s.url[strings.LastIndex(s.url, ":")+1:] }
 
 func (s server) withHeader(header http.Header) server {
 	s.header = header
@@ -65,10 +67,10 @@ func (s *server) restart() {
 	s.process.Kill()
 	http.DefaultClient.CloseIdleConnections()
 	poster.CloseIdleConnections()
-	*s = startServer(s.t, s.url[strings.LastIndex(s.url, ":")+1:], s.args)
+	*s = startServer(s.t, s.port(), s.args)
 }
 
-func startWorker(t *testing.T, model, yaml string, flags ...string) server {
+func startWorker(t testing.TB, model, yaml string, flags ...string) server {
 	t.Helper()
 	if !strings.Contains(yaml, "cache_transceiver_config") {
 		yaml = longLease + yaml
@@ -80,7 +82,7 @@ func startWorker(t *testing.T, model, yaml string, flags ...string) server {
 // routerYAML is more for the router's file: unindented lines for the top level and for each section.
 type routerYAML struct{ top, context, generation string }
 
-func startRouter(t *testing.T, context, generation []string, more ...routerYAML) server {
+func startRouter(t testing.TB, context, generation []string, more ...routerYAML) server {
 	t.Helper()
 	section := func(name string, addresses []string) string {
 		return fmt.Sprintf("\n%s:\n  num_instances: %d\n  urls: %s", name, len(addresses), mustMarshal(addresses))

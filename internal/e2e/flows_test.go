@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	signed          = "internal_request_auth_key: 0123456789abcdef\n"
+	internalKey     = "0123456789abcdef"
+	signed          = "internal_request_auth_key: " + internalKey + "\n"
 	generationFirst = "schedule_style: generation_first\n"
 	contextCalls    = "ctx_total_requests_total"
 )
@@ -57,7 +58,7 @@ func (c cluster) expectVariedRequests() {
 }
 
 func TestEachFlowGivesTheBitsOfOneWorker(t *testing.T) {
-	c := layout{context: signed, generation: signed}.start(t)
+	c := layout{context: signed, generation: signed, router: routerYAML{top: signed}}.start(t)
 	context, generation := []string{c.context.address()}, []string{c.generation.address()}
 	both := []string{c.context.address(), c.generation.address()}
 	for name, flow := range map[string]struct {

@@ -136,8 +136,9 @@ func TestK1_AnAlteredHandleIsRefused(t *testing.T) {
 	damaged, mended := redirected(t, r, decoy.String())
 	trusting.expectRefusal(damaged, "encoded_opaque_state")
 
-	signing := keyed.withHeader(http.Header{api.SignatureHeader: {api.Sign("0123456789abcdef", mustMarshal(r["disaggregated_params"]))}})
-	for _, worker := range []server{keyed, signing} {
+	bearer := []string{"Bearer " + internalKey}
+	signing := keyed.withHeader(http.Header{"Authorization": bearer, api.SignatureHeader: {api.Sign(internalKey, mustMarshal(r["disaggregated_params"]))}})
+	for _, worker := range []server{keyed, keyed.withHeader(http.Header{"Authorization": bearer}), signing} {
 		_, err := worker.ask(mended)
 		if refused, ok := errors.AsType[*refusal](err); !ok || refused.status != http.StatusUnauthorized {
 			t.Errorf("got %v, want a 401", err)
