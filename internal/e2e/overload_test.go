@@ -15,8 +15,8 @@ import (
 	"baton/internal/testmodel"
 )
 
-// sample is one request of an open loop. Times count from when it was sent.
-type sample struct {
+// attempt is one request of an open loop. Times count from when it was sent.
+type attempt struct {
 	sent, ended time.Duration // since the loop began
 	first       time.Duration // until the status, which comes with the first token
 	status      int
@@ -26,24 +26,24 @@ func overloadRequest(seed int) request {
 	return randomPrompt(seed, 1000).with(request{"max_tokens": 64}).streamed()
 }
 
-func (s server) sample(seed int, began time.Time) sample {
+func (s server) attempt(seed int, began time.Time) attempt {
 	r := overloadRequest(seed)
 	sent := time.Since(began)
 	response, err := s.post(s.t.Context(), r)
 	if err != nil {
 		s.t.Error(err)
-		return sample{}
+		return attempt{}
 	}
 	defer func() { _ = response.Body.Close() }()
 	first := time.Since(began) - sent
 	if _, err := io.Copy(io.Discard, response.Body); err != nil {
 		s.t.Error(err)
 	}
-	return sample{sent, time.Since(began), first, response.StatusCode}
+	return attempt{sent, time.Since(began), first, response.StatusCode}
 }
 
 // offer sends Poisson arrivals at a rate for a while.
-func (s server) offer(rate float64, lasting time.Duration) (samples []sample) {
+func (s server) offer(rate float64, lasting time.Duration) (attempts []attempt) {
 	var mu sync.Mutex
 	var clients sync.WaitGroup
 	began, random := time.Now(), rand.New(rand.NewPCG(uint64(rate*1000), 0))
@@ -51,14 +51,14 @@ func (s server) offer(rate float64, lasting time.Duration) (samples []sample) {
 		time.Sleep(due - time.Since(began))
 		seed := random.Int()
 		clients.Go(func() {
-			one := s.sample(seed, began)
+			one := s.attempt(seed, began)
 			mu.Lock()
 			defer mu.Unlock()
-			samples = append(samples, one)
+			attempts = append(attempts, one)
 		})
 	}
 	clients.Wait()
-	return samples
+	return attempts
 }
 
 // capacity is the requests a second of a closed loop that keeps both workers busy.
@@ -68,7 +68,7 @@ func (s server) capacity(lasting time.Duration) float64 {
 	for i := range counts {
 		clients.Go(func() {
 			for ; time.Since(began) < lasting; counts[i]++ {
-				s.sample(i<<20+counts[i], began)
+				s.attempt(i<<20+counts[i], began)
 			}
 		})
 	}
@@ -81,8 +81,8 @@ func (s server) capacity(lasting time.Duration) float64 {
 }
 
 // goodput counts the answers that ended between two times, and had begun within a second.
-func goodput(samples []sample, from, to time.Duration) float64 {
-	good := slices.DeleteFunc(slices.Clone(samples), func(s sample) bool {
+func goodput(attempts []attempt, from, to time.Duration) float64 {
+	good := slices.DeleteFunc(slices.Clone(attempts), func(s attempt) bool {
 		return s.status != http.StatusOK || s.first > time.Second || s.ended < from || s.ended > to
 	})
 	return float64(len(good)) / (to - from).Seconds()
@@ -106,16 +106,16 @@ func BenchmarkOverload(b *testing.B) {
 	capacity := router.capacity(4 * time.Second)
 	peak := goodput(router.offer(capacity, 8*time.Second), time.Second, 8*time.Second)
 
-	var samples []sample
+	var attempts []attempt
 	var loop sync.WaitGroup
-	loop.Go(func() { samples = router.offer(5*capacity, overload) })
+	loop.Go(func() { attempts = router.offer(5*capacity, overload) })
 	for _, name := range []string{"router-MB-halfway", "router-MB-at-end"} {
 		time.Sleep(overload / 2)
 		b.ReportMetric(router.metric("process_resident_memory_bytes")/1e6, name)
 	}
 	loop.Wait()
 	var refusals, starts []time.Duration
-	for _, s := range samples {
+	for _, s := range attempts {
 		if s.status == http.StatusTooManyRequests {
 			refusals = append(refusals, s.first)
 		} else if s.status != http.StatusOK {
@@ -126,8 +126,8 @@ func BenchmarkOverload(b *testing.B) {
 	}
 	b.ReportMetric(capacity, "capacity/s")
 	b.ReportMetric(peak, "goodput-1x/s")
-	b.ReportMetric(goodput(samples, steady, overload), "goodput-5x-steady/s")
-	b.ReportMetric(goodput(samples, 0, overload), "goodput-5x-whole/s")
+	b.ReportMetric(goodput(attempts, steady, overload), "goodput-5x-steady/s")
+	b.ReportMetric(goodput(attempts, 0, overload), "goodput-5x-whole/s")
 	reportPercentiles(b, "refusal", refusals)
 	reportPercentiles(b, "ttft", starts)
 }

@@ -9,6 +9,7 @@ package router
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -98,7 +99,9 @@ func (r *router) serveOn(ctx context.Context, listener net.Listener, url string)
 	group.Go(func() error {
 		select {
 		case <-ctx.Done():
-			r.drain()
+			if !errors.Is(context.Cause(ctx), api.ErrStopNow) {
+				r.drain()
+			}
 			end()
 		case <-running.Done():
 		}
