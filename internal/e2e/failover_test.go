@@ -164,6 +164,22 @@ func TestC3_AFrozenWorkerLosesItsRequests(t *testing.T) {
 	expectIdle(append(c.generation, &c.context)...)
 }
 
+// C3: the context worker freezes between its answer and the fetch, for which the generation worker would wait ten minutes.
+func TestC3_AFrozenHolderIsNotWaitedFor(t *testing.T) {
+	t.Parallel()
+	model, between := testmodel.Dir(t, "llama"), &valves{t: t}
+	context, generation := startWorker(t, model, ""), startWorker(t, model, "")
+	router := startRouter(t, []string{between.before(&context)}, []string{generation.address()}, routerYAML{top: "stall_timeout_sec: 2"})
+	want := startWorker(t, model, "").mustAsk(longAnswer).outcome
+	defer context.process.Signal(syscall.SIGCONT)
+	between.holdAfter(0, func() { router.expect(longAnswer, want) }, func(*server) bool {
+		context.process.Signal(syscall.SIGSTOP)
+		return true
+	})
+	router.expectMetric(deaths, 1)
+	expectIdle(&generation)
+}
+
 // C1 and C2: the context worker dies under a request, and generation workers prefill. Then each
 // worker restarts at its address with a new transfer port, and hand-overs go on at once.
 func TestC1_C2_EitherSideDiesAndComesBack(t *testing.T) {

@@ -2,6 +2,7 @@ package router
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/telemetry"
@@ -159,13 +161,17 @@ func TestWorkersGetTheInternalKeyAndNeverTheClients(t *testing.T) {
 	r, contextWorker, generationWorker := startPair(t, baton, holding, receiving, func(cfg *config.Disagg) {
 		cfg.APIKeys, cfg.InternalRequestAuthKey = []config.Secret{"client"}, "internal"
 	})
+	guard, err := access.New(config.Access{InternalRequestAuthKey: "internal"}, quiet.Log)
+	expect(t, "error", err, nil)
 	status, _ := r.post(api.Completions, streamed)
 	expect(t, "without a key", status, http.StatusUnauthorized)
 	r.url = strings.Replace(r.url, "//", "//anyone:client@", 1)
 	status, _ = r.post(api.Completions, streamed)
 	expect(t, "with one", status, http.StatusOK)
 	for _, worker := range []*standIn{contextWorker, generationWorker} {
-		expect(t, "key", receive(t, worker.calls).header.Get("Authorization"), "Bearer internal")
+		header := receive(t, worker.calls).header
+		expect(t, "it opens an internal route", guard.Check(access.Internal, &http.Request{Header: header}), nil)
+		expect(t, "the client's key", strings.Contains(fmt.Sprint(header), "Basic"), false)
 	}
 }
 

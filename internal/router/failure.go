@@ -30,6 +30,10 @@ func (e *callError) because(cause failover.Cause) *callError {
 	return e
 }
 
+func (w *worker) stalled() *callError {
+	return w.errorf(http.StatusGatewayTimeout, "made no progress within stall_timeout_sec").because(failover.Died)
+}
+
 // outlived is the failure of a context leg whose KV no generation worker can take any more.
 func (l *leg) outlived() *callError {
 	failure := l.worker.errorf(http.StatusServiceUnavailable, "has lost the last generation worker with its fingerprint")

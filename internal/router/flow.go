@@ -51,7 +51,7 @@ func (f *flow) attempt(ctx context.Context) error {
 		f.way = telemetry.FlowGenerationOnly
 		f.joinOn(dialect.BenchmarkContextID)
 		return f.generate(ctx, nil, func(*leg) ([]byte, error) { return f.prompt.BenchmarkBody() })
-	case cfg.Conditional != nil && f.retries == 0 && f.reserveWarmWorker(cfg.Conditional):
+	case cfg.Conditional != nil && f.retries == 0 && f.reserveWarmWorker(ctx, cfg.Conditional):
 		// A generation worker may have limits and options that suit only a hand-over.
 		if err := f.aggregated(ctx, telemetry.FlowConditional); !refusedByWorker(err) {
 			return err
@@ -73,8 +73,8 @@ func (f *flow) attempt(ctx context.Context) error {
 
 // reserveWarmWorker picks the generation worker now, and reports whether it has
 // so much of the prompt that it should compute the rest itself.
-func (f *flow) reserveWarmWorker(limit *config.Conditional) bool {
-	if f.reserved, _ = f.pickGeneration(nil); f.reserved == nil {
+func (f *flow) reserveWarmWorker(ctx context.Context, limit *config.Conditional) bool {
+	if f.reserved, _ = f.pickGeneration(ctx, nil); f.reserved == nil {
 		return false // the next pick says why
 	}
 	call := f.reserved.call
@@ -111,20 +111,22 @@ func (f *flow) contextFirst(ctx context.Context, first *leg) error {
 }
 
 func (f *flow) handOver(ctx context.Context) error {
-	if _, err := f.course.Generations(f.router.view().Fleet, &f.context.seen); err != nil && f.router.view().unfit == nil {
-		return f.context.outlived() // but another pair is left
+	err := f.generate(ctx, f.context, func(l *leg) ([]byte, error) { return f.prompt.GenerationBody(l.profile, f.held) })
+	if isLack(err) && f.router.view().unfit == nil { // but another pair is left
+		return f.context.outlived()
 	}
-	return f.generate(ctx, f.context, func(l *leg) ([]byte, error) { return f.prompt.GenerationBody(l.profile, f.held) })
+	return err
 }
 
 // generationFirst calls both workers at once. Only the generation worker's reply counts.
 func (f *flow) generationFirst(ctx context.Context, first *leg) error {
 	f.way = telemetry.FlowGenerationFirst
-	second, err := f.pickGeneration(first)
+	second, err := f.pickGeneration(ctx, first)
 	if err != nil {
 		first.end(ctx, false, err)
 		return err
 	}
+	second.source = first
 	reply, err := f.callBoth(ctx, first, second)
 	if err != nil {
 		return err
@@ -165,10 +167,11 @@ func (f *flow) callBoth(ctx context.Context, first, second *leg) (reply *reply, 
 
 // generate calls a generation worker, and relays its reply. Partner is the context leg, or nil.
 func (f *flow) generate(ctx context.Context, partner *leg, body bodyFunc) error {
-	l, err := f.pickGeneration(partner)
+	l, err := f.pickGeneration(ctx, partner)
 	if err != nil {
 		return err
 	}
+	l.source = partner
 	f.promptRead()
 	reply, err := f.open(ctx, l, body)
 	if err != nil {

@@ -20,6 +20,7 @@ type leg struct {
 	role   placement.Role
 	call   *placement.Call
 	calls  *callCounters
+	source *leg // the context leg whose KV it takes, or nil
 
 	profile      dialect.Profile // set by begin, as is the epoch
 	epoch        string
@@ -47,7 +48,7 @@ func (f *flow) begin(ctx context.Context, l *leg) (err error) {
 // end says whether the worker got as far as computing the prompt, and what went wrong, if anything.
 func (l *leg) end(ctx context.Context, computed bool, err error) {
 	l.call.End(computed)
-	if failure, ok := errors.AsType[*callError](err); ok {
+	if failure, ok := errors.AsType[*callError](err); ok && failure.leg == nil {
 		failure.leg = l
 	}
 	l.calls.countEnd(ctx, err, time.Since(l.visit.Sent))
@@ -68,7 +69,7 @@ func (f *flow) send(ctx context.Context, l *leg, body []byte) (*response, error)
 	}
 	f.exchange.span.Inject(m.header)
 	l.visit.Sent = time.Now()
-	response, err := f.router.client.call(ctx, l.worker, m)
+	response, err := f.call(ctx, l, m)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ var errNoPair = errors.New("no pair of workers")
 
 // pickContext begins an attempt at the context leg, under a ticket of its own.
 func (f *flow) pickContext(ctx context.Context) (*leg, error) {
-	l, err := f.pick(placement.Context, func(fleet failover.Fleet) ([]failover.Worker, error) {
+	l, err := f.pick(ctx, placement.Context, func(fleet failover.Fleet) ([]failover.Worker, error) {
 		offered, err := f.course.Contexts(fleet)
 		if f.reserved != nil && len(offered) > 1 {
 			offered = slices.DeleteFunc(slices.Clone(offered), func(w failover.Worker) bool { return w.Address == f.reserved.worker.address })
@@ -42,7 +42,7 @@ func (f *flow) pickContext(ctx context.Context) (*leg, error) {
 }
 
 // pickGeneration chooses a worker to take partner's KV. Without a partner, it is to read the prompt itself.
-func (f *flow) pickGeneration(partner *leg) (*leg, error) {
+func (f *flow) pickGeneration(ctx context.Context, partner *leg) (*leg, error) {
 	offer := func(fleet failover.Fleet) ([]failover.Worker, error) {
 		if partner == nil {
 			return f.course.Generations(fleet, nil)
@@ -56,7 +56,7 @@ func (f *flow) pickGeneration(partner *leg) (*leg, error) {
 		}
 		f.cancelReservation()
 	}
-	return f.pick(placement.Generation, offer)
+	return f.pick(ctx, placement.Generation, offer)
 }
 
 func (f *flow) cancelReservation() {
@@ -67,10 +67,14 @@ func (f *flow) cancelReservation() {
 }
 
 // pick has the role's policy choose among the workers on offer.
-func (f *flow) pick(role placement.Role, offer func(failover.Fleet) ([]failover.Worker, error)) (*leg, error) {
+func (f *flow) pick(ctx context.Context, role placement.Role, offer func(failover.Fleet) ([]failover.Worker, error)) (*leg, error) {
 	for {
 		v := f.router.view()
 		offered, err := offer(v.Fleet)
+		if err != nil {
+			v = f.router.checkedView(ctx)
+			offered, err = offer(v.Fleet)
+		}
 		if err != nil {
 			return nil, unavailable(err)
 		}
@@ -88,6 +92,11 @@ func (f *flow) pick(role placement.Role, offer func(failover.Fleet) ([]failover.
 
 // codeNoWorker marks the error of a request for which no fit worker is left.
 const codeNoWorker = "no_worker"
+
+func isLack(err error) bool {
+	e, ok := errors.AsType[*api.Error](err)
+	return ok && e.Code == codeNoWorker
+}
 
 func unavailable(why error) *api.Error {
 	return &api.Error{Status: http.StatusServiceUnavailable, Code: codeNoWorker, Message: why.Error()}

@@ -11,7 +11,6 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
-	"baton/internal/router/failover"
 )
 
 const maxAnswerBytes = 256 << 20
@@ -72,7 +71,7 @@ func (r *response) explain(err error) *callError {
 		return r.worker.errorf(http.StatusGatewayTimeout,
 			"sent nothing for %v: raise --request_timeout, or stream a long answer, since an unstreamed one is silent until it is complete", r.patience)
 	case errors.Is(cause, errStalled):
-		return r.worker.errorf(http.StatusGatewayTimeout, "made no progress within stall_timeout_sec").because(failover.Died)
+		return r.worker.stalled()
 	case errors.Is(cause, errSlow):
 		return r.worker.errorf(http.StatusGatewayTimeout, "did not answer within %v", getTimeout)
 	}

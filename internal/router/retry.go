@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -36,12 +37,11 @@ func (f *flow) run(ctx context.Context) error {
 
 // explainLack tells a client for whom no worker is left what became of the last.
 func (f *flow) explainLack(err error, latest *callError) error {
-	lack, ok := errors.AsType[*api.Error](err)
-	if !ok || lack.Code != codeNoWorker || latest == nil {
+	if !isLack(err) || latest == nil {
 		return err
 	}
 	f.router.metrics.abandoned.WithLabelValues(codeNoWorker).Inc()
-	return unavailable(errors.New(latest.Error() + "; and " + lack.Message))
+	return unavailable(fmt.Errorf("%w; and %w", latest, err))
 }
 
 // prepareRetry returns nil when it is time for another attempt, or else what the client is to be told.

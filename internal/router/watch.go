@@ -75,7 +75,8 @@ func (r *router) probe(w *worker) <-chan singleflight.Result {
 		w.trouble = err
 		w.mu.Unlock()
 		if f := w.current(); f.state == failover.Stalled && f.isBaton {
-			w.cutCalls(errStalled)
+			w.cutCalls()
+			w.cutFetches(w.lastAnswer)
 		} else if err == nil {
 			w.wasHealthy()
 		}
@@ -165,16 +166,15 @@ func (r *router) recheck(ctx context.Context, workers ...*worker) {
 }
 
 // checkedView asks again before it tells of a role with no worker, or of no pair, since one may
-// have come back this instant. Silent workers are left out: a probe of each is under way.
+// have come back or changed its role this instant. Silent workers are left out: a probe of each is under way.
 func (r *router) checkedView(ctx context.Context) *view {
 	v := r.view()
-	lacksRole := countServing(v.Generation) == 0 || len(v.Context) > 0 && countServing(v.Context) == 0
-	if !lacksRole && v.unfit == nil {
+	if v.unfit == nil && (len(v.Context) == 0 || countServing(v.Context) > 0) {
 		return v
 	}
 	r.recheck(ctx, slices.DeleteFunc(slices.Clone(v.workers), func(w *worker) bool {
 		state := w.current().state
-		return state == failover.Stalled || state == failover.Doubtful || state == failover.Ready && lacksRole
+		return state == failover.Stalled || state == failover.Doubtful || state == failover.Ready && v.unfit == nil
 	})...)
 	return r.view()
 }

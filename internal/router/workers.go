@@ -21,10 +21,11 @@ type worker struct {
 	address string
 	changed func() // called after each change of facts
 
-	mu    sync.Mutex
-	facts facts
-	roles []placement.Role       // none once it is no longer listed
-	calls map[*response]struct{} // in progress
+	mu      sync.Mutex
+	facts   facts
+	roles   []placement.Role       // none once it is no longer listed
+	calls   map[*response]struct{} // in progress
+	fetches map[*fetch]struct{}    // other workers' calls that wait for its KV
 	// trouble is why the latest probe failed, or nil.
 	trouble error
 
@@ -56,8 +57,9 @@ type facts struct {
 
 func newWorker(address string, changed func()) *worker {
 	w := &worker{
-		address: address, changed: changed, facts: facts{state: failover.Down}, calls: map[*response]struct{}{}, lastAnswer: time.Now(),
-		healthy: make(chan struct{}), clockTried: make(chan struct{}), restarted: make(chan struct{}, 1),
+		address: address, changed: changed, facts: facts{state: failover.Down}, calls: map[*response]struct{}{}, fetches: map[*fetch]struct{}{},
+		lastAnswer: time.Now(),
+		healthy:    make(chan struct{}), clockTried: make(chan struct{}), restarted: make(chan struct{}, 1),
 	}
 	w.wasHealthy = sync.OnceFunc(func() { close(w.healthy) })
 	return w
@@ -133,18 +135,19 @@ func (w *worker) untrack(call *response) {
 	delete(w.calls, call)
 }
 
+// callCount counts the calls that wait on w, its own and others'.
 func (w *worker) callCount() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.calls)
+	return len(w.calls) + len(w.fetches)
 }
 
 // cutCalls ends every call in progress, so that each request can go on elsewhere.
-func (w *worker) cutCalls(cause error) {
+func (w *worker) cutCalls() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for call := range w.calls {
-		call.cancel(cause)
+		call.cancel(errStalled)
 	}
 }
 
