@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"reflect"
 	"regexp"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -33,7 +35,7 @@ func startChaos(t *testing.T) *chaos {
 	shared := fmt.Sprintf("disagg_cluster: {cluster_uri: %q, heartbeat_interval_sec: 0.5, inactive_timeout_sec: 2}\nstall_timeout_sec: 3\n", c.etcd.URI())
 	for _, role := range c.roles {
 		c.workers = append(c.workers, startWorker(t, testmodel.Dir(t, "llama"), shared+"drain_timeout_sec: 0.05\nkv_cache_config: {max_tokens: 8192}\n"+
-			"cache_transceiver_config: {kv_transfer_timeout_ms: 10000}", "--server_role", role))
+			"cache_transceiver_config: {kv_transfer_timeout_ms: 10000}", "--server_role", role, "--threads", "1"))
 	}
 	for _, more := range []string{"generation_servers: {router: {type: least_work}}", generationFirst} {
 		file := testproc.WriteFile(t, "disagg.yaml", "hostname: 127.0.0.1\n"+shared+more)
@@ -89,6 +91,30 @@ func (c *chaos) withoutEtcd(i int) {
 	c.etcd.Start()
 }
 
+var lastingStream = randomPrompt(99, 30).with(request{"max_tokens": 400, "frequency_penalty": 0.5}).streamed()
+
+// amidStreams strikes when some long streams have just begun, since most of the traffic is over too soon to be hit.
+func (c *chaos) amidStreams(want outcome, strike func()) {
+	var begun, clients sync.WaitGroup
+	defer clients.Wait()
+	for i := range 4 {
+		begun.Add(1)
+		clients.Go(func() {
+			response, err := c.routers[i%2].post(c.t.Context(), lastingStream)
+			if begun.Done(); err != nil {
+				c.t.Error(err)
+				return
+			}
+			defer func() { _ = response.Body.Close() }()
+			if got, err := parseAnswer(lastingStream, api.ReadSome(response.Body)); err != nil || !reflect.DeepEqual(got.outcome, want) {
+				c.t.Errorf("a long stream differs from the reference: %v", err)
+			}
+		})
+	}
+	begun.Wait()
+	strike()
+}
+
 // footprint is what a leak would add to.
 func (s server) footprint() [2]float64 {
 	return [2]float64{s.metric("go_goroutines"), s.metric("process_open_fds")}
@@ -96,9 +122,9 @@ func (s server) footprint() [2]float64 {
 
 func TestIntegrationChaosFailsNoRequestAndLeaksNothing(t *testing.T) {
 	c := startChaos(t)
-	reference := startWorker(t, testmodel.Dir(t, "llama"), "")
+	reference := startWorker(t, testmodel.Dir(t, "llama"), "", "--threads", "1")
 	// Connections to peers are kept, so the baseline is taken after some traffic.
-	c.load = startTraffic(reference, 12, 100, c.routers...)
+	c.load = startTraffic(reference, 12, 40, c.routers...)
 	c.load.await(100)
 	c.load.stop()
 	settle()
@@ -112,12 +138,13 @@ func TestIntegrationChaosFailsNoRequestAndLeaksNothing(t *testing.T) {
 		}
 	}
 
-	c.load = startTraffic(reference, 12, 100, c.routers...)
+	c.load = startTraffic(reference, 12, 40, c.routers...)
+	want := reference.mustAsk(lastingStream).outcome
 	random := rand.New(rand.NewPCG(6, 0))
 	for _, fault := range []func(int){c.kill, c.drain, c.freeze, c.withoutEtcd, c.kill} {
 		for _, i := range []int{random.IntN(2), 2 + random.IntN(3)} { // one of each role
 			c.load.await(50)
-			fault(i)
+			c.amidStreams(want, func() { fault(i) })
 			c.awaitWorkers()
 		}
 	}
@@ -152,12 +179,15 @@ func settle() {
 	time.Sleep(1500 * time.Millisecond)
 }
 
-// awaitFootprint allows for the probes and polls that are under way at any moment.
+// awaitFootprint allows for the probes and polls that are under way at any moment. A worker
+// keeps unused transfer connections for a minute, so it may take that long.
 func (s server) awaitFootprint(baseline [2]float64) {
 	s.t.Helper()
 	const slack = 8
 	poster.CloseIdleConnections()
-	s.await("go_goroutines", func(n float64) bool { return n <= baseline[0]+slack })
-	s.await("process_open_fds", func(n float64) bool { return n <= baseline[1]+slack })
+	testproc.Until(s.t, fmt.Sprintf("%s is back at %v goroutines and descriptors", s.url, baseline), func() bool {
+		now := s.footprint()
+		return now[0] <= baseline[0]+slack && now[1] <= baseline[1]+slack
+	})
 	s.t.Logf("%s has %v goroutines and descriptors, against %v before", s.url, s.footprint(), baseline)
 }

@@ -130,6 +130,10 @@ func (s server) ask(r request) (a answer, err error) {
 	if err != nil {
 		return a, err
 	}
+	return parseAnswer(r, body)
+}
+
+func parseAnswer(r request, body string) (a answer, err error) {
 	chunks := []string{body}
 	if r["stream"] == true {
 		events, done := strings.CutSuffix(body, "\n\ndata: [DONE]\n\n")

@@ -7,6 +7,7 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/router/dialect"
+	"baton/internal/router/perfjoin"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
 )
@@ -93,7 +94,7 @@ func (f *flow) finish(status int) {
 	path := f.path()
 	record := f.describe(f.exchange.record(path, status))
 	f.router.records.Add(record)
-	f.router.joiner.add(f, f.expectation(path, status))
+	f.router.joiner.Add(f, f.expectation(path, status))
 	f.exchange.countTokens(record)
 	for _, interval := range path.Intervals() {
 		f.exchange.span.Part(string(interval.Stage), interval.Start, interval.End)
@@ -138,24 +139,24 @@ func (f *flow) countPredictions() {
 // joinOn says which ctx_request_id the workers know the flow by from now on.
 func (f *flow) joinOn(contextID int64) {
 	f.contextID = contextID
-	f.router.joiner.expect(f, contextID)
+	f.router.joiner.Expect(f, contextID)
 }
 
 // discardEntries keeps what the workers have of the latest attempt from passing for a request of its own.
 func (f *flow) discardEntries() {
 	if f.contextID != 0 {
-		f.router.joiner.add(f, f.expectation(telemetry.Path{}, statusDiscarded))
+		f.router.joiner.Add(f, f.expectation(telemetry.Path{}, perfjoin.Discarded))
 		f.contextID = 0
 	}
 }
 
-func (f *flow) expectation(path telemetry.Path, status int) *expectation {
-	e := &expectation{arrival: path.Arrival, firstToken: path.End, status: status}
+func (f *flow) expectation(path telemetry.Path, status int) *perfjoin.Expectation {
+	e := &perfjoin.Expectation{Arrival: path.Arrival, FirstToken: path.End, Status: status}
 	for i, l := range []*leg{f.context, f.generation} {
 		if l != nil {
-			e.sides[i] = side{key: halfKey{l.worker.address, f.contextID, ""}, sent: l.visit.Sent, answered: l.visit.Answered}
+			e.Sides[i] = perfjoin.Side{Key: perfjoin.Key{Address: l.worker.address, ContextID: f.contextID}, Sent: l.visit.Sent, Answered: l.visit.Answered}
 			if f.contextID == 0 {
-				e.sides[i].key.responseID = f.entry.ID
+				e.Sides[i].Key.ResponseID = f.entry.ID
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/router/perfjoin"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
 )
@@ -23,13 +24,13 @@ const (
 // perfMetrics is where joined entries go.
 type perfMetrics struct {
 	collecting sync.Mutex
-	unread     *telemetry.Ring[joined]
+	unread     *telemetry.Ring[perfjoin.Entry]
 	file       *telemetry.Appender // nil without perf_metrics_output_dir
 }
 
 func (r *router) openPerfMetrics() (err error) {
 	capacity := r.cfg.PerfMetricsBacklog()
-	r.perf.unread = telemetry.NewRing[joined](r.cfg.PerfMetricsMaxRequests)
+	r.perf.unread = telemetry.NewRing[perfjoin.Entry](r.cfg.PerfMetricsMaxRequests)
 	if dir := r.cfg.PerfMetricsOutputDir; dir != "" {
 		if r.perf.file, err = telemetry.OpenEntries(dir, "disagg", r.log); err != nil {
 			return err
@@ -37,7 +38,7 @@ func (r *router) openPerfMetrics() (err error) {
 		r.metrics.watchDropped(r.perf.file.Dropped)
 	}
 	if capacity > 0 {
-		r.joiner = newJoiner(capacity)
+		r.joiner = perfjoin.New(capacity)
 	}
 	return nil
 }
@@ -55,7 +56,7 @@ func (r *router) closePerfMetrics() {
 
 func (r *router) servePerfMetrics(to *api.Responder, request *http.Request) error {
 	if r.cfg.PerfMetricsMaxRequests > 0 {
-		r.collect(collectTimeout, partnerWait)
+		r.collect(collectTimeout, perfjoin.PartnerWait)
 	}
 	if err := request.Context().Err(); err != nil {
 		return err // the entries stay for the next reader
@@ -69,7 +70,7 @@ func (r *router) keepCollecting(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(collectInterval):
-			r.collect(collectTimeout, partnerWait)
+			r.collect(collectTimeout, perfjoin.PartnerWait)
 		}
 	}
 	return nil
@@ -80,7 +81,7 @@ func (r *router) collect(timeout, patience time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	var mu sync.Mutex
-	var halves []*half
+	var halves []*perfjoin.Half
 	err := r.forEachWorker(func(w *worker) error {
 		drained, err := r.takeHalves(ctx, w)
 		mu.Lock()
@@ -94,7 +95,7 @@ func (r *router) collect(timeout, patience time.Duration) {
 	}
 	r.perf.collecting.Lock()
 	defer r.perf.collecting.Unlock()
-	for _, entry := range r.joiner.join(halves, time.Now(), patience) {
+	for _, entry := range r.joiner.Join(halves, time.Now(), patience) {
 		r.perf.unread.Add(entry)
 		if r.perf.file != nil {
 			r.perf.file.AppendEntry(entry)
@@ -102,7 +103,7 @@ func (r *router) collect(timeout, patience time.Duration) {
 	}
 }
 
-func (r *router) takeHalves(ctx context.Context, w *worker) ([]*half, error) {
+func (r *router) takeHalves(ctx context.Context, w *worker) ([]*perfjoin.Half, error) {
 	roles := w.playedRoles()
 	isContext := func(t telemetry.Timing) bool { return t.TransferEnd == 0 && slices.Contains(roles, placement.Context) }
 	if w.current().isForeign {
@@ -117,7 +118,7 @@ func (r *router) takeHalves(ctx context.Context, w *worker) ([]*half, error) {
 	if err != nil {
 		return nil, w.failed(err)
 	}
-	halves, err := parseHalves(w.address, isContext, body)
+	halves, err := perfjoin.ParseHalves(w.address, isContext, body)
 	if err != nil {
 		return halves, w.failed(err)
 	}

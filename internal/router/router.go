@@ -25,6 +25,7 @@ import (
 	"baton/internal/config"
 	"baton/internal/discovery"
 	"baton/internal/router/admission"
+	"baton/internal/router/perfjoin"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
 	"baton/internal/telemetry/tracing"
@@ -47,7 +48,7 @@ type router struct {
 	metrics *metrics
 	tracer  *tracing.Tracer
 	records *telemetry.Ring[telemetry.Request]
-	joiner  *joiner
+	joiner  *perfjoin.Joiner
 	perf    perfMetrics
 
 	// life ends after the drain. It bounds the probes, which no one request owns.

@@ -118,42 +118,6 @@ func TestABadWorkerCostsOnlyItsOwnEntries(t *testing.T) {
 	r.expectMetric("baton_router_perf_metrics_failures_total", 1)
 }
 
-func halvesOf(address string, contextIDs ...int64) (all []*half) {
-	for _, id := range contextIDs {
-		halves, _ := parseHalves(address, func(telemetry.Timing) bool { return address == "ctx" }, []byte("["+foreignHalf(id, 5)+"]"))
-		all = append(all, halves...)
-	}
-	return all
-}
-
-func TestAHalfWaitsForItsPartnerForABoundedTime(t *testing.T) {
-	j, now := newJoiner(10), time.Now()
-	join := func(after time.Duration, halves ...*half) (shapes string) {
-		now = now.Add(after)
-		for _, e := range j.join(halves, now, partnerWait) {
-			shapes += fmt.Sprintf("(%s %s)", gjson.GetBytes(e.Context, "ctx_request_id"), gjson.GetBytes(e.Generation, "ctx_request_id"))
-		}
-		return shapes
-	}
-	end := func(f *flow, id int64) {
-		j.add(f, &expectation{status: http.StatusOK, sides: [2]side{{key: halfKey{address: "ctx", contextID: id}}, {key: halfKey{address: "gen", contextID: id}}}})
-	}
-	long, broken := &flow{}, &flow{}
-	j.expect(long, 1)
-	end(broken, 2)
-	j.add(&flow{}, &expectation{status: http.StatusBadRequest, sides: [2]side{{key: halfKey{address: "ctx", contextID: 9}}}}) // refused, so never given out
-	expect(t, "at first", join(0, halvesOf("ctx", 1, 2, 3, 4)...), "")
-	expect(t, "before the time is up", join(partnerWait/2, halvesOf("gen", 3)...), "")
-	expect(t, "a broken flow, and two of another router", join(partnerWait/2), "(2 )(3 3)(4 )")
-	expect(t, "a flow that goes on", join(time.Hour), "")
-	end(long, 1)
-	expect(t, "at its end", join(0, halvesOf("gen", 1)...), "(1 1)")
-	expect(t, "what is left", len(j.spare)+len(j.waiting)+len(j.live), 0)
-
-	join(0, halvesOf("ctx", make([]int64, 100)...)...)
-	expect(t, "halves kept", len(j.spare), 20)
-}
-
 func TestTheHandshakeFollowsAClockThatMoves(t *testing.T) {
 	var lead atomic.Int64
 	posted := make(chan float64)
@@ -188,16 +152,4 @@ func TestANoisyClockSampleReplacesOnlyAWrongOne(t *testing.T) {
 	for sample, want := range map[clockSample]bool{{10.0001, 0.002}: true, {10.01, 0.1}: false, {11, 0.1}: true} {
 		expect(t, fmt.Sprint(sample), sample.improves(old), want)
 	}
-}
-
-func FuzzHalvesStayJSON(f *testing.F) {
-	f.Add(`[{"baton":{"id":"a"},"perf_metrics":{"timing_metrics":{"arrival_time":5,"a.b":1e308,"kv_cache_size":3}}},null]`)
-	f.Fuzz(func(t *testing.T, body string) {
-		halves, _ := parseHalves("a", func(telemetry.Timing) bool { return true }, []byte(body))
-		for _, h := range halves {
-			if raw := h.fittedTo(side{sent: time.Now(), answered: time.Now()}); !raw.IsValid() {
-				t.Errorf("got %s", raw)
-			}
-		}
-	})
 }

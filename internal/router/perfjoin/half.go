@@ -1,4 +1,4 @@
-package router
+package perfjoin
 
 import (
 	"encoding/json/jsontext"
@@ -11,9 +11,9 @@ import (
 	"baton/internal/telemetry"
 )
 
-// half is one worker's entry for a request. It keeps its bytes, and so the fields that Baton does not know.
-type half struct {
-	key       halfKey
+// Half is one worker's entry for a request. It keeps its bytes, and so the fields that Baton does not know.
+type Half struct {
+	key       Key
 	isContext bool
 	raw       jsontext.Value
 	timing    telemetry.Timing
@@ -22,15 +22,15 @@ type half struct {
 	taken     bool
 }
 
-// halfKey has the address, since an older TensorRT-LLM numbers requests by itself.
-type halfKey struct {
-	address    string
-	contextID  int64
-	responseID string // only if there is no contextID
+// Key names a Half. It has the address, since an older TensorRT-LLM numbers requests by itself.
+type Key struct {
+	Address    string
+	ContextID  int64
+	ResponseID string // only if there is no ContextID
 }
 
-// parseHalves reads a worker's /perf_metrics. A garbled entry costs only itself.
-func parseHalves(address string, isContext func(telemetry.Timing) bool, body []byte) (halves []*half, err error) {
+// ParseHalves reads a worker's /perf_metrics. A garbled entry costs only itself.
+func ParseHalves(address string, isContext func(telemetry.Timing) bool, body []byte) (halves []*Half, err error) {
 	var elements []jsontext.Value
 	if json.Unmarshal(body, &elements) != nil {
 		return nil, errors.New("its answer is not a JSON array")
@@ -41,9 +41,9 @@ func parseHalves(address string, isContext func(telemetry.Timing) bool, body []b
 			err = errors.New("its answer has an element that is not a request's metrics")
 			continue
 		}
-		h := &half{key: halfKey{address: address, contextID: entry.ContextID}, raw: raw, timing: entry.Metrics.Timing, details: entry.Baton}
+		h := &Half{key: Key{Address: address, ContextID: entry.ContextID}, raw: raw, timing: entry.Metrics.Timing, details: entry.Baton}
 		if h.details != nil && entry.ContextID == 0 {
-			h.key.responseID = entry.Baton.ID
+			h.key.ResponseID = entry.Baton.ID
 		}
 		h.isContext = isContext(h.timing)
 		halves = append(halves, h)
@@ -53,15 +53,15 @@ func parseHalves(address string, isContext func(telemetry.Timing) bool, body []b
 
 // fittedTo moves a Baton worker's times by the least that puts them within the call that caused
 // them. They are outside it if the request ended under another router's offset, or before any.
-func (h *half) fittedTo(call side) jsontext.Value {
+func (h *Half) fittedTo(call Side) jsontext.Value {
 	if h.details == nil {
 		return h.raw
 	}
 	var shift float64
-	if !call.answered.IsZero() {
-		shift = min(0, telemetry.SteadySeconds(call.answered)-max(h.timing.FirstToken, h.timing.ServerFirstToken, h.details.Answered))
+	if !call.Answered.IsZero() {
+		shift = min(0, telemetry.SteadySeconds(call.Answered)-max(h.timing.FirstToken, h.timing.ServerFirstToken, h.details.Answered))
 	}
-	if shift = max(shift, telemetry.SteadySeconds(call.sent)-h.timing.Begun()); shift == 0 {
+	if shift = max(shift, telemetry.SteadySeconds(call.Sent)-h.timing.Begun()); shift == 0 {
 		return h.raw
 	}
 	t, d := h.timing, *h.details
