@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	internalKey     = "0123456789abcdef"
-	signed          = "internal_request_auth_key: " + internalKey + "\n"
+	signingKey      = "0123456789abcdef"
+	signed          = "internal_request_auth_key: " + signingKey + "\n"
 	generationFirst = "schedule_style: generation_first\n"
 	contextCalls    = "ctx_total_requests_total"
 )

@@ -136,8 +136,8 @@ func TestK1_AnAlteredHandleIsRefused(t *testing.T) {
 	damaged, mended := redirected(t, r, decoy.String())
 	trusting.expectRefusal(damaged, "encoded_opaque_state")
 
-	bearer := []string{"Bearer " + internalKey}
-	signing := keyed.withHeader(http.Header{"Authorization": bearer, api.SignatureHeader: {api.Sign(internalKey, mustMarshal(r["disaggregated_params"]))}})
+	bearer := []string{"Bearer " + signingKey}
+	signing := keyed.withHeader(http.Header{"Authorization": bearer, api.SignatureHeader: {api.Sign(signingKey, mustMarshal(r["disaggregated_params"]))}})
 	for _, worker := range []server{keyed, keyed.withHeader(http.Header{"Authorization": bearer}), signing} {
 		_, err := worker.ask(mended)
 		if refused, ok := errors.AsType[*refusal](err); !ok || refused.status != http.StatusUnauthorized {
