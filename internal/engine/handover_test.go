@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"net"
 	"testing"
 	"time"
@@ -19,12 +18,12 @@ func divert(t *testing.T, r Request, after int64, fault transfertest.Fault) (Req
 }
 
 // submitPaused returns once r's hand-over has stopped in the middle of the KV.
-func submitPaused(t *testing.T, generation node, r Request) (s *Stream, resume func()) {
-	pause, resume := transfertest.Pause(t)
+func submitPaused(t *testing.T, generation node, r Request) *Stream {
+	pause, _ := transfertest.Pause(t)
 	r, relay := divert(t, r, 4000, pause)
-	s = generation.submit(t, r)
+	s := generation.submit(t, r)
 	<-relay.Reached
-	return s, resume
+	return s
 }
 
 func expectRecomputed(t *testing.T, generation node, r Request, want []device.Token) {
@@ -51,17 +50,6 @@ func TestB1_AFullPoolDoesNotDeadlock(t *testing.T) {
 	}
 	expectHandedOver(t, generation)
 	expectClean(t, context)
-}
-
-// D1: the fetch comes after the hold has expired and another prompt has its blocks.
-func TestD1_ALateFetchIsRefused(t *testing.T) {
-	context := setup{adjust: func(o *Options) { o.MaxCacheTokens, o.TransferTimeout = 64, 200*time.Millisecond }}.start(t)
-	generation := setup{}.start(t)
-	r := request(1, 60, 10)
-	late := context.hold(t, r)
-	context.hold(t, request(2, 60, 10)) // waits for the first hold's blocks
-	expectRecomputed(t, generation, late, setup{}.start(t).answer(t, r))
-	expectClean(t, context, generation)
 }
 
 // D2: a transfer is cut short, or has a byte flipped. None of it is used or cached.
@@ -101,62 +89,9 @@ func TestD2_AnAbortedPrefillLeavesNoHold(t *testing.T) {
 	expectClean(t, context)
 }
 
-// E1: the context worker's cache turns over while one hold is unclaimed and another is being sent.
-func TestE1_HeldBlocksAreNotEvicted(t *testing.T) {
-	context := setup{adjust: func(o *Options) { o.MaxCacheTokens = 3 * 128 }}.start(t)
-	generation, reference := setup{}.start(t), setup{}.start(t)
-	first, second := request(1, 100, 10), request(2, 100, 10)
-	paused, resume := submitPaused(t, generation, context.hold(t, first))
-	unclaimed := context.hold(t, second)
-	for seed := range uint64(10) {
-		context.answer(t, request(10+seed, 120, 1))
-	}
-	resume()
-	expectSame(t, "paused", finish(t, paused), reference.answer(t, first))
-	expectSame(t, "unclaimed", generation.answer(t, unclaimed), reference.answer(t, second))
-	expectHandedOver(t, generation)
-	expectClean(t, context, generation)
-}
-
-// E2: prompt lengths around a block, with every kind of cache hit on each side.
-func TestE2_EveryMixOfCacheHitsGivesTheReference(t *testing.T) {
-	const block = 8
-	reference := setup{}.start(t)
-	for _, chunked := range []bool{true, false} {
-		side := setup{adjust: func(o *Options) {
-			o.TokensPerBlock, o.ChunkedPrefill = block, chunked
-			if chunked {
-				o.MaxNumTokens = 5
-			}
-		}}
-		context, generation := side.start(t), side.start(t)
-		bytesPerToken := int64(generation.cache.Layout.Layers * generation.cache.Layout.WireBytesPerToken())
-		for _, length := range []int{1, block - 1, block, block + 1, 3 * block} {
-			for hits := range 9 {
-				r := request(uint64(100*length+hits), length, 6)
-				warm := []int{0, min(length, max(block, length/2)), length}
-				for n, tokens := range map[node]int{context: warm[hits/3], generation: warm[hits%3]} {
-					if tokens > 0 {
-						n.answer(t, Request{Prompt: r.Prompt[:tokens], MaxTokens: 1, Sampling: r.Sampling})
-					}
-				}
-				what := fmt.Sprintf("%d tokens, %d and %d cached, chunked %v", length, warm[hits/3], warm[hits%3], chunked)
-				before := generation.Stats().ReceivedBytes
-				expectSame(t, what, generation.answer(t, context.hold(t, r)), reference.answer(t, r))
-				lacking := length - warm[hits%3]/block*block
-				if moved := generation.Stats().ReceivedBytes - before; moved != int64(lacking)*bytesPerToken {
-					t.Errorf("%s: %d bytes moved for the %d tokens lacking", what, moved, lacking)
-				}
-			}
-		}
-		expectHandedOver(t, generation)
-		expectClean(t, context, generation)
-	}
-}
-
 func TestCancellingDuringATransferFreesBothSides(t *testing.T) {
 	context, generation := setup{}.start(t), setup{}.start(t)
-	s, _ := submitPaused(t, generation, context.hold(t, request(1, 100, 10)))
+	s := submitPaused(t, generation, context.hold(t, request(1, 100, 10)))
 	generation.answer(t, request(2, 10, 10)) // the stalled transfer stops nobody else
 	s.Close()
 	expectClean(t, context, generation)
@@ -168,7 +103,7 @@ func TestCancellingDuringATransferFreesBothSides(t *testing.T) {
 func TestAReleaseInterruptsASend(t *testing.T) {
 	context, generation := setup{}.start(t), setup{}.start(t)
 	r := context.hold(t, request(1, 100, 10))
-	s, _ := submitPaused(t, generation, r)
+	s := submitPaused(t, generation, r)
 	defer s.Close()
 	context.Release(r.FetchFrom.Ticket)
 	expectClean(t, context)

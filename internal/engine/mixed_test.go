@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"baton/internal/engine/scheduler"
+	"baton/internal/transfer"
 )
 
 func randomNode(t *testing.T, r *rand.Rand) node {
@@ -35,8 +36,23 @@ func TestMixedTrafficGivesOneAnswerAndLeavesNothing(t *testing.T) {
 					r.EndTokens = append(r.EndTokens, random.Int32N(384))
 				}
 				want, split, lost, cancelled := reference.answer(t, r), random.IntN(4) > 0, random.IntN(5) == 0, random.IntN(5) == 0
+				early, local := random.IntN(2) == 0, random.IntN(3) == 0
 				clients.Go(func() {
-					if split {
+					if local { // its growth preempts what it can
+						expectSame(t, "on the context worker", context.answer(t, r), want)
+					}
+					if split && early {
+						ticket, leg := transfer.NewTicket(), r
+						leg.HoldAs = &ticket
+						s := context.submit(t, leg)
+						if lost {
+							clients.Go(s.Close)
+						} else {
+							clients.Go(func() { finish(t, s) })
+						}
+						defer context.Release(ticket)
+						r.Claimed = generation.Claim(t.Context(), transfer.Handle{Address: context.address, Ticket: ticket})
+					} else if split {
 						r = context.hold(t, r)
 						defer context.Release(r.FetchFrom.Ticket) // as a router would
 						if lost {
