@@ -3,6 +3,7 @@ package transfer
 import (
 	"cmp"
 	"context"
+	"net"
 	"time"
 )
 
@@ -100,7 +101,13 @@ func (c *control) handOver(first frame) (err error) {
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, c.hangUp)()
+	unwatch := context.AfterFunc(ctx, c.hangUp)
+	defer func() {
+		// The receiver may have sent its next hello already. Left unanswered, it sends that again.
+		if !unwatch() && err == nil {
+			err = net.ErrClosed
+		}
+	}()
 
 	// A pair that can never work ends the hold too, so that it is not left to expire.
 	d := &delivery{control: c, hold: hold, offer: Offer{Pass: NewTicket(), Tokens: len(hold.Prompt), Blocks: hold.Blocks, Stored: hold.Stored}}

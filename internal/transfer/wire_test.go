@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json/v2"
 	"io"
 	"net"
@@ -263,6 +264,41 @@ func TestAnEarlyReceiverWaitsOnlyForAHoldThatIsComing(t *testing.T) {
 			}
 		})
 	}
+}
+
+// hastyRelease releases each hold just as it is acknowledged.
+type hastyRelease struct {
+	oneHold
+	claims *int
+}
+
+func (h hastyRelease) Claim(ticket Ticket, interrupt func()) (*Hold, <-chan struct{}) {
+	*h.claims++
+	hold, _ := h.oneHold.Claim(ticket, interrupt)
+	hold.End = func(Delivery, error) {
+		synctest.Wait() // until the next hello has been read
+		interrupt()
+	}
+	return hold, nil
+}
+
+func TestAConnectionThatAReleaseHasCutSpendsNoOtherTicket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		holds := hastyRelease{oneHold{Endpoint: newTestEndpoint(t)}, new(int)}
+		go holds.serve(far, &Sender{Identity: Identity{Layout: layout}, Holds: holds})
+		l := newLink(near, lease)
+		if err := cmp.Or(
+			l.send(kindHello, goodHello), l.expect(kindOpen, nil, maxMessageBytes), l.send(kindWant, want{[]Range{{}}}),
+			l.expect(kindTrailer, nil, maxMessageBytes), l.send(kindAcknowledge, acknowledgement{}), l.send(kindHello, goodHello),
+		); err != nil {
+			t.Fatal(err)
+		}
+		_, _ = io.ReadAll(near)
+		if synctest.Wait(); *holds.claims != 1 {
+			t.Errorf("%d holds were claimed", *holds.claims)
+		}
+	})
 }
 
 // A prefill may take many times kv_transfer_timeout_ms.
