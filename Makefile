@@ -32,7 +32,7 @@ GO_BUILD = go build -tags '$(TAGS)' -ldflags '-X baton/internal/version.stamped=
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race integration simulate fuzz lint lint-go lint-python generate tidy-check dist bench bench-failover bench-ranks bench-routing bench-serving bench-agreement clean venv python-tools programs golangci
+.PHONY: build run test race integration simulate fuzz lint lint-go lint-python generate tidy-check dist bench bench-failover bench-ranks bench-transports bench-routing bench-serving bench-agreement clean venv python-tools programs golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -104,6 +104,9 @@ bench-failover:
 
 bench-ranks:
 	go test -tags integration -run '^$$' -bench Ranks -benchtime 1x -timeout 20m ./internal/e2e
+
+bench-transports: programs
+	$(INTEGRATION_ENV) go test -tags integration -run '^$$' -bench Backends -benchtime 40x ./internal/transfer/backend
 
 bench-routing:
 	@test -f "$(TRACE)" || { echo 'name the trace with TRACE=FILE: docs/routing.md says which' >&2; exit 1; }
