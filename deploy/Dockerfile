@@ -5,7 +5,8 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN go build -trimpath -o /out/baton ./cmd/baton
+ARG VERSION=""
+RUN go build -trimpath -ldflags "-X baton/internal/version.stamped=$VERSION" -o /out/baton ./cmd/baton
 
 # The binary loads UCX, NIXL and MPI at run time, so it needs glibc's loader:
 # it does not start on scratch or Alpine.

@@ -76,6 +76,9 @@ func NewSource(cfg config.Disagg, o Options) (*Source, error) {
 	s, watch := &Source{}, newMonitor(o)
 	switch {
 	case cfg.Cluster != nil:
+		if len(cfg.ContextServers.URLs)+len(cfg.GenerationServers.URLs) > 0 {
+			o.Log.Warn("urls has no effect beside disagg_cluster: only workers that register are used")
+		}
 		return s, s.followCluster(*cfg.Cluster, o, watch)
 	case cfg.Metadata != nil:
 		return s, s.followMetadata(cfg, o, watch)
@@ -96,7 +99,11 @@ func NewSource(cfg config.Disagg, o Options) (*Source, error) {
 
 func (s *Source) followCluster(cluster config.Cluster, o Options, watch *monitor) error {
 	r := &roster{parse: clusterParser(cluster.Name), prober: prober{o.peers(), probeTimeout}, monitor: watch}
-	if isEtcd, addresses := storesOf(cluster); isEtcd {
+	isEtcd, addresses, err := storesOf(cluster)
+	if err != nil {
+		return err
+	}
+	if isEtcd {
 		store, err := newEtcd(addresses, cluster.Login, o.Log)
 		if err != nil {
 			return err

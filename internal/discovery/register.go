@@ -76,7 +76,10 @@ func (r *Registration) joinCluster(cluster config.Cluster, o Options) error {
 		r.heartbeat = cmp.Or(r.lease/2, 5*time.Second)
 		o.Log.Warn("heartbeat_interval_sec is not between 0 and inactive_timeout_sec, so the record would lapse; using another", "heartbeat", r.heartbeat)
 	}
-	isEtcd, addresses := storesOf(cluster)
+	isEtcd, addresses, err := storesOf(cluster)
+	if err != nil {
+		return err
+	}
 	if isEtcd {
 		return r.joinEtcd(addresses, cluster.Login, o)
 	}
@@ -134,6 +137,9 @@ type listing struct {
 func (l *listing) run(ctx context.Context) {
 	defer l.store.close()
 	defer l.leave(ctx)
+	if store := l.store.address().Hostname(); isLoopback(l.host) && !isLoopback(store) {
+		l.watch.log.Warn("this worker registers a loopback address, which a router on another machine cannot reach: set --host", "store", store)
+	}
 	for announced := int64(0); ; {
 		role, sinceMS, changed := l.current()
 		wait := l.heartbeat
@@ -226,3 +232,5 @@ func (l *listing) ownHost(ctx context.Context) (string, error) {
 	defer func() { _ = conn.Close() }() // never used
 	return conn.LocalAddr().(*net.UDPAddr).IP.String(), nil
 }
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }

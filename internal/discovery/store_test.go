@@ -159,3 +159,14 @@ func TestTheStoreIsBounded(t *testing.T) {
 		}
 	}
 }
+
+func TestAWorkerRefusesAClusterThatItCannotJoin(t *testing.T) {
+	withLogin := lasting("http://localhost:1")
+	withLogin.Cluster.User = "root"
+	for want, fleet := range map[string]config.Fleet{"cluster_uri is missing": lasting(""), "are for etcd": withLogin} {
+		_, err := NewRegistration(config.Worker{Fleet: fleet}, &net.TCPAddr{Port: 1}, newServer(t, noKeys).options)
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json/v2"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -18,13 +19,16 @@ import (
 )
 
 // storesOf takes a cluster that package config has checked.
-func storesOf(cluster config.Cluster) (isEtcd bool, addresses []*url.URL) {
+func storesOf(cluster config.Cluster) (isEtcd bool, addresses []*url.URL, err error) {
 	for _, uri := range cluster.URIs() {
 		if address, err := url.Parse(uri); err == nil {
 			isEtcd, addresses = address.Scheme == "etcd", append(addresses, address)
 		}
 	}
-	return isEtcd, addresses
+	if !isEtcd && cluster.User+cluster.CACert+cluster.CertCert != "" {
+		err = errors.New("disagg_cluster: user, ca_cert and cert_cert are for etcd, which cluster_uri does not name: a router's store takes internal_request_auth_key and tls")
+	}
+	return isEtcd, addresses, err
 }
 
 // routerStore is a worker's side of a router's store, Baton's or TensorRT-LLM's.

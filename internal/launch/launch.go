@@ -106,6 +106,9 @@ func (g *group) startAll(ctx context.Context, cfg config.Disagg) (_ string, err 
 }
 
 func (g *group) startRouter(cfg config.Disagg) (*child, error) {
+	if discovers(cfg) {
+		cfg.ContextServers.URLs, cfg.GenerationServers.URLs = nil, nil // they only say where workers listen
+	}
 	yaml, err := config.Marshal(cfg)
 	if err != nil {
 		return nil, err
