@@ -27,7 +27,7 @@ func TestTheClusterExampleWithEachStore(t *testing.T) {
 	store := testetcd.Start(t)
 	_, etcdPort, _ := strings.Cut(store.Address(), ":")
 	port := testproc.QuietPort(t)
-	metadata := []string{"-m", testproc.WriteFile(t, "metadata.yaml", "server_type: etcd\nhostname: 127.0.0.1\nport: "+etcdPort+"\n")}
+	metadata := []string{"--metadata_server_config_file", testproc.WriteFile(t, "metadata.yaml", "server_type: etcd\nhostname: 127.0.0.1\nport: "+etcdPort+"\n")}
 	for name, flags := range map[string]struct{ router, worker []string }{
 		"the router's": {[]string{"-c", "../../examples/cluster.yaml", "--port", port}, []string{"--disagg_cluster_uri", "http://localhost:" + port}},
 		"etcd": {
@@ -39,7 +39,7 @@ func TestTheClusterExampleWithEachStore(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			router := start(t, append([]string{"disaggregated"}, flags.router...)...)
 			for _, role := range []string{"context", "generation"} {
-				start(t, append([]string{"serve", testmodel.Dir(t, "llama"), "--port", "0", "--server_role", role}, flags.worker...)...)
+				start(t, append([]string{"serve", testmodel.Dir(t, "llama"), "--port", "0", "--server_role", role}, flags.worker...)...).URL()
 			}
 			wantChat(t, router.URL())
 		})

@@ -76,9 +76,6 @@ func NewSource(cfg config.Disagg, o Options) (*Source, error) {
 	s, watch := &Source{}, newMonitor(o)
 	switch {
 	case cfg.Cluster != nil:
-		if len(cfg.ContextServers.URLs)+len(cfg.GenerationServers.URLs) > 0 {
-			o.Log.Warn("urls has no effect beside disagg_cluster: only workers that register are used")
-		}
 		return s, s.followCluster(*cfg.Cluster, o, watch)
 	case cfg.Metadata != nil:
 		return s, s.followMetadata(cfg, o, watch)
