@@ -32,7 +32,7 @@ GO_BUILD = go build -tags '$(TAGS)' -ldflags '-X baton/internal/version.stamped=
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race integration simulate fuzz lint lint-go lint-python generate tidy-check dist bench bench-failover bench-ranks bench-transports bench-routing bench-serving bench-agreement clean venv python-tools programs golangci
+.PHONY: build run test race integration simulate fuzz lint lint-go lint-python generate tidy-check dist bench bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools programs golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -67,7 +67,7 @@ lint: lint-go lint-python
 
 lint-go: golangci
 	set -e; for module in $(MODULES); do \
-		go -C $$module vet -tags integration ./...; \
+		go -C $$module vet -tags integration,timed ./...; \
 		(cd $$module && "$(GOLANGCI)" run --config "$(CURDIR)/.golangci.yml" ./...); \
 	done
 	GOOS=darwin GOARCH=arm64 go vet -tags integration ./...
@@ -104,6 +104,10 @@ bench-failover:
 
 bench-ranks:
 	go test -tags integration -run '^$$' -bench Ranks -benchtime 1x -timeout 20m ./internal/e2e
+
+bench-transfer:
+	go test -run '^$$' -bench . -benchtime 100x ./internal/transfer
+	go test -tags integration,timed -run '^TestOverlap$$' -count 1 -v ./internal/e2e
 
 bench-transports: programs
 	$(INTEGRATION_ENV) go test -tags integration -run '^$$' -bench Backends -benchtime 40x ./internal/transfer/backend

@@ -39,9 +39,6 @@ func (c *Comm) Rank() int { return c.rank }
 // Size returns the number of ranks in the group.
 func (c *Comm) Size() int { return c.size }
 
-// Library returns the MPI library's name and version.
-func (c *Comm) Library() string { return c.version }
-
 // JobID tells this job from any other.
 func (c *Comm) JobID() string { return c.id }
 

@@ -19,11 +19,6 @@ func LaunchedRank() int {
 	return firstNumber("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 }
 
-// LocalRank returns this process's number among those of its job on this host.
-func LocalRank() int {
-	return firstNumber("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
-}
-
 func firstNumber(variables ...string) int {
 	for _, name := range variables {
 		if n, err := strconv.Atoi(os.Getenv(name)); err == nil && n >= 0 {
