@@ -99,12 +99,15 @@ func reportPercentiles(b *testing.B, name string, times []time.Duration) {
 // BenchmarkOverload offers a pair with default settings its capacity, and then five times as much.
 // The first seconds of that count as a burst, and are queued; "steady" is the time after them.
 func BenchmarkOverload(b *testing.B) {
-	const overload, steady = 20 * time.Second, 10 * time.Second
+	const overload, steady = 18 * time.Second, 9 * time.Second
 	model := testmodel.Dir(b, "llama")
-	start := func() []string { return []string{startWorker(b, model, "", "--threads", "1").address()} }
+	start := func() []string {
+		return []string{startWorker(b, model, "kv_cache_config: {max_tokens: 32768}", "--threads", "1").address()}
+	}
 	router := startRouter(b, start(), start())
-	capacity := router.capacity(4 * time.Second)
-	peak := goodput(router.offer(capacity, 8*time.Second), time.Second, 8*time.Second)
+	router.capacity(2 * time.Second) // the pools' pages are touched only when first used
+	capacity := router.capacity(3 * time.Second)
+	peak := goodput(router.offer(capacity, 7*time.Second), time.Second, 7*time.Second)
 
 	var attempts []attempt
 	var loop sync.WaitGroup

@@ -46,7 +46,7 @@ func (r *router) route(handle func(*api.Responder, *http.Request) error) http.Ha
 	return func(w http.ResponseWriter, request *http.Request) {
 		to := api.NewResponder(w)
 		if !r.ready.Load() {
-			fail(to, api.Errorf(http.StatusServiceUnavailable, "the router is waiting for its workers: try again when %s answers 200", api.HealthPath))
+			fail(to, r.stillWaiting())
 			return
 		}
 		ctx := request.Context()
@@ -60,6 +60,14 @@ func (r *router) route(handle func(*api.Responder, *http.Request) error) http.Ha
 			fail(to, failure)
 		}
 	}
+}
+
+func (r *router) stillWaiting() *api.Error {
+	e := api.Errorf(http.StatusServiceUnavailable, "the router is waiting for its workers: try again when %s answers 200", api.HealthPath)
+	if why := r.unready(r.view()); why != nil {
+		e.Message += "; " + why.Error()
+	}
+	return e
 }
 
 // fail tells a client that may try again when to, and not to come back to a router that is leaving.

@@ -72,8 +72,12 @@ func (r *router) probe(w *worker) <-chan singleflight.Result {
 			return nil, nil
 		}
 		w.mu.Lock()
+		isNews := err != nil && w.trouble == nil
 		w.trouble = err
 		w.mu.Unlock()
+		if isNews && (r.ready.Load() || discovers(&r.cfg)) { // listed workers are expected to be loading at first
+			r.log.Info("a probe failed", "error", err)
+		}
 		if f := w.current(); f.state == failover.Stalled && f.isBaton {
 			w.cutCalls()
 			w.cutFetches(w.lastAnswer)
