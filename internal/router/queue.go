@@ -37,9 +37,10 @@ func (r *router) limits(v *view) admission.Limits {
 		return admission.Limits{}
 	}
 	for p, state := range v.places {
-		if state == failover.Ready {
+		switch state {
+		case failover.Ready:
 			ready++
-		} else if state == failover.Doubtful { // it may have frozen, and its calls must not keep others from the rest
+		case failover.Doubtful: // it may have frozen, and its calls must not keep others from the rest
 			stuck += v.at[p.address].callCount()
 		}
 	}
