@@ -22,7 +22,8 @@ func serveAndReport(ctx context.Context, path string, log *slog.Logger, serve fu
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	err := serve(ctx, slog.New(readyWatcher{log.Handler(), func(url string) {
-		address, err := dialable(strings.TrimPrefix(url, "http://"))
+		_, bound, _ := strings.Cut(url, "://")
+		address, err := dialable(bound)
 		if err == nil {
 			err = writeAtomically(path, address+"\n")
 		}
