@@ -117,7 +117,7 @@ func TestTheStoreAnswersAsTensorRTLLMs(t *testing.T) {
 		const item = `{"key":"/a//b","value":"v","expire_time":-1,"ttl":10,"overwrite_if_exists":false}`
 		call := storeCaller()
 		for i, step := range []struct {
-			afterSeconds               time.Duration
+			afterSeconds               int
 			method, target, body, want string
 		}{
 			{0, "GET", "/get_prefix?key_prefix=/a&keys_only=0", "", `400 {"result":{}}`},
@@ -134,7 +134,7 @@ func TestTheStoreAnswersAsTensorRTLLMs(t *testing.T) {
 			{0, "DELETE", "/delete?key=k", "", `200 {"result":true}`},
 			{0, "DELETE", "/delete?key=k", "", `400 {"result":false}`},
 		} {
-			time.Sleep(step.afterSeconds * time.Second)
+			time.Sleep(time.Duration(step.afterSeconds) * time.Second)
 			if got := call(step.method, step.target, step.body); got != step.want {
 				t.Errorf("step %d, %s: got %s, want %s", i, step.target, got, step.want)
 			}
