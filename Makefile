@@ -53,7 +53,7 @@ integration: python-tools programs
 		$(addprefix ./,$(sort $(dir $(INTEGRATION_FILES))))
 
 simulate:
-	go test ./internal/simulation -run TestSimulation -count=1 -timeout 0 -seeds $(SEEDS)
+	go test ./internal/simulation ./internal/engine -run TestSimulation -count=1 -timeout 0 -seeds $(SEEDS)
 
 fuzz:
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' cmd internal); do \
