@@ -24,7 +24,7 @@ func TestIntegrationLayoutsInRealProcesses(t *testing.T) {
 		{8, parallel(4, 2) + attentionDP, parallel(4, 1)},
 		{8, parallel(1, 1), parallel(2, 2) + attentionDP},
 	} {
-		t.Run(fmt.Sprint(c), func(t *testing.T) {
+		t.Run(fmt.Sprint(c.kvHeads, " KV heads"), func(t *testing.T) {
 			layout{model: testmodel.EightHeads(t, c.kvHeads), context: c.context, generation: c.generation}.start(t).expectOneAnswerAcross()
 		})
 	}
