@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -25,7 +26,7 @@ func TestIntegrationRanksSpanNetworkNamespaces(t *testing.T) {
 
 	reference := startWorker(t, model, "")
 	for seed, pair := range [][2]string{{spanning, other}, {other, spanning}} {
-		file := "context_servers: {urls: ['" + pair[0] + "']}\ngeneration_servers: {urls: ['" + pair[1] + "']}\n"
+		file := strings.ReplaceAll("context_servers: {urls: ['"+pair[0]+"']}\ngeneration_servers: {urls: ['"+pair[1]+"']}\n", "http://", "")
 		router := near.start("disaggregated", "-c", testproc.WriteFile(t, "disagg.yaml", file), "--host", "127.0.0.1", "--port", "0")
 		c := cluster{t: t, router: near.reach(router.URL()), reference: reference}
 		c.expectReference(randomPrompt(seed, 600).with(request{"max_tokens": 6, "temperature": 1, "logprobs": 3}))

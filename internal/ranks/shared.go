@@ -21,12 +21,9 @@ const (
 	stageSlots  = 128
 )
 
-const (
-	// A waiting rank keeps its core for spinPatience, and parks after spinLimit, which
-	// outlasts the usual gap between ranks in a decode step.
-	spinPatience = 50 * time.Microsecond
-	spinLimit    = 2 * time.Millisecond
-)
+// spinLimit outlasts the usual gap between ranks in a decode step. A rank never yields
+// meanwhile: any busy neighbour would keep the core for milliseconds, and stall every rank.
+const spinLimit = 500 * time.Microsecond
 
 // side is what one end of a shared link tells the other, each on its own cache lines.
 type side struct {
@@ -128,7 +125,7 @@ func (l *sharedLink) receive(piece []byte, spin bool) error {
 }
 
 func (l *sharedLink) await(spin bool, ready func() bool) error {
-	for !ready() && (!spin || !pool.Spin(spinPatience, spinLimit, ready)) {
+	for !ready() && (!spin || !pool.Spin(spinLimit, spinLimit, ready)) {
 		l.ours.parked.Store(true)
 		if ready() && l.ours.parked.CompareAndSwap(true, false) {
 			break
