@@ -2,7 +2,11 @@
 
 package engine
 
-import "testing"
+import (
+	"testing"
+
+	"baton/internal/mpi"
+)
 
 func TestIntegrationFailureCasesOnUCX(t *testing.T) { carrier{"UCX", "ucx"}.run(t) }
 
@@ -11,4 +15,7 @@ func TestIntegrationFailureCasesOnNIXL(t *testing.T) { carrier{"NIXL", "nixl"}.r
 func TestIntegrationFailureCasesOnMPI(t *testing.T) {
 	t.Setenv("SLURM_STEP_NUM_TASKS", "1") // this process is a job of one rank
 	carrier{"MPI", "mpi"}.run(t)
+	if err := mpi.Leave(t.Context()); err != nil {
+		t.Error(err)
+	}
 }

@@ -12,6 +12,8 @@ const (
 	// maxRegionBytes and maxSlots keep a batch in the CPU's cache between its copy and its checksum.
 	maxRegionBytes = 1 << 20
 	maxSlots       = 4
+	// tileTokens keeps pieces on the boundaries at which a device copies fastest.
+	tileTokens = 32
 )
 
 // lane is a connection between two ranks, with what carries its KV. A control
@@ -42,7 +44,10 @@ type ring struct{ slots, slotBytes int }
 func (l *lane) ring(tokenBytes int) ring {
 	tokens := l.regionBytes / tokenBytes
 	r := ring{slots: min(tokens, maxSlots)}
-	r.slotBytes = tokens / r.slots * tokenBytes
+	if tokens /= r.slots; tokens > tileTokens {
+		tokens -= tokens % tileTokens
+	}
+	r.slotBytes = tokens * tokenBytes
 	if l.channel == nil {
 		r.slots = 1 // the socket's buffers do the rest
 		l.region = slices.Grow(l.region[:0], r.slotBytes)[:r.slotBytes]

@@ -97,7 +97,9 @@ func (s suite) anEndedHoldGivesNothing(t *testing.T) {
 		t.Fatal("the blocks were given up during a read")
 	}
 	thaw()
-	<-h.Ended
+	if <-h.Ended == nil {
+		t.Error("a released hold counts as handed over")
+	}
 	read = from.Read.Load()
 	from.Fill(2, all)
 	if from.Stop(); from.Read.Load() != read {
