@@ -3,14 +3,17 @@
 package e2e
 
 import (
+	"bytes"
 	"io"
 	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"baton/internal/api"
 	"baton/internal/telemetry"
 	"baton/internal/testmodel"
 )
@@ -22,14 +25,23 @@ type attempt struct {
 	status      int
 }
 
-func overloadRequest(seed int) request {
-	return randomPrompt(seed, 1000).with(request{"max_tokens": 64}).streamed()
-}
+// overloadBodies are made ahead, since the load shares its cores with the servers. They are too many to stay cached.
+var overloadBodies = sync.OnceValue(func() (bodies [][]byte) {
+	for seed := range 4096 {
+		bodies = append(bodies, mustMarshal(randomPrompt(seed, 1000).with(request{"model": "m", "max_tokens": 64}).streamed()))
+	}
+	return bodies
+})
 
-func (s server) attempt(seed int, began time.Time) attempt {
-	r := overloadRequest(seed)
-	sent := time.Since(began)
-	response, err := s.post(s.t.Context(), r)
+var (
+	overloadClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
+	overloadSent   atomic.Int64
+)
+
+func (s server) attempt(began time.Time) attempt {
+	bodies := overloadBodies()
+	body, sent := bodies[int(overloadSent.Add(1))%len(bodies)], time.Since(began)
+	response, err := overloadClient.Post(s.url+string(api.Completions), "application/json", bytes.NewReader(body))
 	if err != nil {
 		s.t.Error(err)
 		return attempt{}
@@ -49,9 +61,8 @@ func (s server) offer(rate float64, lasting time.Duration) (attempts []attempt) 
 	began, random := time.Now(), rand.New(rand.NewPCG(uint64(rate*1000), 0))
 	for due := time.Duration(0); due < lasting; due += time.Duration(random.ExpFloat64() / rate * float64(time.Second)) {
 		time.Sleep(due - time.Since(began))
-		seed := random.Int()
 		clients.Go(func() {
-			one := s.attempt(seed, began)
+			one := s.attempt(began)
 			mu.Lock()
 			defer mu.Unlock()
 			attempts = append(attempts, one)
@@ -68,7 +79,7 @@ func (s server) capacity(lasting time.Duration) float64 {
 	for i := range counts {
 		clients.Go(func() {
 			for ; time.Since(began) < lasting; counts[i]++ {
-				s.attempt(i<<20+counts[i], began)
+				s.attempt(began)
 			}
 		})
 	}
@@ -96,7 +107,7 @@ func reportPercentiles(b *testing.B, name string, times []time.Duration) {
 	b.ReportMetric(telemetry.Milliseconds(times[len(times)*99/100]), name+"-p99-ms")
 }
 
-// BenchmarkOverload offers a pair with default settings its capacity, and then five times as much.
+// BenchmarkOverload finds the capacity of a pair with default settings, and then offers it five times as much.
 // The first seconds of that count as a burst, and are queued; "steady" is the time after them.
 func BenchmarkOverload(b *testing.B) {
 	const overload, steady = 18 * time.Second, 9 * time.Second
@@ -105,9 +116,13 @@ func BenchmarkOverload(b *testing.B) {
 		return []string{startWorker(b, model, "kv_cache_config: {max_tokens: 32768}", "--threads", "1").address()}
 	}
 	router := startRouter(b, start(), start())
-	router.capacity(2 * time.Second) // the pools' pages are touched only when first used
-	capacity := router.capacity(3 * time.Second)
-	peak := goodput(router.offer(capacity, 7*time.Second), time.Second, 7*time.Second)
+	var rounds []float64
+	overloadBodies()
+	for range 3 {
+		rounds = append(rounds, router.capacity(4*time.Second))
+	}
+	b.Logf("requests a second in a closed loop: %.1f", rounds)
+	capacity := slices.Max(rounds)
 
 	var attempts []attempt
 	var loop sync.WaitGroup
@@ -128,7 +143,6 @@ func BenchmarkOverload(b *testing.B) {
 		}
 	}
 	b.ReportMetric(capacity, "capacity/s")
-	b.ReportMetric(peak, "goodput-1x/s")
 	b.ReportMetric(goodput(attempts, steady, overload), "goodput-5x-steady/s")
 	b.ReportMetric(goodput(attempts, 0, overload), "goodput-5x-whole/s")
 	reportPercentiles(b, "refusal", refusals)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/router/admission"
 	"baton/internal/router/dialect"
 	"baton/internal/router/failover"
 	"baton/internal/router/placement"
@@ -18,16 +19,12 @@ func (r *router) serve(endpoint api.Endpoint, to *api.Responder, received *http.
 	ctx, x := received.Context(), r.newExchange(endpoint, received.Header)
 	defer func() { r.end(x, statusOf(ctx, err)) }()
 	to.Header().Set(api.RequestIDHeader, x.entry.ID)
-	request, err := r.admit(endpoint, received)
-	if err != nil {
-		r.metrics.invalid.Inc()
-	} else if x.pass, err = r.enqueue(ctx, request); err == nil {
-		defer x.pass.End()
-	}
+	request, err := r.admit(x, received)
 	if x.admitted = time.Now(); err != nil {
 		r.records.Add(x.record(telemetry.Path{Arrival: x.arrival, End: x.admitted}, statusOf(ctx, err)))
 		return err
 	}
+	defer x.pass.End()
 	r.metrics.countRequest(request.Streaming.Enabled, x.admitted.Sub(x.arrival))
 
 	run := func(ctx context.Context, index int, to sink) error { return r.runFlow(ctx, request, index, x, to) }
@@ -64,12 +61,25 @@ func (r *router) runFlow(ctx context.Context, request *dialect.Request, index in
 	return f.run(ctx)
 }
 
-func (r *router) admit(endpoint api.Endpoint, received *http.Request) (*dialect.Request, error) {
+// admit gives x its pass. Under overload most requests are refused, so that costs as little as can be.
+func (r *router) admit(x *exchange, received *http.Request) (request *dialect.Request, err error) {
 	body, err := api.ReadBody(received)
+	if err == nil && r.gate.Refuses(func() float64 { return dialect.PeekPriority(body) }) {
+		return nil, r.refuse(admission.QueueFull)
+	}
+	if err == nil {
+		request, err = r.check(x.endpoint, received.Header, body)
+	}
 	if err != nil {
+		r.metrics.invalid.Inc()
 		return nil, err
 	}
-	request, err := dialect.ParseRequest(endpoint, received.Header, body)
+	x.pass, err = r.enqueue(received.Context(), request)
+	return request, err
+}
+
+func (r *router) check(endpoint api.Endpoint, header http.Header, body []byte) (*dialect.Request, error) {
+	request, err := dialect.ParseRequest(endpoint, header, body)
 	if err != nil {
 		return nil, err
 	}

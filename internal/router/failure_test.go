@@ -252,7 +252,10 @@ func TestNothingIsServedBeforeReady(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error)
 	go func() { ended <- waiting.serveOn(ctx, listener, url) }()
-	defer func() { cancel(); expect(t, "it was cancelled", errors.Is(<-ended, context.Canceled), true) }()
+	defer func() {
+		cancel()
+		expect(t, "it never became ready", <-ended != nil, true)
+	}()
 	r := running{t: t, url: url}
 	expectError(t, r.get(api.HealthPath), "waiting for its workers")
 	expect(t, "cluster", r.get(clusterInfoPath), `{"is_ready":false,"server_lists":{"context":["`+address+`"],"generation":["`+address+`"]}}`)

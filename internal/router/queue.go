@@ -66,13 +66,17 @@ func (r *router) enqueue(ctx context.Context, request *dialect.Request) (*admiss
 	began := time.Now()
 	pass, err := r.gate.Enter(ctx, request.Priority, request.Bytes)
 	if refusal, ok := errors.AsType[admission.Refusal](err); ok {
-		r.metrics.turnedAway.WithLabelValues(string(refusal)).Inc()
-		return nil, refusals[refusal]
+		return nil, r.refuse(refusal)
 	}
 	if err == nil {
 		r.metrics.queueWait.Observe(time.Since(began).Seconds())
 	}
 	return pass, err
+}
+
+func (r *router) refuse(why admission.Refusal) error {
+	r.metrics.turnedAway.WithLabelValues(string(why)).Inc()
+	return refusals[why]
 }
 
 var refusals = map[admission.Refusal]*api.Error{

@@ -85,6 +85,20 @@ func (g *Gate) Load() Load {
 	return Load{g.limits, len(g.active), len(g.queue)}
 }
 
+// Refuses reports whether the queue is full for a request, so that it need not even be parsed.
+// It asks for the priority only then.
+func (g *Gate) Refuses(priority func() float64) bool {
+	g.mu.Lock()
+	full := len(g.queue) >= g.bound()
+	var least float64
+	if full {
+		least = g.queue[len(g.queue)-1].priority
+		g.surge.refused(time.Now())
+	}
+	g.mu.Unlock()
+	return full && priority() <= least
+}
+
 // Enter waits for the turn of a request with a body of some bytes. The caller must End
 // the Pass. The error is a Refusal, or that of ctx.
 func (g *Gate) Enter(ctx context.Context, priority float64, bytes int) (*Pass, error) {

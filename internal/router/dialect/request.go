@@ -63,6 +63,14 @@ func ParseRequest(endpoint api.Endpoint, header http.Header, body []byte) (*Requ
 	return r, edited.err
 }
 
+// PeekPriority reads the priority of a body that has not been checked.
+func PeekPriority(body []byte) float64 {
+	if value := gjson.GetBytes(body, "priority"); value.Type == gjson.Number {
+		return value.Num
+	}
+	return api.DefaultPriority
+}
+
 // parseStreaming checks what the context worker never sees, and so nobody else would check before prefill.
 func parseStreaming(body []byte) (api.Streaming, error) {
 	if usesBeams(body) { // best_of is then the beams' width, which does not stand in the way of a stream
