@@ -57,6 +57,12 @@ func (r *Responder) AnswerEmpty(status int) {
 	r.w.WriteHeader(status)
 }
 
+// Processing sends the interim status 102, which leaves the response itself open.
+func (r *Responder) Processing() {
+	_ = http.NewResponseController(r.w).SetWriteDeadline(time.Now().Add(writeTimeout)) // on failure, so will the answer
+	r.w.WriteHeader(http.StatusProcessing)
+}
+
 // Queue adds an event whose data is one line.
 func (r *Responder) Queue(data []byte) {
 	r.queued = append(r.queued, "data: "...)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -244,8 +245,45 @@ func TestC5_ARouterFinishesItsStreams(t *testing.T) {
 		c.router.expectStatus(longAnswer, http.StatusServiceUnavailable, "shutting down")
 		return kill(worker) // it still fails over
 	})
-	if code := c.router.process.Wait(); code != 0 {
-		t.Errorf("exit status %d", code)
+	c.router.expectCleanExit()
+}
+
+// C5: a context worker gets SIGTERM with a hold that is yet to be fetched, and a generation worker with a stream
+// that is yet to have a token. Each turns unready, finishes what it has, and exits 0, and nothing is done twice.
+func TestC5_AWorkerOfEitherRoleFinishesItsWork(t *testing.T) {
+	model, between := testmodel.Dir(t, "llama"), &valves{t: t}
+	context, generation := startWorker(t, model, ""), startWorker(t, model, "")
+	want := startWorker(t, model, "").mustAsk(longAnswer).outcome
+	drain := func(worker *server) bool {
+		worker.process.Signal(syscall.SIGTERM)
+		worker.awaitStatus("/health", http.StatusServiceUnavailable)
+		return true
+	}
+	router := startRouter(t, []string{between.before(&context)}, []string{generation.address()})
+	between.holdAfter(0, func() { router.expect(longAnswer, want) }, drain)
+	context.expectCleanExit()
+	expectHandedOver(generation)
+
+	context.restart()
+	router = startRouter(t, []string{context.address()}, []string{generation.address()}, routerYAML{top: generationFirst})
+	context.process.Signal(syscall.SIGSTOP)
+	var client sync.WaitGroup
+	client.Go(func() { router.expect(longAnswer.streamed(), want) })
+	generation.await("baton_worker_queued_requests", positive)
+	drain(&generation)
+	context.process.Signal(syscall.SIGCONT)
+	client.Wait()
+	generation.expectCleanExit()
+	router.expectMetric("baton_router_failovers_total", 0)
+}
+
+func TestAnUnstreamedHandOverIsAnnouncedToTheRouterAlone(t *testing.T) {
+	model := testmodel.Dir(t, "llama")
+	context, generation, between := startWorker(t, model, ""), startWorker(t, model, ""), &valves{t: t}
+	router := startRouter(t, []string{context.address()}, []string{between.before(&generation)})
+	var clients atomic.Int32
+	if _, err := router.read(countingInterim(t.Context(), &clients), longAnswer); err != nil || between.interim.Load() != 1 || clients.Load() != 0 {
+		t.Errorf("%v; the router got the status 102 %d times, and its client %d times", err, between.interim.Load(), clients.Load())
 	}
 }
 

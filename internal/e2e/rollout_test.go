@@ -16,6 +16,11 @@ import (
 func (s server) terminate() {
 	s.t.Helper()
 	s.process.Signal(syscall.SIGTERM)
+	s.expectCleanExit()
+}
+
+func (s server) expectCleanExit() {
+	s.t.Helper()
 	if code := s.process.Wait(); code != 0 {
 		s.t.Errorf("after SIGTERM the exit status is %d", code)
 	}

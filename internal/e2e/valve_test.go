@@ -6,7 +6,9 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"net/http/httputil"
+	"net/textproto"
 	"net/url"
 	"sync/atomic"
 	"testing"
@@ -18,8 +20,18 @@ import (
 // valves stand between a router and its workers, and hold an answer back part of the way. A
 // tiny model would otherwise have written all of it before a test could do anything.
 type valves struct {
-	t     testing.TB
-	armed atomic.Pointer[holdUp]
+	t       testing.TB
+	armed   atomic.Pointer[holdUp]
+	interim atomic.Int32 // the statuses 102 that have passed
+}
+
+func countingInterim(ctx context.Context, count *atomic.Int32) context.Context {
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(status int, _ textproto.MIMEHeader) error {
+		if status == http.StatusProcessing {
+			count.Add(1)
+		}
+		return nil
+	}})
 }
 
 // holdUp is for the next answer, through whichever valve it comes.
@@ -34,7 +46,10 @@ func (v *valves) before(worker *server) string {
 	target, transport := &url.URL{Scheme: "http", Host: worker.address()}, &http.Transport{DisableKeepAlives: true}
 	listening := httptest.NewServer(&httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
-		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(target) },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(target)
+			r.Out = r.Out.WithContext(countingInterim(r.Out.Context(), &v.interim))
+		},
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 		ModifyResponse: func(response *http.Response) error {
 			if path := api.Endpoint(response.Request.URL.Path); path == api.Completions || path == api.Chat {

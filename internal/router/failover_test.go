@@ -75,6 +75,48 @@ func TestC3_AStuckEngineLosesItsStreamToOtherKernels(t *testing.T) {
 	expect(t, "resumes in the record", r.lastRecord().Resumes, 1)
 }
 
+// C3: a context worker's engine sticks while an unstreamed call is with the generation worker.
+func TestC3_AStuckHolderCostsOnlyTheCallsThatWaitForIt(t *testing.T) {
+	for _, hasFetched := range []bool{false, true} {
+		holder := newAnnouncing(t, api.Status{Epoch: "1"}, func(_ *announcing, w http.ResponseWriter, r *http.Request) { holding(w, r) })
+		var calls atomic.Int32
+		called, finish := make(chan struct{}), make(chan struct{})
+		generation := newAnnouncing(t, api.Status{Epoch: "2"}, func(_ *announcing, w http.ResponseWriter, r *http.Request) {
+			if calls.Add(1) == 1 {
+				if hasFetched {
+					w.WriteHeader(http.StatusProcessing)
+				}
+				close(called)
+				select {
+				case <-finish:
+				case <-r.Context().Done():
+				}
+			}
+			write(w, `{"choices":[]}`)
+		})
+		cfg := configure(holder.Listener.Addr().String(), generation.Listener.Addr().String())
+		cfg.NoRetry, cfg.StallTimeoutSec = false, 2
+		r := start(t, cfg)
+		var client sync.WaitGroup
+		client.Go(func() {
+			status, _ := r.post(api.Completions, plain)
+			expect(t, "status", status, http.StatusOK)
+		})
+		receive(t, called)
+		holder.status.Store(&api.Status{Epoch: "1", Stalled: cfg.StallTimeout()})
+		wantedCalls := int32(2)
+		if hasFetched {
+			for !strings.Contains(r.get(telemetry.WorkersPath), "stalled") {
+				time.Sleep(10 * time.Millisecond)
+			}
+			close(finish)
+			wantedCalls = 1
+		}
+		client.Wait()
+		expect(t, "calls to the generation worker", calls.Load(), wantedCalls)
+	}
+}
+
 func TestAWorkerThatWasReplacedUnseenResumesNothing(t *testing.T) {
 	replaced := newAnnouncing(t, api.Status{Epoch: "2", Fingerprint: "old"}, func(a *announcing, w http.ResponseWriter, _ *http.Request) {
 		a.status.Store(&api.Status{Epoch: "3", Fingerprint: "new"})

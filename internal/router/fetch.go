@@ -3,39 +3,32 @@ package router
 import (
 	"context"
 	"errors"
-	"time"
+	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
 )
 
-// fetchWindow is how long an unstreamed call is taken to be fetching its KV. Its worker
-// gives no sign when it has finished, and a long answer should not be run again for nothing.
-const fetchWindow = time.Second
-
-// fetch is a generation call that may be waiting for a context worker's KV. If that worker
+// fetch is a generation call that waits for a context worker's KV. If that worker
 // freezes, the generation worker finds out only by kv_transfer_timeout_ms, which is long.
-type fetch struct {
-	cancel context.CancelCauseFunc
-	// until is when it is taken to be over, or zero if the call's first token will show that.
-	until time.Time
-}
+type fetch struct{ cancel context.CancelCauseFunc }
 
-// call is given up if l is to take the KV of a worker that stalls before l is answered.
+// call is given up if l is to take the KV of a worker that stalls before l has its first token.
+// The head of a stream shows that, and the interim status 102 does for an unstreamed answer.
 func (f *flow) call(ctx context.Context, l *leg, m message) (*response, error) {
 	if l.source == nil {
 		return f.router.client.call(ctx, l.worker, m)
 	}
-	source, waiting := l.source.worker, &fetch{}
-	if !f.request.Streaming.Enabled {
-		waiting.until = time.Now().Add(fetchWindow)
-	}
-	ctx, waiting.cancel = context.WithCancelCause(ctx) // the flow's end frees it
-	source.mu.Lock()
-	source.fetches[waiting] = struct{}{}
-	source.mu.Unlock()
-	response, err := f.router.client.call(ctx, l.worker, m)
-	source.mu.Lock()
-	delete(source.fetches, waiting)
-	source.mu.Unlock()
-	if !errors.Is(context.Cause(ctx), errStalled) {
+	ctx, cancel := context.WithCancelCause(ctx) // the flow's end frees it
+	source := l.source.worker
+	fetched := source.trackFetch(&fetch{cancel})
+	trace := &httptrace.ClientTrace{Got1xxResponse: func(status int, _ textproto.MIMEHeader) error {
+		if status == http.StatusProcessing {
+			fetched()
+		}
+		return nil
+	}}
+	response, err := f.router.client.call(httptrace.WithClientTrace(ctx, trace), l.worker, m)
+	if fetched(); !errors.Is(context.Cause(ctx), errStalled) {
 		return response, err
 	}
 	if err == nil {
@@ -46,13 +39,14 @@ func (f *flow) call(ctx context.Context, l *leg, m message) (*response, error) {
 	return nil, failure
 }
 
-// cutFetches gives up the fetches that were not over when w was last heard of.
-func (w *worker) cutFetches(lastHeard time.Time) {
+// trackFetch lists a call as waiting for w's KV, until done is first called.
+func (w *worker) trackFetch(waiting *fetch) (done func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for waiting := range w.fetches {
-		if waiting.until.IsZero() || waiting.until.After(lastHeard) {
-			waiting.cancel(errStalled)
-		}
+	w.fetches[waiting] = struct{}{}
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.fetches, waiting)
 	}
 }

@@ -80,7 +80,6 @@ func (r *router) probe(w *worker) <-chan singleflight.Result {
 		}
 		if f := w.current(); f.state == failover.Stalled && f.isBaton {
 			w.cutCalls()
-			w.cutFetches(w.lastAnswer)
 		} else if err == nil {
 			w.wasHealthy()
 		}

@@ -142,12 +142,15 @@ func (w *worker) callCount() int {
 	return len(w.calls) + len(w.fetches)
 }
 
-// cutCalls ends every call in progress, so that each request can go on elsewhere.
+// cutCalls ends every call that waits on w, so that each request can go on elsewhere.
 func (w *worker) cutCalls() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for call := range w.calls {
 		call.cancel(errStalled)
+	}
+	for waiting := range w.fetches {
+		waiting.cancel(errStalled)
 	}
 }
 

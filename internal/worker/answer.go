@@ -201,6 +201,9 @@ func (j *job) noteFirstToken(r *run) {
 		}
 		j.to.Header().Set(api.HandOverHeader, outcome)
 		j.to.Header().Set(api.TransferHeader, transferOf(r.stream).Header())
+		if j.routed && !j.request.Streaming.Enabled {
+			j.to.Processing() // nothing else would tell the router that the context worker is no longer needed
+		}
 	}
 }
 
