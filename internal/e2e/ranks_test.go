@@ -28,7 +28,7 @@ func rankPID(t *testing.T, worker *testproc.Process, rank int) int {
 	return pid
 }
 
-func signalRank(t *testing.T, pid int, signal syscall.Signal) {
+func signalRank(t testing.TB, pid int, signal syscall.Signal) {
 	t.Helper()
 	if err := syscall.Kill(pid, signal); err != nil {
 		t.Fatal(err)
@@ -88,16 +88,31 @@ func TestRanksIgnoreSignalsAndAFrozenOneIsMissingProgress(t *testing.T) {
 	}
 	var waiting sync.WaitGroup
 	waiting.Go(func() { worker.expect(r, want) })
+	expectUnhealthyUntilThawed(worker, child, &waiting)
+}
+
+func expectUnhealthyUntilThawed(worker server, frozen int, waiting *sync.WaitGroup) {
 	health := func(status int) func() bool {
 		return func() bool {
 			response, err := http.Get(worker.url + "/health")
 			return err == nil && response.Body.Close() == nil && response.StatusCode == status
 		}
 	}
-	testproc.Until(t, "the worker is unhealthy", health(http.StatusServiceUnavailable))
-	signalRank(t, child, syscall.SIGCONT)
+	testproc.Until(worker.t, "the worker is unhealthy", health(http.StatusServiceUnavailable))
+	signalRank(worker.t, frozen, syscall.SIGCONT)
 	waiting.Wait()
-	testproc.Until(t, "the worker is healthy again", health(http.StatusOK))
+	testproc.Until(worker.t, "the worker is healthy again", health(http.StatusOK))
+}
+
+// A generation worker takes no step before its KV has come, so no step can show the fault.
+func TestAFrozenRankThatHoldsUpAHandOverIsMissingProgress(t *testing.T) {
+	c := layout{generation: parallel(1, 2) + "stall_timeout_sec: 0.5"}.start(t)
+	child := rankPID(t, c.generation.process, 1)
+	signalRank(t, child, syscall.SIGSTOP)
+	var waiting sync.WaitGroup
+	waiting.Go(func() { _, _ = c.router.ask(randomPrompt(1, 10)) }) // the router may give the worker up
+	expectUnhealthyUntilThawed(c.generation, child, &waiting)
+	c.expectClean()
 }
 
 func TestALayoutThatTheModelCannotTakeIsRefusedWithThoseThatItCan(t *testing.T) {

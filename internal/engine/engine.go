@@ -146,6 +146,7 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 	m.OnStored = e.endpoint.Stored
 	if team.world != nil {
 		team.world.OnProgress(e.progress.noteLayer)
+		team.world.OnNote(func(reason []byte) { e.endpoint.CountRefusal(transfer.Reason(reason)) })
 	}
 	return e, nil
 }

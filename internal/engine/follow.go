@@ -24,6 +24,7 @@ func Follow(m *model.Model, options Options, listener net.Listener, address stri
 	settings.Timeout = options.TransferTimeout
 	endpoint := transfer.NewEndpoint(settings, m.Device, cache, kvShard(m.Shard))
 	m.OnStored = endpoint.Stored
+	endpoint.OnRefusal = func(reason transfer.Reason) { world.Note([]byte(reason)) }
 	world.Handle(answerFor(endpoint))
 
 	var running sync.WaitGroup

@@ -14,6 +14,7 @@ import (
 	"baton/internal/ranks"
 	"baton/internal/ranks/rankstest"
 	"baton/internal/testmodel"
+	"baton/internal/transfer"
 )
 
 // startRanks is load for any layout. Its other ranks are goroutines, on the real links.
@@ -135,10 +136,24 @@ func TestD5_HandOversBetweenLayouts(t *testing.T) {
 	}
 }
 
+func TestARefusalByAnyRankIsCounted(t *testing.T) {
+	context, generation := setup{layout: model.Layout{Tensor: 1, Pipeline: 2}}.start(t), setup{}.start(t)
+	senders := slices.Concat(context.team.members[1:], generation.endpoint.Members())
+	senders[1].Shard.Layers.From, senders[1].Address = senders[0].Shard.Layers.To, senders[0].Address
+	_, err := generation.endpoint.Pull(t.Context(), transfer.Pull{Pass: transfer.NewTicket(), Senders: senders, Positions: transfer.Range{To: 1}, Blocks: []int32{0}})
+	if transfer.ReasonOf(err) != transfer.WrongTicket {
+		t.Fatalf("a pull with a made-up pass ended with %v", err)
+	}
+	context.await(t, "counted", func(Stats) bool { return context.Transfers().Refused[transfer.WrongTicket] > 0 })
+}
+
 func TestSplitStepsAllocateNothing(t *testing.T) {
 	split := setup{layout: model.Layout{Tensor: 2, Pipeline: 2, AttentionDP: true}, adjust: func(o *Options) { o.MaxNumTokens, o.BlockReuse = 24, false }}
 	n := node{Engine: must(newEngine(split.startRanks(t)))(t)}
 	t.Cleanup(n.Close)
+	for rank := 1; rank < split.layout.Ranks(); rank++ { // a connection's first message builds its codec, and a report of progress may come at any time
+		remoteEndpoint{world: n.team.world, rank: rank}.Withdraw(transfer.Ticket{})
+	}
 	var streams []*Stream
 	advance := func() {
 		n.step()

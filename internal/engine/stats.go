@@ -88,12 +88,16 @@ func (e *Engine) Healthy() error {
 	return nil
 }
 
-// Stalled is how long the engine has been in a step without finishing a layer.
-func (e *Engine) Stalled() time.Duration {
-	if !e.progress.stepping.Load() {
-		return 0
+// Stalled is how long the engine has been in a step without finishing a layer, or has
+// waited for a silent rank: a hand-over that such a rank holds up never leads to a step.
+func (e *Engine) Stalled() (stalled time.Duration) {
+	if e.team.world != nil {
+		stalled = e.team.world.Silence()
 	}
-	return e.progress.since(&e.progress.layer)
+	if e.progress.stepping.Load() {
+		stalled = max(stalled, e.progress.since(&e.progress.layer))
+	}
+	return stalled
 }
 
 // progress is when the engine last got something done.
@@ -101,6 +105,7 @@ type progress struct {
 	origin          time.Time
 	layer, handOver atomic.Int64 // nanoseconds after origin
 	stepping        atomic.Bool
+	receiving       atomic.Int32 // hand-overs that have room, and their own deadlines
 }
 
 func (p *progress) noteLayer() { p.layer.Store(int64(time.Since(p.origin))) }
@@ -119,4 +124,9 @@ func (p *progress) since(last *atomic.Int64) time.Duration {
 }
 
 // age is the time since progress of any kind.
-func (p *progress) age() time.Duration { return min(p.since(&p.layer), p.since(&p.handOver)) }
+func (p *progress) age() time.Duration {
+	if p.receiving.Load() > 0 {
+		return 0
+	}
+	return min(p.since(&p.layer), p.since(&p.handOver))
+}

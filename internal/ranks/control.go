@@ -17,6 +17,8 @@ const (
 	cancelled
 	answered
 	progressed
+	answering
+	noted
 	failed
 	stopped
 )
@@ -33,6 +35,9 @@ type control struct {
 	conn    net.Conn
 	mu      sync.Mutex
 	encoder *gob.Encoder
+
+	owed        int                       // answers, by the other end; guarded by calls.mu
+	silentSince atomic.Pointer[time.Time] // nil while none is owed
 }
 
 func newControl(conn net.Conn) *control { return &control{conn: conn, encoder: gob.NewEncoder(conn)} }
@@ -54,10 +59,11 @@ type calls struct {
 	running  map[uint64]context.CancelFunc
 	handler  Handler
 	progress func()
+	hear     func(note []byte)
 }
 
 func newCalls() calls {
-	return calls{awaited: map[uint64]chan []byte{}, running: map[uint64]context.CancelFunc{}, progress: func() {}}
+	return calls{awaited: map[uint64]chan []byte{}, running: map[uint64]context.CancelFunc{}, progress: func() {}, hear: func([]byte) {}}
 }
 
 // Handle says how this rank answers calls. It must come before rank 0 makes one.
@@ -75,18 +81,34 @@ func (w *World) Call(ctx context.Context, rank int, request []byte) ([]byte, err
 	w.calls.last++
 	id := w.calls.last
 	w.calls.awaited[id] = answer
+	c := w.controls[rank]
+	if c.owed++; c.owed == 1 {
+		c.restartSilence()
+	}
 	w.calls.mu.Unlock()
 
-	if err := w.controls[rank].send(message{Kind: called, Call: id, Body: request}); err != nil {
+	if err := c.send(message{Kind: called, Call: id, Body: request}); err != nil {
 		return nil, w.lose(rank, err)
 	}
-	defer context.AfterFunc(ctx, func() { _ = w.controls[rank].send(message{Kind: cancelled, Call: id}) })()
+	defer context.AfterFunc(ctx, func() { _ = c.send(message{Kind: cancelled, Call: id}) })()
 	select {
 	case body := <-answer:
 		return body, nil
 	case <-w.ctx.Done():
 		return nil, context.Cause(w.ctx)
 	}
+}
+
+// Note gives rank 0 some news that needs no answer.
+func (w *World) Note(note []byte) {
+	_ = w.controls[0].send(message{Kind: noted, Body: note}) // listen notices a failure
+}
+
+// OnNote says how rank 0 takes notes. hear must not block.
+func (w *World) OnNote(hear func(note []byte)) {
+	w.calls.mu.Lock()
+	defer w.calls.mu.Unlock()
+	w.calls.hear = hear
 }
 
 func (w *World) listen(peer int, c *control) {
@@ -110,6 +132,7 @@ func (w *World) dispatch(c *control, m message) {
 	open := &w.calls
 	open.mu.Lock()
 	defer open.mu.Unlock()
+	c.restartSilence()
 	switch m.Kind {
 	case called:
 		ctx, cancel := context.WithCancel(w.ctx)
@@ -125,40 +148,13 @@ func (w *World) dispatch(c *control, m message) {
 			delete(open.running, m.Call)
 		}
 	case answered:
+		c.owed--
+		c.restartSilence()
 		open.awaited[m.Call] <- m.Body
 		delete(open.awaited, m.Call)
-	default:
+	case progressed:
 		open.progress()
+	case noted:
+		open.hear(m.Body)
 	}
-}
-
-// OnProgress makes rank 0 call note when another rank has got something done.
-// Rank 0 may itself have nothing to do until every earlier stage has finished.
-func (w *World) OnProgress(note func()) {
-	w.calls.mu.Lock()
-	defer w.calls.mu.Unlock()
-	w.calls.progress = note
-}
-
-// progressInterval is well below any sensible limit on a stall.
-const progressInterval = 200 * time.Millisecond
-
-// ReportProgress returns a function that tells rank 0 of progress, without waiting or allocating.
-func (w *World) ReportProgress() func() {
-	var made atomic.Bool
-	w.goroutines.Go(func() {
-		ticker := time.NewTicker(progressInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-w.ctx.Done():
-				return
-			case <-ticker.C:
-			}
-			if made.Swap(false) {
-				_ = w.controls[0].send(message{Kind: progressed}) // listen notices a failure
-			}
-		}
-	})
-	return func() { made.Store(true) }
 }
