@@ -60,7 +60,10 @@ func (f *fetch) run(ctx context.Context, claim *Claim) (transfer.Result, error) 
 	if err := f.awaitRoom(ctx, claim.receiver); err != nil {
 		return transfer.Result{}, err
 	}
+	f.progress.receiving.Add(1)
 	result, moved, err := claim.receiver.Receive(f.begin())
+	f.progress.noteHandOver()
+	f.progress.receiving.Add(-1)
 	if err != nil {
 		return transfer.Result{}, err
 	}
@@ -94,8 +97,8 @@ func (f *fetch) begin() transfer.Room {
 }
 
 // awaitRoom keeps the hold alive for as long as this engine works through the
-// requests ahead. If nothing moves, it gives the hold up: two workers that play
-// both roles could each be full of holds that wait for room on the other.
+// requests ahead, even if they only wait for their prefills. If nothing moves, it gives
+// the hold up: two workers that play both roles could each be full of holds that wait for room on the other.
 func (f *fetch) awaitRoom(ctx context.Context, receiver *transfer.Receiver) error {
 	began := time.Now()
 	ticker := time.NewTicker(receiver.RenewEvery())
@@ -146,7 +149,6 @@ func (f *fetch) finish(result transfer.Result, err error) {
 			f.scheduler.Recompute(f.lead)
 			return
 		}
-		f.progress.noteHandOver()
 		f.counters.ReceivedBytes += f.moved.Total()
 		f.received.Add(f.moved)
 		s.handedOver, s.cachedBySender = true, min(max(result.CachedTokens, 0), s.promptTokens)

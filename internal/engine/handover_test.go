@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"net"
 	"testing"
 	"time"
@@ -158,4 +159,57 @@ func TestWorkersFullOfEachOthersHoldsDoNotDeadlock(t *testing.T) {
 	expectSame(t, "on b", finish(t, onB), reference.answer(t, first))
 	expectSame(t, "on a", finish(t, onA), reference.answer(t, second))
 	expectClean(t, a, b)
+}
+
+// The lease outlasts the test's patience, so a receiver that is kept waiting fails it.
+func TestASpentTicketIsRefusedAtOnceInGenerationFirst(t *testing.T) {
+	from, to := setup{}.start(t), setup{}.start(t)
+	fetched, expired := from.hold(t, request(1, 40, 2)), from.hold(t, request(2, 40, 2))
+	to.answer(t, fetched)
+	from.await(t, "acknowledged", func(s Stats) bool { return s.Holds == 1 })
+	expectRefused := func(r Request) {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		if claim := to.Claim(ctx, *r.FetchFrom); transfer.ReasonOf(claim.err) != transfer.WrongTicket {
+			t.Errorf("the claim ended with %v", claim.err)
+		}
+	}
+	expectRefused(fetched)
+	from.change(func() { from.tendHolds(time.Now().Add(from.options.TransferTimeout)) })
+	expectRefused(expired)
+	if refused := from.Transfers().Refused[transfer.WrongTicket]; refused != 2 {
+		t.Errorf("%d refusals were counted", refused)
+	}
+}
+
+func TestSpentTicketsCrowdOutNoRelease(t *testing.T) {
+	h, now, ticket := newHolds(time.Minute), time.Now(), transfer.NewTicket()
+	for range maxRevoked {
+		h.revoke(transfer.NewTicket(), attemptEnded, now)
+	}
+	for _, why := range []revocation{attemptEnded, released, attemptEnded} {
+		h.revoke(ticket, why, now)
+	}
+	if h.expect(&Stream{holdAs: ticket}); !h.isRevoked(ticket, now) || h.revoked.Len() != maxRevoked {
+		t.Errorf("the release is forgotten, or %d tickets are kept", h.revoked.Len())
+	}
+}
+
+// In generation-first, the request ahead has its room for as long as its prefill takes.
+func TestAReceiverWaitsForRoomBehindASlowPrefill(t *testing.T) {
+	const timeout = 600 * time.Millisecond
+	c, reference := carrier{backend: "TCP"}, setup{}.start(t)
+	slow, quick := c.idle(t, nil), setup{}.start(t)
+	generation := setup{adjust: func(o *Options) { o.MaxBatchSize, o.TransferTimeout = 1, timeout }}.start(t)
+	first, second, ticket := request(1, 40, 2), request(2, 40, 2), transfer.NewTicket()
+	contextLeg, generationLeg := first, first
+	contextLeg.HoldAs = &ticket
+	defer slow.submit(t, contextLeg).Close()
+	generationLeg.Claimed = generation.Claim(t.Context(), transfer.Handle{Address: slow.address, Ticket: ticket})
+	ahead, behind := generation.submit(t, generationLeg), generation.submit(t, quick.hold(t, second))
+	time.Sleep(2 * timeout) // the prefill
+	slow.step()
+	expectSame(t, "ahead", finish(t, ahead), reference.answer(t, first))
+	expectSame(t, "behind", finish(t, behind), reference.answer(t, second))
+	expectHandedOver(t, generation)
 }

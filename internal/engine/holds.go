@@ -8,11 +8,12 @@ import (
 	"baton/internal/transfer"
 )
 
-// maxRevoked bounds the memory of tickets that were released before their holds existed.
+// maxRevoked bounds the memory of tickets that will have no hold. The oldest are forgotten first.
 const maxRevoked = 1 << 16
 
 // hold is a finished context request, whose blocks wait for a generation worker.
 type hold struct {
+	ticket   transfer.Ticket
 	sequence *scheduler.Sequence
 	result   transfer.Result
 	name     int64
@@ -62,7 +63,8 @@ func (h *holds) expect(s *Stream) bool {
 	return true
 }
 
-func (h *holds) add(ticket transfer.Ticket, added *hold, now time.Time) {
+func (h *holds) add(added *hold, now time.Time) {
+	ticket := added.ticket
 	h.announce(ticket)
 	if s := h.sending[ticket]; s != nil {
 		s.finish(added)
@@ -80,9 +82,13 @@ func (h *holds) revoke(ticket transfer.Ticket, why revocation, now time.Time) {
 	if s := h.sending[ticket]; s != nil {
 		s.interrupt() // the sender frees the blocks, once it has stopped reading them
 	}
-	if !h.isRevoked(ticket, now) && h.revoked.Len() < maxRevoked {
-		h.revoked.Add(ticket, why, now)
+	if h.isRevoked(ticket, now) {
+		earlier, _ := h.revoked.Take(ticket)
+		why = why || earlier // a release stands
+	} else if h.revoked.Len() == maxRevoked {
+		h.revoked.TakeOldest()
 	}
+	h.revoked.Add(ticket, why, now)
 	h.announce(ticket)
 }
 
@@ -122,6 +128,7 @@ func (e *Engine) tendHolds(now time.Time) {
 	for expired, ok := h.unclaimed.TakeExpired(now); ok; expired, ok = h.unclaimed.TakeExpired(now) {
 		e.counters.HoldsExpired++
 		h.unwanted = append(h.unwanted, expired)
+		h.revoke(expired.ticket, attemptEnded, now)
 	}
 	for _, ended := range h.unwanted {
 		e.scheduler.Release(ended.sequence)

@@ -119,7 +119,7 @@ func (e *Engine) handle(event *scheduler.Event, now time.Time) {
 		signal(s.reserved)
 	case scheduler.Held:
 		s.held = true
-		e.holds.add(s.holdAs, &hold{sequence: event.Sequence, result: s.result(), name: s.holdName, since: now}, now)
+		e.holds.add(&hold{ticket: s.holdAs, sequence: event.Sequence, result: s.result(), name: s.holdName, since: now}, now)
 	case scheduler.Gained:
 		s.deliver(event, now)
 	}

@@ -100,9 +100,8 @@ func (e *Engine) endSending(ticket transfer.Ticket, s *sending, delivery transfe
 		if err != nil && transfer.ReasonOf(err) == transfer.TimedOut {
 			e.counters.HoldsExpired++
 		}
-		if s.sent.Held.IsZero() { // the ticket is spent, so the prompt is to leave no hold
-			e.holds.revoke(ticket, attemptEnded, time.Now())
-		}
+		// The ticket is spent: a prompt that is still being read leaves no hold, and nobody waits for one.
+		e.holds.revoke(ticket, attemptEnded, time.Now())
 		e.scheduler.Release(s.sequence)
 	})
 }

@@ -62,5 +62,13 @@ func (l *Leases[K, V]) TakeExpired(now time.Time) (value V, ok bool) {
 	if end, ok := l.NextEnd(); !ok || end.After(now) {
 		return value, false
 	}
+	return l.TakeOldest()
+}
+
+// TakeOldest ends the lease that would run out first, if there is one, and returns its value.
+func (l *Leases[K, V]) TakeOldest() (value V, ok bool) {
+	if l.Len() == 0 {
+		return value, false
+	}
 	return l.Take(l.order.Front().Value.(lease[K, V]).key)
 }
