@@ -3,7 +3,9 @@ package router
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"baton/internal/api"
@@ -137,21 +139,26 @@ func (f *flow) generationFirst(ctx context.Context, first *leg) error {
 	return f.relay(ctx, reply)
 }
 
-// callBoth lets the first failure cancel the other leg. It waits for both, since
-// a generation worker may answer a request that the context worker is refusing.
+// callBoth lets the first failure cancel the other leg. A generation worker may answer a request that
+// the context worker is refusing, so it waits for both, unless a stream has begun with that worker's KV.
 func (f *flow) callBoth(ctx context.Context, first, second *leg) (reply *reply, err error) {
 	both, cancel := context.WithCancelCause(ctx)
 	requestID := f.router.ids.next()
 	f.joinOn(requestID)
+	var decided atomic.Bool // by the context leg's failure, or by its KV's arrival
 	var legs sync.WaitGroup
 	legs.Go(func() {
-		if err := f.prefillEarly(both, first, requestID); err != nil {
+		if err := f.prefillEarly(both, first, requestID); err != nil && decided.CompareAndSwap(false, true) {
 			cancel(err)
 		}
 	})
+	runtime.Gosched() // the first token waits for the context leg, so that is sent first
 	reply, err = f.open(both, second, func(*leg) ([]byte, error) { return f.prompt.EarlyGenerationBody(first.profile, requestID) })
 	if err != nil {
 		cancel(err)
+	} else if f.request.Streaming.Enabled && reply.handOver() == api.HandOverReceived && decided.CompareAndSwap(false, true) {
+		reply.awaitContext = legs.Wait
+		return reply, nil
 	}
 	legs.Wait()
 	if both.Err() == nil {

@@ -38,13 +38,15 @@ func (f *flow) relay(ctx context.Context, from *reply) (err error) {
 	}
 	event := from.first
 	for !isDone(event) {
-		if err := f.deliver(from.leg, event); err != nil {
+		err := f.deliver(from.leg, event)
+		if from.awaitContext(); err != nil {
 			return err
 		}
 		if event, err = from.next(); err != nil {
 			return err
 		}
 	}
+	from.awaitContext()
 	f.finish(http.StatusOK)
 	if err := f.deliver(from.leg, event); err != nil {
 		return err

@@ -19,12 +19,14 @@ type reply struct {
 	events   *api.EventReader // streamed
 	first    api.Event
 	latest   time.Time // of the last chunk; zero before the first
+	// awaitContext returns once the context leg has ended, which the first chunk need not wait for.
+	awaitContext func()
 }
 
 // awaitReply reads a whole answer, or a stream's first chunk. A status of 200
 // alone says little: TensorRT-LLM sends it before any work is done.
 func awaitReply(l *leg, from *response, streamed bool) (_ *reply, err error) {
-	r := &reply{leg: l, response: from}
+	r := &reply{leg: l, response: from, awaitContext: func() {}}
 	if streamed {
 		r.events = api.NewEventReader(from)
 		for err == nil && len(r.first.Data) == 0 { // a keep-alive is no reason to promise a 200
