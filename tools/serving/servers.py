@@ -118,7 +118,8 @@ def running(
 
 def get(url: str) -> str:
     """Returns the body of a 200 response."""
-    with _direct.open(url, timeout=10) as response:
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {_KEY}"})
+    with _direct.open(request, timeout=10) as response:
         return str(response.read().decode())
 
 
