@@ -122,8 +122,8 @@ func TestIntegrationTransportsCrossNetworkNamespaces(t *testing.T) {
 	for name, value := range map[string]string{"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "eth0", "FI_PROVIDER": "tcp", "MPIR_CVAR_NOLOCAL": "1"} {
 		t.Setenv(name, value)
 	}
-	for _, c := range allCarriers[1:] {
-		t.Run(c.label, func(t *testing.T) {
+	for _, c := range append([]carrier{{"DEFAULT", "tcp"}}, allCarriers[1:]...) {
+		t.Run(c.backend, func(t *testing.T) {
 			near, far := twoNetHosts(t)
 			section := func(h netHost) string { return fmt.Sprintf("%sthreads: 1\nurls: [%s:8001]", c.yaml(), h.address) }
 			file := deploymentFile(t, realModel, section(near), section(far))
