@@ -2,27 +2,43 @@ package native
 
 import (
 	"fmt"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
 // A Region is memory that a library, or a peer through it, may read and write.
 //
-// Its pages go back to the system once it is released and no operation uses it,
-// but its addresses are never unmapped, and so never used again. A peer's late
-// read or write then finds zeros, not a fault or another request's KV; and no
-// registration cache goes stale, which cannot see Go's calls to munmap.
+// It is never unmapped: a peer's late access would fault, and registration caches
+// cannot see Go's calls to munmap. So once it is released and no operation uses it,
+// it is kept, with its pages, for the next caller of NewRegion. But bytes may still be
+// under way if it was spoiled, as by an operation that failed or was cancelled. Then
+// its pages go back to the system and its addresses are never used again, so a late
+// read or write finds zeros, and not another request's KV.
 //
 // All its methods but Bytes run on the library's [Thread].
 type Region struct {
-	bytes []byte
-	users int
-	// Unregister, if set, runs before the pages go.
+	bytes   []byte
+	users   int
+	spoiled bool
+	// Unregister, if set, runs when the last use ends.
 	Unregister func()
 }
 
-// NewRegion maps size bytes.
+// spare is the memory of regions that ended well, by size. It is at most what was once in use at a time.
+var spare = struct {
+	sync.Mutex
+	bySize map[int][][]byte
+}{bySize: map[int][][]byte{}}
+
+// NewRegion returns size bytes of zeros.
 func NewRegion(size int) (*Region, error) {
+	spare.Lock()
+	defer spare.Unlock()
+	if kept := spare.bySize[size]; len(kept) > 0 {
+		spare.bySize[size] = kept[:len(kept)-1]
+		return &Region{bytes: kept[len(kept)-1], users: 1}, nil
+	}
 	bytes, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, fmt.Errorf("map %d bytes for transfers: %w", size, err)
@@ -33,10 +49,26 @@ func NewRegion(size int) (*Region, error) {
 // Bytes returns the memory.
 func (r *Region) Bytes() []byte { return r.bytes }
 
-// During is op, and keeps the region's pages until that ends.
+// Spoil says that a peer may yet reach the region, with no operation at this end.
+func (r *Region) Spoil() { r.spoiled = true }
+
+// Spoiled says that the region will not be used again.
+func (r *Region) Spoiled() bool { return r.spoiled }
+
+// During is op, and keeps the region until that ends.
 func (r *Region) During(op Operation) Operation {
 	r.users++
-	return op.Then(r.Release)
+	return Operation{
+		Cancel: func() {
+			r.spoiled = true
+			op.cancel()
+		},
+		Test: func() (bool, error) {
+			done, err := op.Test()
+			r.spoiled = r.spoiled || done && err != nil
+			return done, err
+		},
+	}.Then(r.Release)
 }
 
 // Release gives up the maker's use of the region.
@@ -48,5 +80,12 @@ func (r *Region) Release() {
 		r.Unregister()
 		r.Unregister = nil
 	}
-	_ = unix.Madvise(r.bytes, unix.MADV_DONTNEED) // if it fails, the pages only stay
+	if r.spoiled {
+		_ = unix.Madvise(r.bytes, unix.MADV_DONTNEED) // if it fails, the pages only stay
+		return
+	}
+	clear(r.bytes)
+	spare.Lock()
+	defer spare.Unlock()
+	spare.bySize[len(r.bytes)] = append(spare.bySize[len(r.bytes)], r.bytes)
 }

@@ -20,15 +20,19 @@ type Memory interface {
 
 // Endpoint moves one rank's shard of the KV, in both directions. It implements [Ranks].
 type Endpoint struct {
+	// OnRefusal, if set before Serve, hears of each receiver that is turned away.
+	OnRefusal func(Reason)
+
 	settings Settings
 	memory   Memory
 	cache    device.Cache
 	shard    Shard
 
-	ctx             context.Context // ends on Close
-	stop            context.CancelFunc
-	busy            sync.WaitGroup
-	controls, lanes idlePool
+	ctx                context.Context // ends on Close
+	stop               context.CancelFunc
+	busy               sync.WaitGroup
+	controls, lanes    idlePool
+	sending, receiving turns
 
 	mu      sync.Mutex // never held during a copy or any I/O, since the step loop takes it
 	offers  map[Ticket]*offer
@@ -38,6 +42,7 @@ type Endpoint struct {
 // NewEndpoint serves a cache that has the shard's layers and heads alone, numbered from 0.
 func NewEndpoint(settings Settings, memory Memory, cache device.Cache, shard Shard) *Endpoint {
 	e := &Endpoint{settings: settings, memory: memory, cache: cache, shard: shard, offers: map[Ticket]*offer{}, refused: map[Reason]int64{}}
+	e.sending, e.receiving = e.newTurns(), e.newTurns()
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	return e
 }
@@ -50,6 +55,13 @@ func (e *Endpoint) Refused() map[Reason]int64 {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return maps.Clone(e.refused)
+}
+
+// CountRefusal adds to Refused. A leader calls it for its other ranks.
+func (e *Endpoint) CountRefusal(reason Reason) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.refused[reason]++
 }
 
 // Close ends every transfer, and returns when nothing uses the cache or the transport.
@@ -128,9 +140,9 @@ func (e *Endpoint) serve(conn net.Conn, sender *Sender) {
 // refuse counts a refusal and tells the receiver. It returns cause.
 func (e *Endpoint) refuse(l *link, cause error) error {
 	refusal := Error{Reason: ReasonOf(cause), Message: cause.Error()}
-	e.mu.Lock()
-	e.refused[refusal.Reason]++
-	e.mu.Unlock()
+	if e.CountRefusal(refusal.Reason); e.OnRefusal != nil {
+		e.OnRefusal(refusal.Reason)
+	}
 	_ = l.send(kindRefusal, refusal) // the cause matters more than a failure to give it
 	return cause
 }

@@ -49,6 +49,11 @@ func (e *Endpoint) answer(l *lane, asked pull) error {
 		return e.refuse(l.link, err)
 	}
 	defer f.leave()
+	renewEvery := milliseconds(asked.TimeoutMillis) / renewalsPerLease
+	if err := f.awaitTurn(renewEvery); err != nil {
+		return err
+	}
+	defer e.sending.giveBack()
 	if l.transport == "" {
 		if err := e.grantLane(l, asked); err != nil {
 			return e.refuse(l.link, err)
@@ -57,7 +62,7 @@ func (e *Endpoint) answer(l *lane, asked pull) error {
 	if l.regionBytes < f.tokenBytes {
 		return e.refuse(l.link, Errorf(Corrupt, "the lane has %d bytes, and a token takes %d", l.regionBytes, f.tokenBytes))
 	}
-	return f.run(milliseconds(asked.TimeoutMillis) / renewalsPerLease)
+	return f.run(renewEvery)
 }
 
 func (e *Endpoint) newFeed(l *lane, asked pull) (*feed, error) {
@@ -121,6 +126,9 @@ func (f *feed) run(renewEvery time.Duration) error {
 		if err := l.expect(kindCredit, nil, maxMessageBytes); err != nil {
 			return err
 		}
+	}
+	if l.channel != nil {
+		l.channel.Settle()
 	}
 	return nil
 }

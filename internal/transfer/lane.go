@@ -57,15 +57,6 @@ func (l *lane) ring(tokenBytes int) ring {
 
 func (r ring) offset(batch int) int { return batch % r.slots * r.slotBytes }
 
-// regionBytes is a lane's share of max_tokens_in_buffer, but has room for a token of one layer.
-func (e *Endpoint) regionBytes() int {
-	tokenBytes, size := e.tokenBytes(e.shard.Heads), maxRegionBytes
-	if tokens := e.settings.MaxTokensInBuffer; tokens > 0 && tokens < maxRegionBytes {
-		size = min(size, tokens*e.shard.Layers.Len()*tokenBytes/maxStreams)
-	}
-	return max(size, tokenBytes)
-}
-
 // grantLane is the sender's side of setting a lane up.
 func (e *Endpoint) grantLane(l *lane, asked pull) (err error) {
 	backend := e.settings.Backend

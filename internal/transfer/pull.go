@@ -87,6 +87,10 @@ type intake struct {
 
 // run returns the transport that carried the part.
 func (in *intake) run(ctx context.Context, address string, pass Ticket) (string, error) {
+	if err := in.awaitTurn(ctx); err != nil {
+		return "", err
+	}
+	defer in.receiving.giveBack()
 	var unwatch func() bool
 	l, err := in.connect(ctx, &in.lanes, address, func(l *lane) error {
 		unwatch = context.AfterFunc(ctx, l.hangUp)

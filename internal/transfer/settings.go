@@ -11,7 +11,7 @@ type Settings struct {
 	Backend Backend
 	// Timeout is the lease of a hold, and how long a peer may be silent.
 	Timeout time.Duration
-	// MaxTokensInBuffer bounds the KV that a hand-over has staged between two ranks. Zero is no bound.
+	// MaxTokensInBuffer bounds the staging memory that all hand-overs together use, in each direction. Zero is no bound.
 	MaxTokensInBuffer int
 	// AuthKey, if set, must be the receiver's too. It never travels.
 	AuthKey string

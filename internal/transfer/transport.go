@@ -60,6 +60,8 @@ type Channel interface {
 	Send(ctx context.Context, spans []Span) error
 	// Receive returns when the spans are in this end's region.
 	Receive(ctx context.Context, spans []Span) error
+	// Settle tells the sending end that the receiver is done with every span so far.
+	Settle()
 	// Close does not wait for the peer. Bytes may still be under way: the region must
 	// not be unmapped or given to another channel while the library can touch it.
 	Close() error

@@ -3,6 +3,7 @@
 package backend
 
 import (
+	"sync"
 	"testing"
 
 	"baton/internal/config"
@@ -16,6 +17,50 @@ func TestLibrariesConform(t *testing.T) {
 	for _, name := range libraries {
 		t.Run(name, func(t *testing.T) {
 			transfertest.Run(t, func(t *testing.T) transfer.Backend { return openHere(t, name) })
+		})
+	}
+}
+
+// watchedTransport notes where its regions lie.
+type watchedTransport struct {
+	transfer.Transport
+	regions *sync.Map
+}
+
+func (w watchedTransport) Open(end transfer.End, size int) (transfer.Channel, error) {
+	channel, err := w.Transport.Open(end, size)
+	if err == nil {
+		w.regions.Store(&channel.Region()[0], nil)
+	}
+	return channel, err
+}
+
+// A region is never unmapped, so one that is not used again is lost for good.
+func TestConnectionsThatComeAndGoTakeNoNewAddresses(t *testing.T) {
+	const rounds = 20
+	for _, name := range libraries {
+		t.Run(name, func(t *testing.T) {
+			regions, count, all := new(sync.Map), 0, transfer.Range{To: 50}
+			side := func() transfertest.Setup {
+				return transfertest.Setup{Settings: transfer.Settings{Backend: transfer.Backend{Transport: watchedTransport{openHere(t, name).Transport, regions}}}}
+			}
+			context, generation := side(), side()
+			for seed := range uint64(rounds) {
+				from, to := context.Start(t), generation.Start(t)
+				from.Fill(seed, all)
+				if _, _, err := to.Fetch(t.Context(), from.Hold(all.To).Handle, 0); err != nil {
+					t.Fatal(err)
+				}
+				to.Expect(seed, all)
+				to.Stop()
+				from.Stop()
+			}
+			for range regions.Range {
+				count++
+			}
+			if count >= rounds {
+				t.Errorf("%d connections took %d regions", rounds, count)
+			}
 		})
 	}
 }

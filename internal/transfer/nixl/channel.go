@@ -38,15 +38,17 @@ func (t *Transport) Open(end transfer.End, size int) (transfer.Channel, error) {
 
 func (c *channel) describe() ([]byte, error) {
 	t := c.transport
-	unregister, err := t.registerRegion(c.Region())
-	if err != nil {
+	if err := t.registerRegion(c.Region()); err != nil {
 		return nil, err
 	}
+	t.regions++
 	c.Memory.Unregister = func() {
 		if c.peer != "" {
 			t.forget(c.peer)
 		}
-		unregister()
+		if t.regions--; c.Memory.Spoiled() {
+			t.unregister(native.Address(c.Region()))
+		}
 	}
 	if c.end == transfer.Receiving {
 		return make([]byte, metadataAt), nil // nobody reads it
@@ -82,8 +84,11 @@ func (c *channel) Connect(ctx context.Context, peer []byte) error {
 	})
 }
 
-// Send has nothing to do, since the receiving end reads.
-func (c *channel) Send(ctx context.Context, _ []transfer.Span) error { return context.Cause(ctx) }
+// Send moves nothing, since the receiving end reads.
+func (c *channel) Send(ctx context.Context, _ []transfer.Span) error {
+	c.Expose()
+	return context.Cause(ctx)
+}
 
 // Receive is never cancelled in NIXL, which would then not say when it is done with the region.
 func (c *channel) Receive(ctx context.Context, spans []transfer.Span) error {

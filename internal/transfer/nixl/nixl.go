@@ -23,7 +23,10 @@ type Transport struct {
 	agent, backend uintptr
 	// peers counts, by agent, the regions that may be reading from it.
 	peers map[string]int
-	// regions counts those that are registered.
+	// registered has what undoes each registration, by address. A region that will be used again
+	// keeps its own, since a peer that knows an address refuses a new key for it.
+	registered map[uintptr]func()
+	// regions counts those that are in use.
 	regions int
 }
 
@@ -33,7 +36,7 @@ func New() (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{library: l, thread: native.NewThread(nil), peers: map[string]int{}}
+	t := &Transport{library: l, thread: native.NewThread(nil), peers: map[string]int{}, registered: map[uintptr]func(){}}
 	ctx, cancel := staging.Patience()
 	defer cancel()
 	if err := t.thread.Do(ctx, t.start); err != nil {
@@ -76,6 +79,9 @@ func (t *Transport) Close() error {
 		if t.regions > 0 {
 			return
 		}
+		for address := range t.registered {
+			t.unregister(address)
+		}
 		if t.backend != 0 {
 			t.destroyBackend.Call(t.backend)
 		}
@@ -100,22 +106,29 @@ func (t *Transport) regionList(regions ...[]byte) (uintptr, error) {
 	return list, nil
 }
 
-// registerRegion makes a region usable in transfers, and returns what undoes that.
-func (t *Transport) registerRegion(region []byte) (undo func(), err error) {
+// registerRegion makes a region usable in transfers, unless it is already.
+func (t *Transport) registerRegion(region []byte) error {
+	if t.registered[native.Address(region)] != nil {
+		return nil
+	}
 	list, err := t.regionList(region)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := check("register memory (see ulimit -l)", t.register.Call(t.agent, list, 0)); err != nil {
 		t.destroyRegions.Call(list)
-		return nil, err
+		return err
 	}
-	t.regions++
-	return func() {
-		t.regions--
+	t.registered[native.Address(region)] = func() {
 		t.deregister.Call(t.agent, list, 0)
 		t.destroyRegions.Call(list)
-	}, nil
+	}
+	return nil
+}
+
+func (t *Transport) unregister(address uintptr) {
+	t.registered[address]()
+	delete(t.registered, address)
 }
 
 // metadata returns what a peer needs to read the regions given or, with none, to reach this agent.

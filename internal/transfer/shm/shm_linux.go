@@ -61,6 +61,9 @@ func (*channel) Send(context.Context, []transfer.Span) error { return nil }
 // Receive has nothing to do either.
 func (*channel) Receive(context.Context, []transfer.Span) error { return nil }
 
+// Settle has nothing to do, since no other channel ever gets these pages.
+func (*channel) Settle() {}
+
 func (c *channel) Connect(_ context.Context, peer []byte) error {
 	defer c.closeSocket()
 	if c.end == transfer.Sending {

@@ -30,6 +30,7 @@ type End struct {
 
 	library    string
 	descriptor []byte
+	exposed    bool
 	closing    sync.Once
 	hangUp     func() native.Operation
 }
@@ -105,10 +106,22 @@ func (e *End) MoveEach(ctx context.Context, spans []transfer.Span, begin func(pa
 	})
 }
 
+// Expose says that the peer may read the region by itself, until Settle.
+func (e *End) Expose() { e.exposed = true }
+
+// Settle implements [transfer.Channel].
+func (e *End) Settle() { e.exposed = false }
+
 // Close waits for nothing.
 func (e *End) Close() error {
 	e.closing.Do(func() {
-		e.Thread.Start(func() native.Operation { return e.hangUp().Then(e.Memory.Release) })
+		exposed := e.exposed
+		e.Thread.Start(func() native.Operation {
+			if exposed {
+				e.Memory.Spoil()
+			}
+			return e.hangUp().Then(e.Memory.Release)
+		})
 	})
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ func Run(t *testing.T, open func(*testing.T) transfer.Backend) {
 	t.Run("OnlyWhatIsLackingMoves", s.onlyWhatIsLackingMoves)
 	t.Run("ALargePromptTakesSeveralLanes", s.aLargePromptTakesSeveralLanes)
 	t.Run("MaxTokensInBufferBoundsWhatIsStaged", s.maxTokensInBufferBoundsWhatIsStaged)
+	t.Run("MaxTokensInBufferIsSharedByAllHandOvers", s.maxTokensInBufferIsShared)
 	t.Run("ManyReceiversAtOnce", s.manyReceiversAtOnce)
 	t.Run("LayersMoveWhilePrefillRuns", s.layersMoveWhilePrefillRuns)
 	t.Run("A4_LateBytesLandNowhere", s.lateBytesLandNowhere)
@@ -134,6 +136,37 @@ func (s suite) maxTokensInBufferBoundsWhatIsStaged(t *testing.T) {
 			}
 		}))
 		s.handOver(t, from, to, 1, transfer.Range{To: 40})
+	}
+}
+
+// A token's worth has room for four lanes. Those of the first hand-overs stop, and the rest must wait.
+func (s suite) maxTokensInBufferIsShared(t *testing.T) {
+	const lanes, handOvers = 4, 10
+	for _, limits := range [][2]int{{1, 0}, {0, 1}} {
+		s.context.Settings.MaxTokensInBuffer, s.generation.Settings.MaxTokensInBuffer = limits[0], limits[1]
+		from, to := s.start(t)
+		from.Fill(1, transfer.Range{To: 2})
+		var reads atomic.Int32
+		thawed, thaw := context.WithCancel(t.Context())
+		from.OnRead.Store(new(func([]byte) {
+			reads.Add(1)
+			<-thawed.Done()
+		}))
+		var fetches []<-chan error
+		for i := range handOvers {
+			h, own := from.Hold(2), &Worker{Setup: to.Setup, ranks: to.ranks, group: to.group, blocks: to.blocks[i:]} // the same endpoint, and other blocks
+			fetches = append(fetches, fetchBeside(t.Context(), own, h))
+			await(t, "claimed", func() bool { return len(h.interrupt) > 0 })
+		}
+		await(t, "full", func() bool { return reads.Load() >= lanes })
+		if reads.Load() != lanes {
+			t.Errorf("with limits %v, %d lanes are at work", limits, reads.Load())
+		}
+		thaw()
+		for _, done := range fetches {
+			check(t, <-done)
+		}
+		to.Expect(1, transfer.Range{To: 2})
 	}
 }
 
