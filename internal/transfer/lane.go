@@ -11,7 +11,7 @@ const (
 	maxStreams = 4
 	// maxRegionBytes and maxSlots keep a batch in the CPU's cache between its copy and its checksum.
 	maxRegionBytes = 1 << 20
-	maxSlots       = 4
+	maxSlots       = 2
 	// tileTokens keeps pieces on the boundaries at which a device copies fastest.
 	tileTokens = 32
 )

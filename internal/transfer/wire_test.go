@@ -87,7 +87,7 @@ func batch(pieces ...[2]uint32) []byte {
 
 var (
 	wholePart = part{Shard: whole, Stride: 1, Positions: Range{0, tokens}}
-	granted   = message(kindGrant, grant{TCP, 128}) // slots of 4 tokens
+	granted   = message(kindGrant, grant{TCP, 64}) // slots of 4 tokens
 	goodLane  = slices.Concat(granted, batch([2]uint32{0, 4}), appendFrame(nil, kindRenew, nil), batch([2]uint32{0, 2}, [2]uint32{1, 2}), batch([2]uint32{1, 4}))
 	goodPull  = pull{Pass: pass, Part: wholePart, TimeoutMillis: 1e6, Transports: []string{TCP}, RegionBytes: 128}
 	goodHello = func() hello {
@@ -176,7 +176,7 @@ func TestPiecesThatWereNotAskedForAreRefusedUnread(t *testing.T) {
 }
 
 func TestUnknownFieldsAndKindsAreSkipped(t *testing.T) {
-	later := message(kindGrant, map[string]any{"transport": TCP, "region_bytes": 128, "new": []int{1}})
+	later := message(kindGrant, map[string]any{"transport": TCP, "region_bytes": 64, "new": []int{1}})
 	if err := receiveLane(t, slices.Concat(appendFrame(nil, lastKind+1, []byte("?")), later, goodLane[len(granted):])); err != nil {
 		t.Error(err)
 	}
