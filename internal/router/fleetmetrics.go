@@ -24,7 +24,7 @@ type fleetMetrics struct {
 
 func (m *metrics) addFleet(r *router) {
 	m.turnedAway = m.counters("baton_router_refused_total", "Requests that were turned away before any work.", "reason",
-		string(admission.QueueFull), string(admission.Displaced), string(admission.Waited), codeNoWorker, reasonDraining)
+		string(admission.QueueFull), string(admission.Displaced), string(admission.Shed), string(admission.Waited), codeNoWorker, reasonDraining)
 	m.queueWait = m.histogram("baton_router_queue_wait_seconds", "Time in the router's queue, of requests that were let in.", shortBuckets)
 	m.failovers = m.counters("baton_router_failovers_total", "Calls that failed and were followed by another attempt.", "cause",
 		string(failover.Died), string(failover.Broke), string(failover.Left), string(failover.Busy), string(failover.Erred))

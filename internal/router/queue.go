@@ -82,6 +82,7 @@ func (r *router) refuse(why admission.Refusal) error {
 var refusals = map[admission.Refusal]*api.Error{
 	admission.QueueFull: overloaded("the workers are busy and the router's queue is full", "admission.max_queued"),
 	admission.Displaced: overloaded("the router's queue is full, and a request of higher priority has taken this one's place", "admission.max_queued"),
+	admission.Shed:      overloaded("requests keep coming faster than the workers serve them, so the router has shortened its queue", "admission.max_queued"),
 	admission.Waited:    overloaded("the workers were busy for as long as a request may wait", "admission.max_wait_ms"),
 }
 

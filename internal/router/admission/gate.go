@@ -16,6 +16,7 @@ const (
 	burstQueue = 4096
 	// maxQueuedBytes bounds the bodies that wait, whatever their number.
 	maxQueuedBytes = 128 << 20
+	shedPerArrival = 4
 )
 
 // Refusal is why a request was not let in.
@@ -26,7 +27,9 @@ const (
 	QueueFull Refusal = "queue_full"
 	// Displaced lost its place in a full queue to a request of higher priority.
 	Displaced Refusal = "displaced"
-	Waited    Refusal = "wait"
+	// Shed was queued as part of a burst, which turned out to be lasting overload.
+	Shed   Refusal = "shed"
+	Waited Refusal = "wait"
 )
 
 func (r Refusal) Error() string { return "not admitted: " + string(r) }
@@ -92,8 +95,8 @@ func (g *Gate) Refuses(priority func() float64) bool {
 	full := len(g.queue) >= g.bound()
 	var least float64
 	if full {
+		g.overflow(time.Now())
 		least = g.queue[len(g.queue)-1].priority
-		g.surge.refused(time.Now())
 	}
 	g.mu.Unlock()
 	return full && priority() <= least
@@ -140,12 +143,12 @@ func (g *Gate) join(p *Pass) error {
 			return nil
 		}
 	}
+	if !g.makeRoom(p, now) {
+		return QueueFull
+	}
 	place := len(g.queue)
 	for place > 0 && g.queue[place-1].priority < p.priority {
 		place--
-	}
-	if !g.makeRoom(p, place, now) {
-		return QueueFull
 	}
 	p.verdict = make(chan error, 1)
 	g.queue, g.queuedBytes = slices.Insert(g.queue, place, p), g.queuedBytes+p.bytes
@@ -153,18 +156,28 @@ func (g *Gate) join(p *Pass) error {
 }
 
 // makeRoom displaces the last in the queue, if that is full and p comes before it.
-func (g *Gate) makeRoom(p *Pass, place int, now time.Time) bool {
+func (g *Gate) makeRoom(p *Pass, now time.Time) bool {
 	fits := func(bytes int) bool { return bytes+p.bytes <= maxQueuedBytes }
 	if len(g.queue) < g.bound() && fits(g.queuedBytes) {
 		return true
 	}
-	g.surge.refused(now)
+	g.overflow(now)
 	last := len(g.queue) - 1
-	if place > last || !fits(g.queuedBytes-g.queue[last].bytes) {
+	if last < 0 || g.queue[last].priority >= p.priority || !fits(g.queuedBytes-g.queue[last].bytes) {
 		return false
 	}
 	g.take(last).verdict <- Displaced
 	return true
+}
+
+// overflow notes an arrival that finds the queue full. What was queued before the overload was known would
+// keep every answer late until it is served, so some of it goes with each such arrival. The harm
+// thus stays in proportion: a burst that is a little too large loses little.
+func (g *Gate) overflow(now time.Time) {
+	for range min(shedPerArrival, len(g.queue)-g.bound()) {
+		g.take(len(g.queue) - 1).verdict <- Shed
+	}
+	g.surge.refused(now)
 }
 
 // bound is how many may wait. Under lasting overload a long queue serves no more requests,

@@ -115,3 +115,23 @@ func TestLastingOverloadShortensTheQueueAndABurstDoesNot(t *testing.T) {
 		})
 	}
 }
+
+func TestTheBacklogOfAnOverloadDoesNotOutliveItsStart(t *testing.T) {
+	const each, lasting = 10 * time.Millisecond, 20 * time.Second
+	// The workers may be held up just as it begins, as by another process.
+	for _, heldUp := range []time.Duration{0, 3 * time.Second, 10 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSimulatedServer(each)
+			s.turn <- struct{}{}
+			time.AfterFunc(heldUp, func() { <-s.turn })
+			for began := time.Now(); time.Since(began) < heldUp+lasting; time.Sleep(each / 5) {
+				s.clients.Go(s.ask)
+			}
+			s.clients.Wait()
+			timely := slices.DeleteFunc(s.latencies, func(d time.Duration) bool { return d > time.Second })
+			if capacity := int(lasting / each); len(timely) < capacity*9/10 {
+				t.Errorf("after a hold-up of %v, %d of a possible %d were served within a second", heldUp, len(timely), capacity)
+			}
+		})
+	}
+}
