@@ -76,7 +76,7 @@ func (r *router) dropIfGone(w *worker) bool {
 // renewView needs the roster's lock.
 func (r *router) renewView() {
 	v := &view{at: map[string]*worker{}, outdated: make(chan struct{})}
-	roles := map[*worker][]placement.Role{}
+	roles, languages := map[*worker][]placement.Role{}, map[string]string{}
 	for _, m := range r.roster.members {
 		w := r.roster.workers[m.Address()]
 		f := w.current()
@@ -84,6 +84,9 @@ func (r *router) renewView() {
 		if role := placedRoles[m.Role]; !slices.Contains(roles[w], role) && (role == placement.Generation || !r.cfg.BenchmarkGenOnly) {
 			roles[w] = append(roles[w], role)
 			v.add(m, w, f)
+		}
+		if f.language != "" && f.snapshot(w.address).Serves() {
+			languages[w.address] = f.language
 		}
 	}
 	for _, w := range v.workers {
@@ -93,6 +96,7 @@ func (r *router) renewView() {
 	}
 	v.unfit = v.Check()
 	r.placer.SetWorkers(addressesOf(v.Context), addressesOf(v.Generation))
+	r.placer.SetLanguages(languages)
 	earlier := r.roster.view.Swap(v)
 	r.gate.SetLimits(r.limits(v))
 	if earlier != nil {

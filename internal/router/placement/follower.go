@@ -59,12 +59,7 @@ func newFollower(worker peer, configuredSize int, m *metrics, log *slog.Logger) 
 }
 
 // wake asks for a poll that begins after now.
-func (f *follower) wake() {
-	select {
-	case f.wanted <- struct{}{}:
-	default:
-	}
-}
+func (f *follower) wake() { signal(f.wanted) }
 
 // begin learns what can be had at once. Draining can take seconds, so run does that.
 func (f *follower) begin(ctx context.Context) {

@@ -1,13 +1,10 @@
 package placement
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
-	"slices"
 	"time"
 
 	"baton/internal/api"
@@ -19,6 +16,7 @@ import (
 type language struct {
 	tokenizer *tokenizer.Tokenizer
 	template  *chat.Template // nil if there is none
+	digest    string         // as its worker's LanguageHeader had it, or empty
 }
 
 // encode returns nil if the ids cannot be had, or only at too high a cost.
@@ -53,62 +51,6 @@ func (l *language) render(p *prompt, now time.Time) string {
 		return "" // the worker will tell the client why
 	}
 	return text
-}
-
-// prepareLanguage finds the one tokenizer that serves both roles, if either wants it.
-func (p *Placer) prepareLanguage(ctx context.Context) error {
-	neediest := p.context
-	if !hasContextWorkers(p.options.Config) || p.generation.tokenizer > neediest.tokenizer {
-		neediest = p.generation
-	}
-	if neediest.tokenizer == unused {
-		return nil
-	}
-	source, err := p.findLanguage(ctx, neediest)
-	switch {
-	case err == nil:
-		p.options.Log.Info("routing has a tokenizer", "from", source, "chat_template", p.language.template != nil)
-	case neediest.tokenizer == required:
-		return fmt.Errorf("%s needs the workers' tokenizer, but %w: set router.tokenizer_dir to its folder or Hugging Face name", neediest.name, err)
-	default:
-		p.options.Log.Warn("least_work has no tokenizer, so it sizes a text by its bytes and finds cached prefixes only for token ids: set router.tokenizer_dir", "cause", err)
-	}
-	return nil
-}
-
-// findLanguage prefers a worker's own files, which cannot be the wrong ones.
-func (p *Placer) findLanguage(ctx context.Context, g *group) (source string, err error) {
-	cause := errors.New("no worker offers one")
-	for _, m := range slices.Concat(g.list(), p.context.list(), p.generation.list()) {
-		worker := peer{m.address, p.options.RoundTrip}
-		if _, isBaton, _ := worker.describe(ctx); !isBaton {
-			continue
-		}
-		if p.language, err = worker.language(ctx); err == nil {
-			return "the worker at " + m.address, nil
-		}
-		cause = fmt.Errorf("the worker at %s gave none (%w)", m.address, err)
-	}
-	router, worker := g.servers.Router, g.servers.Worker
-	source = cmp.Or(router.TokenizerDir, router.ModelPath, worker.Tokenizer, worker.Model)
-	if source == "" {
-		return "", fmt.Errorf("%w, and the file names no model", cause)
-	}
-	if p.language, err = p.namedLanguage(ctx, source, worker.ChatTemplate); err != nil {
-		return "", fmt.Errorf("%w, and that of %s does not load (%w)", cause, source, err)
-	}
-	return source, nil
-}
-
-func (p *Placer) namedLanguage(ctx context.Context, name, template string) (*language, error) {
-	if info, err := os.Stat(name); err == nil && info.IsDir() {
-		return loadLanguage(name, template)
-	}
-	dir, err := p.options.FetchTokenizer(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	return loadLanguage(dir, template)
 }
 
 func (w peer) language(ctx context.Context) (*language, error) {

@@ -29,8 +29,13 @@ func (p *Placer) SetWorkers(contextWorkers, generationWorkers []string) {
 			p.metrics.forget(address)
 		}
 	}
+	signal(p.changed)
+}
+
+// signal leaves a wake-up in a channel with room for one.
+func signal(wake chan<- struct{}) {
 	select {
-	case p.changed <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }
@@ -41,10 +46,11 @@ func (p *Placer) following() map[string]*follower {
 	return p.followers // which is replaced, and never edited
 }
 
-// Run follows the workers' caches until ctx ends. Call it after Prepare.
+// Run follows the workers' caches and tokenizers until ctx ends. Call it after Prepare.
 func (p *Placer) Run(ctx context.Context) {
 	var all sync.WaitGroup
 	defer all.Wait()
+	all.Go(func() { p.followLanguage(ctx) })
 	running := map[*follower]context.CancelFunc{}
 	for {
 		wanted := p.following()

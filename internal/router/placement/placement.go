@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -59,16 +60,18 @@ type Placer struct {
 	options             Options
 	metrics             *metrics
 	context, generation *group
-	language            *language // nil if none is needed, or there is none
+	language            atomic.Pointer[language] // nil if none is needed, or there is none
 
 	mu        sync.Mutex
 	followers map[string]*follower // one for an address, even if it plays both roles
 	changed   chan struct{}        // tells Run of other followers
+	spoken    map[string]string    // see SetLanguages
+	respoken  chan struct{}        // tells Run of other languages
 }
 
 // New returns a Placer without workers. It does no I/O.
 func New(o Options) (*Placer, error) {
-	p := &Placer{options: o, followers: map[string]*follower{}, changed: make(chan struct{}, 1)}
+	p := &Placer{options: o, followers: map[string]*follower{}, changed: make(chan struct{}, 1), respoken: make(chan struct{}, 1)}
 	var err error
 	if p.context, err = p.newGroup(Context, o.Config.ContextServers); err != nil {
 		return nil, err
@@ -113,5 +116,5 @@ func (p *Placer) Pick(role Role, r *Request, among ...string) *Call {
 	if len(members) == 0 {
 		return nil
 	}
-	return g.pick(g.question(r, p.language), members)
+	return g.pick(g.question(r, p.language.Load()), members)
 }

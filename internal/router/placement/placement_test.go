@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json/v2"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"baton/internal/api"
 	"baton/internal/config"
@@ -247,6 +249,33 @@ func TestWhereTheTokenizerComesFrom(t *testing.T) {
 			t.Errorf("a short prompt waits behind the long one on %s", call.Address)
 		}
 	}
+}
+
+func TestTheTokenizerFollowsTheWorkers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		workers := simulatedWorkers(3)
+		f := newFleet(t, routing(t, config.RouterLeastWork, func(r *config.Router) { r.TokenizerDir = "" }), workers...).running(t)
+		spoken := map[string]string{}
+		upgrade := func(i int, model string) {
+			w := workers[i].(*simulatedWorker)
+			w.mu.Lock()
+			w.tokenizer, spoken[fmt.Sprint("w", i)] = testmodel.Dir(t, model), model
+			w.mu.Unlock()
+			f.SetLanguages(maps.Clone(spoken))
+			synctest.Wait()
+		}
+		tokens := func() int { return f.Pick(Context, ask(`{"prompt":"Hello there, and so on"}`)).PromptTokens }
+		none := tokens()
+		upgrade(0, "llama")
+		old := tokens()
+		upgrade(1, "gpt2")
+		tied := tokens()
+		upgrade(2, "gpt2")
+		if upgraded := tokens(); none != 0 || old == 0 || tied != old || upgraded == old || upgraded == 0 {
+			t.Errorf("a text has %d tokens with no tokenizer, %d with the old, %d at a tie, and %d after the upgrade", none, old, tied, upgraded)
+		}
+		f.expectLogged(t, "routing has a tokenizer", 2)
+	})
 }
 
 var untokenizable = []string{

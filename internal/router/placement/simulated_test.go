@@ -85,8 +85,9 @@ func (w *simulatedWorker) ServeHTTP(to http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == api.TokenizerPath && w.tokenizer != "":
 		files := map[string]string{}
 		for _, name := range []string{"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"} {
-			text, _ := os.ReadFile(filepath.Join(w.tokenizer, name))
-			files[name] = string(text)
+			if text, err := os.ReadFile(filepath.Join(w.tokenizer, name)); err == nil {
+				files[name] = string(text)
+			}
 		}
 		answer(to, files)
 	default:
