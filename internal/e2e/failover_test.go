@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"baton/internal/api"
+	"baton/internal/telemetry"
 	"baton/internal/testmodel"
 )
 
@@ -106,6 +107,9 @@ func TestC4_AStreamOutlivesItsWorker(t *testing.T) {
 			c.expectDespite(longAnswer.streamed(), 10, kill)
 			c.expectDespite(longAnswer, 0, kill)
 			c.router.expectMetric(deaths, 2)
+			if got := c.router.get("/baton/requests?limit=1").Get("requests.0.flow").Str; got != string(telemetry.FlowContextFirst) {
+				t.Errorf("after a death, the flow is %q", got)
+			}
 			c.router.expectMetric(resumes+`{numerics="equal"}`, 4)
 
 			c.holdAfter(10, func() {

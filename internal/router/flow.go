@@ -61,7 +61,7 @@ func (f *flow) attempt(ctx context.Context) error {
 		f.retries++
 	}
 	disaggregated := f.contextFirst
-	if f.router.cfg.ScheduleStyle == config.GenerationFirst {
+	if f.router.cfg.ScheduleStyle == config.GenerationFirst && !f.course.Suspect() {
 		disaggregated = f.generationFirst
 	}
 	first, err := f.pickContext(ctx)

@@ -17,6 +17,8 @@ type router struct {
 	views []view // by place
 	calls []*call
 	live  int // requests
+	// generationFirst sends both legs at once.
+	generationFirst bool
 }
 
 type view struct {
@@ -26,7 +28,7 @@ type view struct {
 }
 
 func newRouter(w *world) *router {
-	r := &router{world: w, views: make([]view, len(w.places))}
+	r := &router{world: w, views: make([]view, len(w.places)), generationFirst: w.oneIn(2)}
 	r.probe()
 	return r
 }
@@ -80,8 +82,12 @@ func (r *router) lose(n *worker) {
 
 func (r *router) cut(n *worker) {
 	for _, c := range slices.Clone(r.calls) {
-		if c.worker == n {
+		switch {
+		case c.closed: // with the other leg
+		case c.worker == n:
 			c.fail(failover.Died, false)
+		case c.from != nil && c.from.worker == n && c.hold == c.from: // it waits for n's KV
+			c.from.fail(failover.Died, false)
 		}
 	}
 }
@@ -91,8 +97,8 @@ type request struct {
 	*router
 	order  *order
 	course failover.Course
-	call   *call
-	hold   *call // the context call whose hold is wanted
+	legs   []*call // of the latest attempt
+	hold   *call   // the context call whose hold is wanted
 
 	answer [][]int32 // what the client has, by choice; nil before the first token
 	right  [][]int32 // what the worker that began it would have given
@@ -120,8 +126,11 @@ func (q *request) attempt() {
 			return
 		}
 		if len(contexts) > 0 {
-			q.send(contexts, false)
-			return
+			first := q.send(contexts, false)
+			if !first.early {
+				return
+			}
+			q.hold = first
 		}
 	}
 	var partner *failover.Worker
@@ -143,14 +152,15 @@ func (q *request) findNoWorker(why error) {
 	q.end("found no worker")
 }
 
-func (q *request) send(offered []failover.Worker, generation bool) {
+func (q *request) send(offered []failover.Worker, generation bool) *call {
 	seen := offered[q.random.IntN(len(offered))]
 	at := slices.IndexFunc(q.places, func(p *place) bool { return p.address == seen.Address })
 	c := &call{request: q, seen: seen, view: &q.views[at], worker: q.places[at].worker, generation: generation, from: q.hold}
+	c.early = q.generationFirst && !q.course.Suspect()
 	for _, tokens := range q.answer {
 		c.delivered = append(c.delivered, slices.Clone(tokens))
 	}
-	q.call, q.calls = c, append(q.calls, c)
+	q.legs, q.calls = append(q.legs, c), append(q.calls, c)
 	switch {
 	case c.worker.dead:
 		c.refuse(failover.Left, true)
@@ -162,6 +172,7 @@ func (q *request) send(offered []failover.Worker, generation bool) {
 	default:
 		c.worker.do(q.latency(), func() { c.worker.take(c) })
 	}
+	return c
 }
 
 // gain checks each token as the client gets it.
@@ -187,15 +198,24 @@ func (q *request) complete() {
 	q.end("answered")
 }
 
+// leastFailures is how many, with no token between them, may end a request. In the roughest
+// worlds one message in 30 breaks its connection, so a request now and then gets there.
+var leastFailures = map[failover.Cause]int{failover.Broke: 6, failover.Left: 3}
+
 func (q *request) retry(failure failover.Failure) {
 	q.failures[failure.Cause]++
+	early := q.legs[len(q.legs)-1].early
 	verdict := q.course.Failed(failure, q.fleet())
-	if !verdict.KeepHold {
+	if q.hangUp(); !verdict.KeepHold || early {
 		q.releaseHold()
 	}
 	deadly := q.failures[failover.Died] >= failover.MaxDeaths
+	mostVictims := failover.MaxDeaths
+	if q.generationFirst {
+		mostVictims++ // the first attempt's two workers may die together
+	}
 	switch {
-	case verdict.Deadly != deadly || q.victims > failover.MaxDeaths:
+	case verdict.Deadly != deadly || q.victims > mostVictims:
 		violate("after %d deaths without a token, the verdict is %+v", q.failures[failover.Died], verdict)
 	case verdict.Again:
 		q.after(verdict.Pause, q.attempt)
@@ -203,10 +223,10 @@ func (q *request) retry(failure failover.Failure) {
 		q.end("given up as deadly")
 	case failure.Cause == failover.Busy:
 		q.end("refused as busy")
-	case q.failures[failure.Cause] < 3:
+	case q.failures[failure.Cause] < leastFailures[failure.Cause]:
 		violate("a request is given up after only %v", q.failures)
 	default:
-		q.end("out of retries")
+		q.end("out of retries: " + string(failure.Cause))
 	}
 }
 
@@ -224,10 +244,15 @@ func (q *request) end(how string) {
 	q.ended = true
 	q.live--
 	q.tally[how]++
-	if q.call != nil {
-		q.call.close()
-	}
+	q.hangUp()
 	q.releaseHold()
+}
+
+func (q *request) hangUp() {
+	for _, c := range q.legs {
+		c.close()
+	}
+	q.legs = nil
 }
 
 // call is one connection from the router to a worker.
@@ -237,9 +262,11 @@ type call struct {
 	view       *view
 	worker     *worker
 	generation bool
+	early      bool      // both legs are sent at once
 	from       *call     // the context call whose hold it is to fetch
 	delivered  [][]int32 // nil unless it resumes a stream
 	first      []device.Token
+	withheld   []func() // what the generation leg has sent before this context leg's answer
 
 	arrival        time.Duration // of the latest reply, so that replies stay in order
 	closed, hungUp bool          // as the router and the worker know it
@@ -269,24 +296,41 @@ func (c *call) refuse(cause failover.Cause, untouched bool) {
 
 func (c *call) stream(choice int, token int32) {
 	c.carry(func() {
-		c.releaseHold()
-		c.gain(c, choice, token)
+		c.afterContext(func() {
+			c.releaseHold()
+			c.gain(c, choice, token)
+		})
 	})
+}
+
+// afterContext leaves a reply unread until the context leg has been answered too.
+func (c *call) afterContext(read func()) {
+	if c.from != nil && !c.from.closed {
+		c.from.withheld = append(c.from.withheld, read)
+	} else {
+		read()
+	}
 }
 
 func (c *call) finish(first []device.Token) {
 	c.first = first
 	c.carry(func() {
-		c.close()
-		if !c.generation && slices.ContainsFunc(first, func(t device.Token) bool { return !slices.Contains(c.order.endTokens, t.ID) }) {
+		switch c.close(); {
+		case c.generation:
+			c.afterContext(c.complete)
+		case c.early:
+			for _, read := range c.withheld {
+				read()
+			}
+		case slices.ContainsFunc(first, func(t device.Token) bool { return !slices.Contains(c.order.endTokens, t.ID) }):
 			c.hold = c
 			c.attempt()
-			return
+		default:
+			for choice, token := range first {
+				c.gain(c, choice, token.ID)
+			}
+			c.complete()
 		}
-		for choice, token := range first {
-			c.gain(c, choice, token.ID)
-		}
-		c.complete()
 	})
 }
 

@@ -30,6 +30,7 @@ func TestSimulation(t *testing.T) {
 	for what, least := range map[string]int{
 		"answered": 1000, "cancelled": 50, "crashes": 30, "freezes": 15, "streams handed on": 5, "role changes": 15, "resumes": 50,
 		"hand-overs": 300, "hand-overs recomputed": 30, "holds expired": 5, "preemptions": 30, "given up as deadly": 1,
+		"prompts claimed during prefill": 50,
 	} {
 		if all[what] < least*int(*seeds/100) {
 			t.Errorf("the runs were too gentle: only %d %s", all[what], what)

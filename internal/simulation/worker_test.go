@@ -24,6 +24,7 @@ type worker struct {
 	stages            int               // how many may be
 	jobs              []*job
 	holds             *kvcache.Leases[*call, *scheduler.Sequence] // a context call is its own ticket
+	lent              map[*call]bool                              // the tickets that were claimed during prefill
 	// owners are the sequences that may have blocks although they have no job: holds, and those being filled.
 	owners []*scheduler.Sequence
 
@@ -50,8 +51,8 @@ func newWorker(w *world, at *place) *worker {
 	homes := max(1, r.IntN(4))
 	n := &worker{
 		world: w, place: at, weights: at.weights, blockSize: blockSize, blocks: blocks, memory: make([]uint64, homes*blocks*blockSize),
-		stages: max(1, r.IntN(4)),
-		holds:  kvcache.NewLeases[*call, *scheduler.Sequence](lease), maxQueued: 8 << r.IntN(4),
+		stages: max(1, r.IntN(4)), lent: map[*call]bool{},
+		holds: kvcache.NewLeases[*call, *scheduler.Sequence](lease), maxQueued: 8 << r.IntN(4),
 		pool: kvcache.NewPools(kvcache.Options{Blocks: blocks, TokensPerBlock: blockSize, Reuse: likely(), PartialReuse: likely(), CopyInUse: likely()}, homes),
 	}
 	n.scheduler = scheduler.New(scheduler.Policy{
@@ -131,6 +132,9 @@ func (n *worker) start(c *call) {
 		if !c.generation {
 			j.choices[i].MaxLength = len(o.prompt) + 1
 		}
+		if !c.generation && c.early && o.minTokens == 0 { // there must be a hold even for an end token
+			j.choices[i].EndTokens = nil
+		}
 	}
 	n.jobs = append(n.jobs, j)
 	if c.delivered != nil {
@@ -140,9 +144,10 @@ func (n *worker) start(c *call) {
 	lead := j.choices[0]
 	lead.Tokens, lead.Forks, lead.KeepKV, lead.Remote = slices.Clone(o.prompt), j.choices[1:], !c.generation, c.from != nil
 	j.unfinished = o.choices
-	n.scheduler.Add(lead)
 	if lead.Remote {
 		n.fetch(j)
+	} else {
+		n.scheduler.Add(lead)
 	}
 }
 

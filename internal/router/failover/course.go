@@ -81,6 +81,12 @@ func (c *Course) Delivered(by Worker, tokens int) {
 // Begun reports whether the client has a part of the answer, so that it can only be resumed.
 func (c *Course) Begun() bool { return c.begun }
 
+// Suspect reports whether a worker has died under the request since its latest token.
+// It should then go to one worker at a time, so that each death is counted.
+func (c *Course) Suspect() bool { return c.deaths() > 0 }
+
+func (c *Course) deaths() int { return c.count(func(f Failure) bool { return f.Cause == Died }) }
+
 // SameBits reports whether w computes exactly as the worker that began the answer did.
 func (c *Course) SameBits(w Worker) bool { return w.Numerics == c.author.Numerics }
 
@@ -93,7 +99,7 @@ func (c *Course) Failed(failure Failure, f Fleet) Verdict {
 	}
 	others = keep(others, Worker.Serves)
 	hasOther := slices.ContainsFunc(others, c.untried)
-	if deaths := c.count(func(other Failure) bool { return other.Cause == Died }); deaths >= MaxDeaths {
+	if c.deaths() >= MaxDeaths {
 		return Verdict{Deadly: true}
 	}
 	if !c.allows(failure, hasOther) {
