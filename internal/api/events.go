@@ -15,17 +15,22 @@ const eventStreamType = "text/event-stream"
 type Event struct {
 	Raw  []byte // as received, with the blank line that ends it
 	Data []byte // its data lines, joined; empty for a comment
+	// MoreTokens says that the next event has arrived too, and has tokens. A relay can then send both in one write.
+	MoreTokens bool
 }
 
 // EventReader cuts a stream into whole events. Lines may end in LF or CRLF.
-type EventReader struct{ scanner *bufio.Scanner }
+type EventReader struct {
+	scanner *bufio.Scanner
+	ahead   []byte // what has arrived beyond the latest event
+}
 
 // NewEventReader reads events of up to MaxBodyBytes from r.
 func NewEventReader(r io.Reader) *EventReader {
-	scanner := bufio.NewScanner(r)
-	scanner.Buffer(nil, MaxBodyBytes)
-	scanner.Split(splitEvents)
-	return &EventReader{scanner}
+	events := &EventReader{scanner: bufio.NewScanner(r)}
+	events.scanner.Buffer(nil, MaxBodyBytes)
+	events.scanner.Split(events.split)
+	return events
 }
 
 // Next returns io.EOF at the end of the stream, and drops an event that was cut short.
@@ -37,18 +42,26 @@ func (r *EventReader) Next() (Event, error) {
 		return Event{}, io.EOF
 	}
 	raw := r.scanner.Bytes()
-	return Event{Raw: raw, Data: eventData(raw)}, nil
+	return Event{Raw: raw, Data: eventData(raw), MoreTokens: bytes.HasPrefix(r.ahead, []byte(tokensComment)) && eventLength(r.ahead) > 0}, nil
 }
 
-func splitEvents(buffered []byte, _ bool) (int, []byte, error) {
-	end := 0
+func (r *EventReader) split(buffered []byte, _ bool) (int, []byte, error) {
+	end := eventLength(buffered)
+	if r.ahead = buffered[end:]; end == 0 {
+		return 0, nil, nil
+	}
+	return end, buffered[:end], nil
+}
+
+// eventLength is that of the first event, or 0 if it is not whole.
+func eventLength(buffered []byte) (end int) {
 	for line := range bytes.Lines(buffered) {
 		end += len(line)
 		if string(line) == "\n" || string(line) == "\r\n" {
-			return end, buffered[:end], nil
+			return end
 		}
 	}
-	return 0, nil, nil
+	return 0
 }
 
 func eventData(raw []byte) []byte {

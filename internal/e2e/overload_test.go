@@ -107,45 +107,57 @@ func reportPercentiles(b *testing.B, name string, times []time.Duration) {
 	b.ReportMetric(telemetry.Milliseconds(times[len(times)*99/100]), name+"-p99-ms")
 }
 
-// BenchmarkOverload finds the capacity of a pair with default settings, and then offers it five times as much.
-// The first seconds of that count as a burst, and are queued; "steady" is the time after them.
+// BenchmarkOverload finds the capacity of a pair, and offers it five times as much. By default the first
+// second of that counts as a burst, and is queued. With max_queued the router need not find out.
 func BenchmarkOverload(b *testing.B) {
-	const overload, steady = 18 * time.Second, 9 * time.Second
+	b.Run("default", func(b *testing.B) { overload(b, "") })
+	b.Run("max_queued", func(b *testing.B) { overload(b, "admission: {max_queued: 4}") })
+}
+
+func overload(b *testing.B, admission string) {
+	const lasting, round = 18 * time.Second, 3 * time.Second
 	model := testmodel.Dir(b, "llama")
 	start := func() []string {
 		return []string{startWorker(b, model, "kv_cache_config: {max_tokens: 32768}", "--threads", "1").address()}
 	}
-	router := startRouter(b, start(), start())
-	var rounds []float64
+	router := startRouter(b, start(), start(), routerYAML{top: admission})
 	overloadBodies()
-	for range 3 {
-		rounds = append(rounds, router.capacity(4*time.Second))
-	}
-	b.Logf("requests a second in a closed loop: %.1f", rounds)
-	capacity := slices.Max(rounds)
+	router.capacity(time.Second) // to warm up
+	// A shared machine's speed drifts, so the capacity is taken on both sides of the overload.
+	rounds := []float64{router.capacity(round), router.capacity(round)}
+	rate := 5 * slices.Max(rounds)
 
 	var attempts []attempt
 	var loop sync.WaitGroup
-	loop.Go(func() { attempts = router.offer(5*capacity, overload) })
+	loop.Go(func() { attempts = router.offer(rate, lasting) })
 	for _, name := range []string{"router-MB-halfway", "router-MB-at-end"} {
-		time.Sleep(overload / 2)
+		time.Sleep(lasting / 2)
 		b.ReportMetric(router.metric("process_resident_memory_bytes")/1e6, name)
 	}
 	loop.Wait()
-	var refusals, starts []time.Duration
+	shed := router.metric(`baton_router_refused_total{reason="shed"}`)
+	rounds = append(rounds, router.capacity(round), router.capacity(round))
+	b.Logf("requests a second in a closed loop: %.1f; %g were shed", rounds, shed)
+
+	var refusals, steadyRefusals, starts []time.Duration
 	for _, s := range attempts {
-		if s.status == http.StatusTooManyRequests {
-			refusals = append(refusals, s.first)
-		} else if s.status != http.StatusOK {
-			b.Errorf("status %d", s.status)
-		} else if s.sent > steady {
+		switch steady := s.sent > lasting/2; s.status {
+		case http.StatusTooManyRequests:
+			if refusals = append(refusals, s.first); steady {
+				steadyRefusals = append(steadyRefusals, s.first)
+			}
+		case http.StatusOK:
 			starts = append(starts, s.first)
+		default:
+			b.Errorf("status %d", s.status)
 		}
 	}
-	b.ReportMetric(capacity, "capacity/s")
-	b.ReportMetric(goodput(attempts, steady, overload), "goodput-5x-steady/s")
-	b.ReportMetric(goodput(attempts, 0, overload), "goodput-5x-whole/s")
+	b.ReportMetric((rounds[0]+rounds[1]+rounds[2]+rounds[3])/4, "capacity/s")
+	b.ReportMetric(slices.Max(rounds), "best-round/s")
+	b.ReportMetric(goodput(attempts, lasting/2, lasting), "goodput-5x-steady/s")
+	b.ReportMetric(goodput(attempts, 0, lasting), "goodput-5x-whole/s")
 	reportPercentiles(b, "refusal", refusals)
+	reportPercentiles(b, "refusal-steady", steadyRefusals)
 	reportPercentiles(b, "ttft", starts)
 }
 

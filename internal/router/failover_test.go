@@ -117,6 +117,17 @@ func TestC3_AStuckHolderCostsOnlyTheCallsThatWaitForIt(t *testing.T) {
 	}
 }
 
+func TestNoTokenWaitsForOneThatHasNotArrived(t *testing.T) {
+	next := ":baton-tokens 0 false " + api.PackIDs([]int32{8}) + "\n" + chunk
+	r := startAlone(t, newAnnouncing(t, api.Status{Epoch: "1"}, func(_ *announcing, w http.ResponseWriter, r *http.Request) {
+		stalling(describedChunk+next+next+next[:len(next)-1])(w, r)
+	}))
+	response, got := r.stream(api.Completions, streamed), make([]byte, 3*len(chunk))
+	defer time.AfterFunc(patience, r.stop).Stop()
+	_, _ = io.ReadFull(response.Body, got) // less fails the comparison
+	expect(t, "stream", string(got), strings.Repeat(chunk, 3))
+}
+
 func TestAWorkerThatWasReplacedUnseenResumesNothing(t *testing.T) {
 	replaced := newAnnouncing(t, api.Status{Epoch: "2", Fingerprint: "old"}, func(a *announcing, w http.ResponseWriter, _ *http.Request) {
 		a.status.Store(&api.Status{Epoch: "3", Fingerprint: "new"})

@@ -129,7 +129,9 @@ func (o output) answer(body []byte) error {
 }
 
 func (o output) event(event api.Event) error {
-	o.queue(event)
+	if o.queue(event); event.MoreTokens && o.to.Committed() {
+		return nil // a write costs more than all else that is done for an event
+	}
 	return o.flush()
 }
 
