@@ -28,7 +28,7 @@ func (r *router) serve(endpoint api.Endpoint, to *api.Responder, received *http.
 	r.metrics.countRequest(request.Streaming.Enabled, x.admitted.Sub(x.arrival))
 
 	run := func(ctx context.Context, index int, to sink) error { return r.runFlow(ctx, request, index, x, to) }
-	out := output{to, r.metrics, x}
+	out := r.newOutput(to, x)
 	if request.Prompts() == 1 {
 		err = run(ctx, 0, out)
 	} else {

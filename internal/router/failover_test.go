@@ -202,7 +202,9 @@ func TestASlowReaderHoldsBackOnlyItsOwnWorkersWrites(t *testing.T) {
 			}
 		}
 	}
-	r, _, _ := startPair(t, foreign, holding, inTurn(flooding, answering(http.StatusOK, chunk+done)))
+	r, _, _ := startPair(t, foreign, holding, inTurn(flooding, answering(http.StatusOK, chunk+done)), func(cfg *config.Disagg) {
+		cfg.Admission.MaxActive, cfg.Admission.MaxWaitMS = 1, int(patience.Milliseconds())
+	})
 	r.stream(api.Completions, streamed) // and never read
 	receive(t, blocked)
 	expect(t, "more was taken than sockets hold", written.Load() > endless/4, false)

@@ -1,7 +1,6 @@
 package router
 
 import (
-	"bytes"
 	"context"
 	"net/http"
 	"time"
@@ -109,43 +108,4 @@ func (f *flow) relayContextAnswer(answer *dialect.ContextAnswer) error {
 	}
 	f.finish(http.StatusOK)
 	return f.to.event(doneEvent)
-}
-
-// output is the sink that writes to the client.
-type output struct {
-	to       *api.Responder
-	metrics  *metrics
-	exchange *exchange
-}
-
-func (o output) answer(body []byte) error {
-	o.metrics.responses.Inc()
-	if o.exchange.wantsTiming {
-		for name, value := range o.exchange.timingHeaders() {
-			o.to.Header().Set(name, value)
-		}
-	}
-	return o.to.AnswerRaw(body)
-}
-
-func (o output) event(event api.Event) error {
-	if o.queue(event); event.MoreTokens && o.to.Committed() {
-		return nil // a write costs more than all else that is done for an event
-	}
-	return o.flush()
-}
-
-func (o output) queue(event api.Event) {
-	if event.Raw != nil {
-		o.to.QueueRaw(event.Raw)
-	} else {
-		o.to.Queue(bytes.ReplaceAll(event.Data, []byte("\n"), nil)) // in JSON, a raw line break is only spacing
-	}
-}
-
-func (o output) flush() error {
-	if !o.to.Committed() {
-		o.metrics.responses.Inc()
-	}
-	return o.to.Flush()
 }

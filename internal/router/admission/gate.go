@@ -221,7 +221,7 @@ func (p *Pass) Started() {
 	p.gate.advance()
 }
 
-// End gives up the place.
+// End gives up the place. Only the first call counts.
 func (p *Pass) End() {
 	g := p.gate
 	g.mu.Lock()
