@@ -9,7 +9,8 @@ import (
 const (
 	// maxStreams is how many lanes a large transfer between two ranks is spread over.
 	maxStreams = 4
-	// maxRegionBytes and maxSlots keep a batch in the CPU's cache between its copy and its checksum.
+	// A region has two slots, one to fill while the other is emptied. More of them make smaller
+	// batches, each with its own system calls; a larger region falls out of the CPU's cache.
 	maxRegionBytes = 1 << 20
 	maxSlots       = 2
 	// tileTokens keeps pieces on the boundaries at which a device copies fastest.

@@ -354,32 +354,47 @@ func TestTicketsSurviveTextAndBadTextIsRefused(t *testing.T) {
 	}
 }
 
-// FuzzWire gives every reader of the wire raw bytes, and a message with right checksums among valid ones.
+// wireReaders put data where each reader of the wire takes it, among valid messages.
+var wireReaders = []func(t *testing.T, data []byte){
+	func(t *testing.T, data []byte) { serveScript(t, data) },
+	func(t *testing.T, data []byte) { serveScript(t, slices.Concat(helloFrame, data)) },
+	func(t *testing.T, data []byte) { _ = receiveLane(t, slices.Concat(data, goodLane[len(granted):])) },
+	func(t *testing.T, data []byte) { _ = receiveLane(t, slices.Concat(granted, data, make([]byte, 128))) },
+	func(t *testing.T, data []byte) {
+		r := &Receiver{endpoint: newTestEndpoint(t)}
+		if r.greet(newLink(play(data), lease), Ask{MaxPrompt: tokens}) == nil {
+			_, _ = Routes(whole, r.senders, len(data))
+		}
+	},
+	func(_ *testing.T, data []byte) {
+		var last trailer
+		if newLink(play(data), lease).expect(kindTrailer, &last, maxMessageBytes) == nil {
+			_, _ = last.result()
+		}
+	},
+}
+
+var helloFrame = message(kindHello, goodHello)
+
+// FuzzWire gives one of the readers a message with right checksums, or for kind 0 raw bytes.
 func FuzzWire(f *testing.F) {
 	opened := open{Prompt: packIDs(make([]int32, tokens)), LeaseMillis: 1e6, Members: []Member{{":1", whole}}}
-	f.Add(byte(0), goodLane)
-	f.Add(byte(kindBatch), piece{1, 2, 3}.appendTo(nil))
-	for k, content := range map[kind]any{
-		kindHello: goodHello, kindPull: goodPull, kindWant: want{[]Range{{0, tokens}}}, kindGrant: grant{TCP, 128}, kindOpen: opened,
-		kindTrailer: newTrailer(Result{First: []device.Token{{Count: 2}}}), kindRefusal: Error{Cut, "why"},
+	f.Add(byte(2), byte(0), goodLane)
+	f.Add(byte(3), byte(kindBatch), piece{1, 2, 3}.appendTo(nil))
+	for _, seed := range []struct {
+		reader  byte
+		kind    kind
+		content any
+	}{
+		{0, kindHello, goodHello}, {0, kindPull, goodPull}, {1, kindWant, want{[]Range{{0, tokens}}}}, {2, kindGrant, grant{TCP, 64}},
+		{3, kindRefusal, Error{Cut, "why"}}, {4, kindOpen, opened}, {5, kindTrailer, newTrailer(Result{First: []device.Token{{Count: 2}}})},
 	} {
-		f.Add(byte(k), message(k, content)[headerBytes:])
+		f.Add(seed.reader, byte(seed.kind), message(seed.kind, seed.content)[headerBytes:])
 	}
-	f.Fuzz(func(t *testing.T, k byte, body []byte) {
-		for _, data := range [][]byte{body, appendFrame(nil, kind(k), body)} {
-			serveScript(t, data)
-			serveScript(t, slices.Concat(message(kindHello, goodHello), data))
-			_ = receiveLane(t, slices.Concat(data, goodLane[len(granted):]))
-			_ = receiveLane(t, slices.Concat(granted, data, make([]byte, 128)))
-
-			r := &Receiver{endpoint: newTestEndpoint(t)}
-			if r.greet(newLink(play(data), lease), Ask{MaxPrompt: tokens}) == nil {
-				_, _ = Routes(whole, r.senders, int(k))
-			}
-			var last trailer
-			if newLink(play(data), lease).expect(kindTrailer, &last, maxMessageBytes) == nil {
-				_, _ = last.result()
-			}
+	f.Fuzz(func(t *testing.T, reader, k byte, data []byte) {
+		if k != 0 {
+			data = appendFrame(nil, kind(k), data)
 		}
+		wireReaders[int(reader)%len(wireReaders)](t, data)
 	})
 }
