@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
@@ -49,7 +50,7 @@ func newClient(cfg config.Disagg, options Options) (*client, error) {
 }
 
 func (c *client) routersWorkers(ctx context.Context, cfg config.Disagg) (contexts, generations []string, err error) {
-	answer, _, err := c.call(ctx, http.MethodGet, net.JoinHostPort(cfg.Hostname, strconv.Itoa(cfg.Port)), "/cluster_info", nil)
+	answer, _, err := c.call(ctx, http.MethodGet, net.JoinHostPort(cfg.Hostname, strconv.Itoa(cfg.Port)), "/cluster_info", nil, "")
 	list := func(role string) (addresses []string) {
 		for _, address := range answer.Get("server_lists." + role).Array() {
 			addresses = append(addresses, strings.TrimPrefix(strings.TrimPrefix(address.Str, "http://"), "https://"))
@@ -69,15 +70,21 @@ type request struct {
 	Params    jsontext.Value `json:"disaggregated_params"`
 }
 
-func (c *client) handOver(ctx context.Context, p pair) (api.Transfer, error) {
+func (c *client) handOver(ctx context.Context, p pair) (_ api.Transfer, err error) {
 	r := request{Model: "doctor", MaxTokens: 2, IgnoreEOS: true, CacheSalt: rand.Text(), Params: jsontext.Value(`{"request_type":"context_only"}`)}
 	for i := range c.PromptTokens {
 		r.Prompt = append(r.Prompt, 32+i%64) // every vocabulary has these
 	}
-	answer, _, err := c.complete(ctx, p.context, r)
+	entry := api.NewEntry(api.Completions)
+	answer, _, err := c.complete(ctx, p.context, r, entry)
 	if err != nil {
 		return api.Transfer{}, fmt.Errorf("context worker: %w", err)
 	}
+	defer func() {
+		if err != nil {
+			c.release(ctx, p.context, entry.Ticket)
+		}
+	}()
 	params := answer.Get("choices.0.disaggregated_params")
 	if params.Get("encoded_opaque_state").Str == "" {
 		return api.Transfer{}, errors.New("context worker: it holds no KV for the request: give a worker's address, not a router's")
@@ -85,7 +92,7 @@ func (c *client) handOver(ctx context.Context, p pair) (api.Transfer, error) {
 	if r.Params, err = sjson.SetBytes([]byte(params.Raw), "request_type", api.GenerationOnly); err != nil {
 		return api.Transfer{}, err
 	}
-	_, header, err := c.complete(ctx, p.generation, r)
+	_, header, err := c.complete(ctx, p.generation, r, entry)
 	if err != nil {
 		return api.Transfer{}, fmt.Errorf("generation worker: %w", err)
 	}
@@ -99,20 +106,32 @@ func (c *client) handOver(ctx context.Context, p pair) (api.Transfer, error) {
 	}
 }
 
-func (c *client) complete(ctx context.Context, address string, r request) (gjson.Result, http.Header, error) {
+const releaseTimeout = 2 * time.Second
+
+// release ends a hold that nobody fetched. Its blocks would keep clients, and the next pair, waiting for a lease.
+func (c *client) release(ctx context.Context, address, ticket string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	_, _, _ = c.call(ctx, http.MethodDelete, address, api.HoldsPath+ticket, nil, "") // if it fails, the lease remains
+}
+
+func (c *client) complete(ctx context.Context, address string, r request, entry api.Entry) (gjson.Result, http.Header, error) {
 	body, err := json.Marshal(r)
 	if err != nil {
 		return gjson.Result{}, nil, err
 	}
-	return c.call(ctx, http.MethodPost, address, "/v1/completions", body)
+	return c.call(ctx, http.MethodPost, address, "/v1/completions", body, entry.Header())
 }
 
-func (c *client) call(ctx context.Context, method, address, path string, body []byte) (gjson.Result, http.Header, error) {
+func (c *client) call(ctx context.Context, method, address, path string, body []byte, entry string) (gjson.Result, http.Header, error) {
 	call, err := http.NewRequestWithContext(ctx, method, "http://"+address+path, bytes.NewReader(body))
 	if err != nil {
 		return gjson.Result{}, nil, err
 	}
 	call.Header.Set("Content-Type", "application/json")
+	if entry != "" {
+		call.Header.Set(api.RequestHeader, entry)
+	}
 	if signature := api.Sign(c.key, []byte(gjson.GetBytes(body, "disaggregated_params").Raw)); signature != "" {
 		call.Header.Set(api.SignatureHeader, signature)
 	}

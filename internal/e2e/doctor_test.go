@@ -48,7 +48,9 @@ func TestDoctorTellsGoodPairsFromBad(t *testing.T) {
 			t.Errorf("no line matches %s:\n%s", want, output)
 		}
 	}
-	good.await(holds, zero)
+	for _, c := range cases[:3] { // also where nobody could fetch the hold
+		c.context.await(holds, zero)
+	}
 
 	router := startRouter(t, []string{good.address()}, []string{generation.address()}, routerYAML{top: key})
 	_, port, _ := strings.Cut(router.address(), ":")
