@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -115,6 +116,7 @@ func BenchmarkOverload(b *testing.B) {
 }
 
 func overload(b *testing.B, admission string) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // idle threads of the load would spin on the servers' cores
 	const lasting, round = 18 * time.Second, 3 * time.Second
 	model := testmodel.Dir(b, "llama")
 	start := func() []string {
