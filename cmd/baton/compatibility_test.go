@@ -16,6 +16,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/launch"
+	"baton/internal/testmodel"
 )
 
 const (
@@ -116,7 +117,7 @@ func flagStatus(cmd *cobra.Command, f *pflag.Flag) string {
 
 func TestCompatibilityOfRoutes(t *testing.T) {
 	t.Parallel()
-	up := startUp(t)
+	up := start(t, "up", testmodel.Dir(t, "llama"), "--port", "0", "--set", "disagg_cluster={}")
 	for kind, url := range map[string]string{"Worker route": up.ChildURL("generation-0"), "Router route": up.URL()} {
 		for route, status := range claims(t, kind) {
 			method, path, _ := strings.Cut(route, " ")
