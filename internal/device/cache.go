@@ -1,17 +1,35 @@
 package device
 
+// KVType is the precision of cached keys and values.
+type KVType int
+
+const (
+	// KVBF16 is the default.
+	KVBF16 KVType = iota
+	// KVInt8 holds each key and each value of a head as integers from -127 to
+	// 127, times a float32 scale of its own.
+	KVInt8
+)
+
+func (t KVType) String() string { return [...]string{"bfloat16", "int8"}[t] }
+
 // CacheLayout is the shape of the KV cache of one group of layers.
 type CacheLayout struct {
 	Layers         int
 	Heads          int // KV heads
 	HeadSize       int
 	TokensPerBlock int // a power of two
+	Type           KVType
 }
 
 // WireBytesPerToken is the size of one token of one layer in the wire form:
-// for each head its key and then its value, as little-endian BF16. Tokens follow
-// each other, whatever the block size or the device's own layout.
+// for each head its key and then its value, and with KVInt8 then their two
+// scales, all little-endian. Tokens follow each other, whatever the block size
+// or the device's own layout.
 func (l CacheLayout) WireBytesPerToken() int {
+	if l.Type == KVInt8 {
+		return l.Heads * 2 * (l.HeadSize + 4)
+	}
 	return l.Heads * 2 * l.HeadSize * 2
 }
 
