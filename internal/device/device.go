@@ -16,8 +16,17 @@ type Device interface {
 	FreeBytes() (int64, error)
 
 	// LoadMatrix joins parts of equal input width along the output dimension
-	// and packs them. The matrix keeps their precision (the widest, if they differ).
+	// and packs them. Their types may differ, and each keeps its values exactly.
 	LoadMatrix(parts ...Source) (Matrix, error)
+	// PackedBytes, PackMatrix and MapMatrix are LoadMatrix in three steps, for a
+	// caller that keeps packed matrices in a file. Only PackMatrix reads the
+	// parts' Data. The bytes suit every device with the same Info.Layout.
+	PackedBytes(parts ...Source) (int, error)
+	// PackMatrix fills dst, which is PackedBytes of zeros, aligned to PackedAlignment.
+	PackMatrix(dst []byte, parts ...Source) error
+	// MapMatrix uses what PackMatrix made of such parts, in place. It is never
+	// written, and must stay mapped until Close.
+	MapMatrix(packed []byte, parts ...Source) (Matrix, error)
 	// LoadVector joins one-dimensional parts.
 	LoadVector(parts ...Source) (Vector, error)
 	// NewRope prepares rotations for heads of 2*len(inverseFrequencies) values.
@@ -75,10 +84,14 @@ type Device interface {
 	Close() error
 }
 
+// PackedAlignment is what the address of a packed matrix is a multiple of.
+const PackedAlignment = 64
+
 // Info says what computes. Devices with equal Kernels and Numerics give equal bits.
 type Info struct {
 	Kernels  string // such as "avx2"
 	Numerics int    // raised whenever a change to the kernels changes any bit
+	Layout   string // names the form of packed matrices, with its version; fit for a file's name
 	Tuned    bool   // false for the portable kernels, which are slow
 	Threads  int
 }

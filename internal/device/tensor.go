@@ -45,35 +45,15 @@ type Rope struct {
 	HeadSize int
 }
 
-// DType is the precision of stored weights.
-type DType int
-
-// The precisions that checkpoints use.
-const (
-	F32 DType = iota + 1
-	F16
-	BF16
-)
-
-// Size is the number of bytes in one value.
-func (d DType) Size() int {
-	if d == F32 {
-		return 4
-	}
-	return 2
-}
-
-func (d DType) String() string {
-	return [...]string{"unknown", "float32", "float16", "bfloat16"}[d]
-}
-
 // Source is a weight as a checkpoint stores it. It is read in small pieces,
 // perhaps by several goroutines, so loading never holds a second copy.
 type Source struct {
 	Name  string
 	DType DType
 	Shape []int // a matrix is [out, in], or [in, out] if Transposed
-	// Transposed is how GPT-2 stores its matrices.
+	// Transposed is how GPT-2 stores its matrices. A quantized weight is never transposed.
 	Transposed bool
-	Data       io.ReaderAt // little-endian values in row-major order, from offset 0
+	// Data holds little-endian values in row-major order, from offset 0. If they
+	// are quantized, each row is a whole number of GGUF's blocks.
+	Data io.ReaderAt
 }

@@ -127,6 +127,7 @@ func (d *Device) Info() device.Info {
 	return device.Info{
 		Kernels:  d.kernels.Name,
 		Numerics: kernel.Numerics,
+		Layout:   d.kernels.Layout(),
 		Tuned:    d.kernels != kernel.Portable,
 		Threads:  d.pool.Threads(),
 	}

@@ -14,6 +14,7 @@ import (
 type matrix struct {
 	bytes                 []byte
 	format                kernel.Format
+	in, out               int
 	steps, panels         int
 	stepBytes, panelBytes int
 }
@@ -45,36 +46,85 @@ func (d *Device) LoadVector(parts ...device.Source) (device.Vector, error) {
 
 // LoadMatrix implements device.Device.
 func (d *Device) LoadMatrix(parts ...device.Source) (device.Matrix, error) {
-	if err := checkSources(parts, 2); err != nil {
+	size, err := d.PackedBytes(parts...)
+	if err != nil {
 		return device.Matrix{}, err
+	}
+	packed, err := d.memory.allocate(size)
+	if err != nil {
+		return device.Matrix{}, fmt.Errorf("load %s: %w", parts[0].Name, err)
+	}
+	if err := d.PackMatrix(packed, parts...); err != nil {
+		return device.Matrix{}, err
+	}
+	return d.MapMatrix(packed, parts...)
+}
+
+// PackedBytes implements device.Device.
+func (d *Device) PackedBytes(parts ...device.Source) (int, error) {
+	m, err := d.planMatrix(parts)
+	if err != nil {
+		return 0, err
+	}
+	return m.panels * m.panelBytes, nil
+}
+
+// PackMatrix implements device.Device.
+func (d *Device) PackMatrix(dst []byte, parts ...device.Source) error {
+	m, err := d.placeMatrix(dst, parts)
+	if err != nil {
+		return err
+	}
+	job := packJob{kernels: d.kernels, matrix: m, buffers: d.readBuffers, pieces: cutIntoPieces(parts)}
+	d.pool.Run(&job, len(job.pieces))
+	if err := job.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// MapMatrix implements device.Device.
+func (d *Device) MapMatrix(packed []byte, parts ...device.Source) (device.Matrix, error) {
+	m, err := d.placeMatrix(packed, parts)
+	if err != nil {
+		return device.Matrix{}, err
+	}
+	d.matrices = append(d.matrices, m)
+	return device.Matrix{Handle: device.Handle(len(d.matrices)), In: m.in, Out: m.out}, nil
+}
+
+func (d *Device) placeMatrix(packed []byte, parts []device.Source) (*matrix, error) {
+	m, err := d.planMatrix(parts)
+	if err != nil {
+		return nil, err
+	}
+	if size := m.panels * m.panelBytes; len(packed) != size {
+		return nil, fmt.Errorf("load %s: it takes %d bytes when packed, not %d", parts[0].Name, size, len(packed))
+	}
+	m.bytes = packed
+	return m, nil
+}
+
+func (d *Device) planMatrix(parts []device.Source) (*matrix, error) {
+	if err := checkSources(parts, 2); err != nil {
+		return nil, err
 	}
 	in, _ := dimensions(&parts[0])
 	out, dtype := 0, parts[0].DType
 	for _, part := range parts {
 		partIn, partOut := dimensions(&part)
 		if partIn != in {
-			return device.Matrix{}, fmt.Errorf("load %s: it has %d inputs, but %s has %d", part.Name, partIn, parts[0].Name, in)
+			return nil, fmt.Errorf("load %s: it has %d inputs, but %s has %d", part.Name, partIn, parts[0].Name, in)
+		}
+		if partOut > maxBytes/in {
+			return nil, fmt.Errorf("load %s: shape %v is beyond any memory", part.Name, part.Shape)
 		}
 		if part.DType != dtype {
 			dtype = device.F32 // neither 16-bit type holds the other
 		}
 		out += partOut
 	}
-	m, err := d.newMatrix(in, out, dtype)
-	if err != nil {
-		return device.Matrix{}, fmt.Errorf("load %s: %w", parts[0].Name, err)
-	}
-	job := packJob{kernels: d.kernels, matrix: m, buffers: d.readBuffers, pieces: cutIntoPieces(parts)}
-	d.pool.Run(&job, len(job.pieces))
-	if err := job.failure.Load(); err != nil {
-		return device.Matrix{}, *err
-	}
-	d.matrices = append(d.matrices, m)
-	return device.Matrix{Handle: device.Handle(len(d.matrices)), In: in, Out: out}, nil
-}
-
-func (d *Device) newMatrix(in, out int, dtype device.DType) (m *matrix, err error) {
-	m = &matrix{format: kernel.F32, panels: ceilDiv(out, d.kernels.PanelWidth)}
+	m := &matrix{in: in, out: out, format: kernel.F32, panels: ceilDiv(out, d.kernels.PanelWidth)}
 	switch dtype {
 	case device.F16:
 		m.format = kernel.F16
@@ -83,8 +133,7 @@ func (d *Device) newMatrix(in, out int, dtype device.DType) (m *matrix, err erro
 	}
 	m.steps, m.stepBytes = m.format.Steps(in), d.kernels.StepBytes(m.format)
 	m.panelBytes = m.steps * m.stepBytes
-	m.bytes, err = d.memory.allocate(m.panels, m.steps, m.stepBytes)
-	return m, err
+	return m, nil
 }
 
 func checkSources(parts []device.Source, rank int) error {

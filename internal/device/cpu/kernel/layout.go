@@ -1,5 +1,16 @@
 package kernel
 
+import "fmt"
+
+// layoutVersion is raised whenever any byte of any packed matrix changes, here
+// or in package cpu, since files keep them.
+const layoutVersion = 1
+
+// Layout names all that decides the bytes of a packed matrix.
+func (s *Set) Layout() string {
+	return fmt.Sprintf("cpu-v%d-w%d-f%d", layoutVersion, s.PanelWidth, s.BF16Format())
+}
+
 // Format says how a panel holds its weights. A panel is PanelWidth columns of
 // a matrix, stored step after step; a step holds one input's weights.
 type Format int
