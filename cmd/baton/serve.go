@@ -36,7 +36,9 @@ var workerOptions = slices.Concat(
 		{flag: "cores", kind: "LIST", help: "CPUs to pin the compute threads to, such as 0-3,8"},
 		{flag: "kernels", kind: "NAME", help: "one of the kernel sets that baton version lists (default the first)"},
 		{flag: "otlp_traces_endpoint", kind: "URL", help: "OpenTelemetry collector that gets the spans, such as grpc://localhost:4317"},
-		{flag: "kv_cache_dtype", key: "kv_cache_config.dtype", kind: "VALUE"},
+		{flag: "quantization", kind: "TYPE", help: "quantize the weights as they load: q8_0 or q4_0 (default none)"},
+		{flag: "kv_cache_dtype", key: "kv_cache_config.dtype", kind: "TYPE", help: "type of the KV cache: bfloat16 or int8 (default bfloat16)"},
+		{flag: "weight_cache", key: "weight_cache_config.enable", help: "share packed weights through a cache on disk (default true; turn off with =false)"},
 	},
 	hidden("VALUE", `
 		backend custom_tokenizer max_beam_width context_parallel_size
@@ -50,7 +52,7 @@ var workerOptions = slices.Concat(
 		enable_locality_domains openengine_enable_load_metrics`),
 )
 
-const modelHelp = "MODEL is a Hugging Face name or a folder."
+const modelHelp = "MODEL is a Hugging Face name, a folder, a .gguf file, or a GGUF repository and a type, as in owner/model-GGUF:Q4_K_M."
 
 func serveCommand() *cobra.Command {
 	var flags serverFlags

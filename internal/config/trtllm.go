@@ -57,7 +57,7 @@ var foreignWorkerKeys = union(
 	notBuilt("waiting for a fuller batch", "batch_wait_timeout_ms batch_wait_timeout_iters batch_wait_max_tokens_ratio", "0"),
 	notBuilt("LoRA", "enable_lora", "false"),
 	notBuilt("LoRA", "lora_config peft_cache_config"),
-	notBuilt("quantization", "quant_config calib_config kv_cache_compression_config"),
+	notBuilt("TensorRT-LLM's own quantization", "quant_config calib_config kv_cache_compression_config"),
 	notBuilt("overriding of the model's own settings", "model_kwargs generation_config"),
 	notBuilt("a revision of the tokenizer's own", "tokenizer_revision"),
 	notBuilt("returning of logits", "gather_generation_logits", "false"),
@@ -80,7 +80,6 @@ var foreignKVCacheKeys = union(
 	noEffect("on a CPU the pool is host memory already, so max_tokens or free_gpu_memory_fraction is the way to cache more",
 		"host_cache_size secondary_offload_min_priority onboard_blocks"),
 	notBuilt("an attention window", "max_attention_window"),
-	notBuilt("a KV type other than bfloat16", "dtype", "auto", "bfloat16"),
 )
 
 var foreignTransceiverKeys = union(

@@ -13,7 +13,7 @@ import (
 
 // Worker holds the options of one worker. Start from [DefaultWorker].
 type Worker struct {
-	// Model is a Hugging Face name or a folder.
+	// Model is a Hugging Face name, perhaps with :QUANTIZATION, a folder or a .gguf file.
 	Model string `yaml:"model"`
 	// Tokenizer is a Hugging Face name or a folder; empty means the model's.
 	Tokenizer string `yaml:"tokenizer"`
@@ -34,6 +34,10 @@ type Worker struct {
 	ChatTemplate string `yaml:"chat_template"`
 	// DType is the precision of the weights; "auto" keeps the checkpoint's.
 	DType string `yaml:"dtype" enum:"auto,bfloat16,float16,float32"`
+	// Quantization makes the weights 8 or 4 bits wide as they are loaded.
+	Quantization string `yaml:"quantization" enum:"none,q8_0,q4_0"`
+	// WeightCache keeps packed weights on disk, where the workers of a host share them.
+	WeightCache WeightCache `yaml:"weight_cache_config"`
 	// LoadFormat says whether weights are read, or made up for a benchmark.
 	LoadFormat string `yaml:"load_format" enum:"auto,dummy"`
 	// SkipTokenizerInit serves token ids only, with no tokenizer.
@@ -116,8 +120,20 @@ type Scheduler struct {
 	WaitingQueuePolicy string `yaml:"waiting_queue_policy" enum:"fcfs,priority"`
 }
 
+// WeightCache says where packed weights are kept between starts.
+type WeightCache struct {
+	// Enable maps the weights from the cache; without it each worker packs its own copy.
+	Enable bool `yaml:"enable"`
+	// Dir is the cache's folder; empty means BATON_WEIGHT_CACHE, or baton/weights in the user's cache folder.
+	Dir string `yaml:"dir"`
+	// MaxBytes bounds the cache; the files that were used longest ago make room.
+	MaxBytes int64 `yaml:"max_bytes" range:"1,"`
+}
+
 // KVCache sizes the pool of KV blocks. The smallest bound wins.
 type KVCache struct {
+	// DType is the type of keys and values; auto means bfloat16.
+	DType string `yaml:"dtype" enum:"auto,bfloat16,int8" unbuilt:"fp8,nvfp4,float16,float32"`
 	// MaxTokens bounds the pool in tokens; 0 is no bound.
 	MaxTokens int `yaml:"max_tokens" range:"1,"`
 	// TokensPerBlock is a power of two.
@@ -144,6 +160,10 @@ const (
 	RoleContext    = "CONTEXT"
 	RoleGeneration = "GENERATION"
 
+	QuantizationNone = "none"
+
+	KVInt8 = "int8"
+
 	LoadAuto  = "auto"
 	LoadDummy = "dummy"
 
@@ -168,6 +188,8 @@ func DefaultWorker() Worker {
 		Host:                 "localhost",
 		Port:                 8000,
 		DType:                "auto",
+		Quantization:         QuantizationNone,
+		WeightCache:          WeightCache{Enable: true, MaxBytes: 64 << 30},
 		LoadFormat:           LoadAuto,
 		Fleet:                defaultFleet(),
 		Parallel:             Parallel{TensorParallelSize: 1, PipelineParallelSize: 1},
@@ -178,7 +200,7 @@ func DefaultWorker() Worker {
 		StreamInterval:       1,
 		MaxStatsLen:          1000,
 		KVCache: KVCache{
-			TokensPerBlock: 32, EventHashAlgo: "auto",
+			DType: "auto", TokensPerBlock: 32, EventHashAlgo: "auto",
 			EnableBlockReuse: true, EnablePartialReuse: true, CopyOnPartialReuse: true,
 		},
 		Transceiver: Transceiver{Backend: BackendDefault, KVTransferTimeoutMS: 60000},
@@ -191,12 +213,15 @@ func DefaultWorker() Worker {
 }
 
 // ServedName returns the model's name for clients: served_model_name, or else
-// a folder's base name, or else the Hugging Face name as typed.
+// the base name of a folder or a .gguf file, or else the Hugging Face name as typed.
 func (w Worker) ServedName() string {
 	if w.ServedModelName != "" {
 		return w.ServedModelName
 	}
-	if info, err := os.Stat(w.Model); err == nil && info.IsDir() {
+	if info, err := os.Stat(w.Model); err == nil {
+		if !info.IsDir() {
+			return strings.TrimSuffix(info.Name(), ".gguf")
+		}
 		if abs, err := filepath.Abs(w.Model); err == nil {
 			return filepath.Base(abs)
 		}

@@ -94,9 +94,10 @@ cache_transceiver_config: {backend: tcp, kv_transfer_timeout_ms: 7}
 		MaxBatchSize: 3, MaxNumTokens: 4, MaxSeqLen: 5, Threads: 2, Cores: CoreList{0, 1, 4}, Kernels: "portable",
 		AllowRequestChatTemplate: true, InternalRequestAuthKey: "0123", MaxStatsLen: 1000, StreamInterval: 9, EnvOverrides: map[string]string{"HF_HUB_OFFLINE": "1"},
 		KVCache: KVCache{
-			MaxTokens: 6, TokensPerBlock: 1, FreeGPUMemoryFraction: new(0.5), MaxGPUTotalBytes: 8e9,
+			DType: "auto", MaxTokens: 6, TokensPerBlock: 1, FreeGPUMemoryFraction: new(0.5), MaxGPUTotalBytes: 8e9,
 			EventBufferMaxSize: 8, EventHashAlgo: "v1_block_key",
 		},
+		Quantization: QuantizationNone, WeightCache: DefaultWorker().WeightCache,
 		Fleet: defaultFleet(), Parallel: DefaultWorker().Parallel, MaxQueuedRequests: 4096,
 		Scheduler:   Scheduler{CapacityStaticBatch, ChunkingEqualProgress, QueuePriority},
 		Transceiver: Transceiver{Backend: BackendTCP, KVTransferTimeoutMS: 7},

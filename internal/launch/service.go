@@ -6,7 +6,6 @@ import (
 	"encoding/json/jsontext"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/text/chat"
+	"baton/internal/text/tokenizer"
 )
 
 // A Service is a router that is ready.
@@ -31,7 +31,7 @@ type Service struct {
 	hasTokenizer bool
 }
 
-// describe takes options whose model and tokenizer are folders.
+// describe takes options whose model and tokenizer are folders or GGUF files.
 func describe(url string, cfg config.Disagg, guard *access.Guard) Service {
 	w := plan(cfg)[0].options
 	s := Service{URL: url, model: w.ServedName()}
@@ -42,7 +42,7 @@ func describe(url string, cfg config.Disagg, guard *access.Guard) Service {
 		s.TLS, s.caFile = guard.ClientTLS(addressOf(url)), cfg.TLS.CAFile
 	}
 	dir := cmp.Or(w.Tokenizer, w.Model)
-	if _, err := os.Stat(filepath.Join(dir, "tokenizer.json")); err == nil && !w.SkipTokenizerInit {
+	if tokenizer.Exists(dir) && !w.SkipTokenizerInit {
 		_, err := chat.Load(dir, w.ChatTemplate)
 		s.hasTokenizer, s.CanChat = true, err == nil
 	}

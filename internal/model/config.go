@@ -14,9 +14,10 @@ import (
 	"strings"
 
 	"baton/internal/device"
+	"baton/internal/gguf"
 )
 
-// Config is what a checkpoint's config.json and generation_config.json say.
+// Config is what a checkpoint's config.json and generation_config.json say, or a GGUF file's metadata.
 type Config struct {
 	Vocabulary   int
 	MaxPositions int
@@ -26,8 +27,23 @@ type Config struct {
 	// other: a file that is only laid out differently has the same digest.
 	Digest string
 
-	shape shape
-	build func(*loader) network
+	shape   shape
+	storage storage
+	build   func(*loader) network
+}
+
+// storage is how the weights differ from those of a plain checkpoint.
+type storage struct {
+	outputsFirst bool // every matrix is [out, in], whatever the architecture's habit
+	ropeDivisors bool
+	quantizeTo   device.DType // or 0
+}
+
+// Quantize makes the model's matrices Q8_0 or Q4_0 as they load. The output
+// layer, which suffers most, is Q8_0 in both cases.
+func (c *Config) Quantize(dtype device.DType) {
+	digest := sha256.Sum256([]byte(c.Digest + dtype.String()))
+	c.storage.quantizeTo, c.Digest = dtype, hex.EncodeToString(digest[:])
 }
 
 // shape is the sizes that every architecture has.
@@ -66,12 +82,19 @@ func (l Layout) Check(configJSON []byte) error {
 	return cfg.CheckLayout(l)
 }
 
-// ReadConfig reads the configuration of the checkpoint in dir.
-func ReadConfig(dir string) (*Config, error) {
+// ReadConfig reads the configuration of a GGUF file, or of the checkpoint in a folder.
+func ReadConfig(path string) (*Config, error) {
+	if gguf.Is(path) {
+		return readGGUFConfig(path)
+	}
+	return readCheckpointConfig(path)
+}
+
+func readCheckpointConfig(dir string) (*Config, error) {
 	path := filepath.Join(dir, "config.json")
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no config.json: name a folder that holds a Hugging Face checkpoint", dir)
+		return nil, fmt.Errorf("%s has no config.json: name a folder that holds a Hugging Face checkpoint, or a .gguf file", dir)
 	} else if err != nil {
 		return nil, err
 	}
@@ -98,11 +121,10 @@ func parseConfig(data []byte) (*Config, error) {
 	}
 	defaults, ok := architectures[common.ModelType]
 	if !ok {
-		supported := strings.Join(slices.Sorted(maps.Keys(architectures)), ", ")
-		return nil, fmt.Errorf("the architecture (model_type) %q is not supported: choose a model of type %s", common.ModelType, supported)
+		return nil, unsupportedArchitecture("model_type", common.ModelType)
 	}
 	if len(common.Quantization) > 0 {
-		return nil, errors.New("quantization_config: quantized checkpoints are not supported: choose the model's BF16, F16 or F32 version")
+		return nil, errors.New("quantization_config: quantized checkpoints are not supported: choose the model's BF16, F16 or F32 version, or a GGUF file")
 	}
 	family := defaults()
 	if err := decodeJSON(data, family); err != nil {
@@ -126,6 +148,11 @@ func parseConfig(data []byte) (*Config, error) {
 		shape:        s,
 		build:        family.build,
 	}, nil
+}
+
+func unsupportedArchitecture(key, name string) error {
+	supported := strings.Join(slices.Sorted(maps.Keys(architectures)), ", ")
+	return fmt.Errorf("the architecture (%s) %q is not supported: choose a model of type %s", key, name, supported)
 }
 
 // readEndTokens lets generation_config.json, if there is one, name the end tokens.

@@ -14,10 +14,24 @@ type loader struct {
 	dev        device.Device // nil to check and measure the tensors without reading them
 	set        weights.Set
 	shape      shape
+	storage    storage
 	shard      Shard
 	transposed bool // the matrices of linear layers are stored as [in, out]
 	bytes      int64
+	matrices   [][]device.Source // the parts of each, in the order of loading
+	packed     [][]byte          // those matrices, if they need not be packed again
 	err        error
+}
+
+func (c *Config) newLoader(dev device.Device, set weights.Set, shard Shard) *loader {
+	return &loader{dev: dev, set: set, shape: c.shape, storage: c.storage, shard: shard}
+}
+
+// form is how a weight is stored, and what it becomes.
+type form struct {
+	in         int // 0 for a vector
+	transposed bool
+	quantizeTo device.DType // or 0
 }
 
 // part is a module of the checkpoint and the width of its output.
@@ -43,15 +57,15 @@ func (l *loader) layers() iter.Seq[int] {
 	}
 }
 
-// sources finds some outputs of parts, numbered as if the parts were joined. An in of 0 is for vectors.
-func (l *loader) sources(suffix string, in int, transposed bool, spans []Span, parts []part) (sources []device.Source) {
+// sources finds some outputs of parts, numbered as if the parts were joined.
+func (l *loader) sources(suffix string, f form, spans []Span, parts []part) (sources []device.Source) {
 	for _, span := range spans {
 		for _, p := range parts {
 			if within := (Span{max(span.From, 0), min(span.To, p.out)}); within.Len() > 0 && l.err == nil {
-				source := l.source(p.module+suffix, in, p.out, transposed)
+				source := l.source(p.module+suffix, f, p.out)
 				if l.err == nil {
 					sources = append(sources, sliceOutputs(source, within))
-					l.bytes += int64(source.DType.Size()) * int64(max(in, 1)) * int64(within.Len())
+					l.bytes += int64(source.DType.Bytes(max(f.in, 1))) * int64(within.Len())
 				}
 			}
 			span = span.plus(-p.out)
@@ -60,25 +74,34 @@ func (l *loader) sources(suffix string, in int, transposed bool, spans []Span, p
 	return sources
 }
 
-func (l *loader) source(name string, in, out int, transposed bool) (source device.Source) {
-	shape := []int{out, in}
-	if in == 0 {
+func (l *loader) source(name string, f form, out int) (source device.Source) {
+	shape := []int{out, f.in}
+	if f.in == 0 {
 		shape = shape[:1]
-	} else if transposed {
-		shape = []int{in, out}
+	} else if f.transposed {
+		shape = []int{f.in, out}
 	}
 	source, l.err = l.set.Source(name, shape...)
-	source.Transposed = transposed
+	source.Transposed = f.transposed
+	if l.err == nil && f.quantizeTo != 0 {
+		source, l.err = weights.Quantize(source, f.quantizeTo)
+	}
 	return source
 }
 
-func (l *loader) matrix(in int, transposed bool, spans []Span, parts ...part) device.Matrix {
-	sources := l.sources(".weight", in, transposed, spans, parts)
-	return attempt(l, func() (device.Matrix, error) { return l.dev.LoadMatrix(sources...) })
+func (l *loader) matrix(f form, spans []Span, parts ...part) device.Matrix {
+	sources := l.sources(".weight", f, spans, parts)
+	l.matrices = append(l.matrices, sources)
+	return attempt(l, func() (device.Matrix, error) {
+		if l.packed != nil {
+			return l.dev.MapMatrix(l.packed[len(l.matrices)-1], sources...)
+		}
+		return l.dev.LoadMatrix(sources...)
+	})
 }
 
 func (l *loader) vectorOf(suffix string, spans []Span, parts ...part) device.Vector {
-	sources := l.sources(suffix, 0, false, spans, parts)
+	sources := l.sources(suffix, form{}, spans, parts)
 	return attempt(l, func() (device.Vector, error) { return l.dev.LoadVector(sources...) })
 }
 
@@ -108,7 +131,7 @@ func (l *loader) qkv(in int, biased bool, parts ...part) linear {
 }
 
 func (l *loader) linearOf(in int, biased bool, spans []Span, parts []part) linear {
-	loaded := linear{weight: l.matrix(in, l.transposed, spans, parts...)}
+	loaded := linear{weight: l.matrix(form{in, l.transposed, l.storage.quantizeTo}, spans, parts...)}
 	if biased {
 		loaded.bias = l.vectorOf(".bias", spans, parts...)
 	}
@@ -118,14 +141,18 @@ func (l *loader) linearOf(in int, biased bool, spans []Span, parts []part) linea
 // vocabulary loads the embedding for the first stage and the output layer for the
 // last, both split by token. A tied model has one matrix for the two.
 func (l *loader) vocabulary(embedding string, tied bool) (tokens, head device.Matrix) {
-	table := func(module string) device.Matrix {
-		return l.matrix(l.shape.Hidden, false, []Span{l.own(l.shape.Vocabulary)}, part{module, l.shape.Vocabulary})
+	table := func(module string, isOutput bool) device.Matrix {
+		f := form{in: l.shape.Hidden, quantizeTo: l.storage.quantizeTo}
+		if isOutput && f.quantizeTo != 0 {
+			f.quantizeTo = device.Q8_0
+		}
+		return l.matrix(f, []Span{l.own(l.shape.Vocabulary)}, part{module, l.shape.Vocabulary})
 	}
 	if l.shard.first() || l.shard.last() && tied {
-		tokens = table(embedding)
+		tokens = table(embedding, tied)
 	}
 	if l.shard.last() && !tied {
-		return tokens, table("lm_head")
+		return tokens, table("lm_head", true)
 	}
 	return tokens, tokens
 }
@@ -135,7 +162,7 @@ func (l *loader) positions(module string) device.Matrix {
 	if !l.shard.first() {
 		return device.Matrix{}
 	}
-	return l.matrix(l.shape.Hidden, false, []Span{{0, l.shape.MaxPositions}}, part{module, l.shape.MaxPositions})
+	return l.matrix(form{in: l.shape.Hidden}, []Span{{0, l.shape.MaxPositions}}, part{module, l.shape.MaxPositions})
 }
 
 func (l *loader) rmsNorm(module string, width int, epsilon float32) norm {
@@ -149,6 +176,11 @@ func (l *loader) layerNorm(module string, width int, epsilon float32) norm {
 }
 
 func (l *loader) rope(inverseFrequencies []float32) device.Rope {
+	if l.storage.ropeDivisors && l.err == nil {
+		if divisors := l.source(ropeDivisors, form{}, len(inverseFrequencies)); l.err == nil {
+			l.err = divide(inverseFrequencies, divisors)
+		}
+	}
 	return attempt(l, func() (device.Rope, error) { return l.dev.NewRope(inverseFrequencies) })
 }
 

@@ -59,12 +59,18 @@ func Load(dev device.Device, cfg *Config, set weights.Set) (*Model, error) {
 
 // LoadShard is Load for one rank of several, which reads only its own weights.
 func LoadShard(dev device.Device, cfg *Config, set weights.Set, shard Shard, peers Peers) (*Model, error) {
+	return LoadPacked(dev, cfg, set, shard, peers, nil)
+}
+
+// LoadPacked is LoadShard for a caller that has packed the shard's Matrices, and keeps them for as long as dev is open.
+func LoadPacked(dev device.Device, cfg *Config, set weights.Set, shard Shard, peers Peers, packed [][]byte) (*Model, error) {
 	bytes, measuring := cfg.WeightBytes(set, shard)
 	free, err := dev.FreeBytes()
 	if err := cmp.Or(measuring, err, CheckFit(bytes, free)); err != nil {
 		return nil, err
 	}
-	l := &loader{dev: dev, set: set, shape: cfg.shape, shard: shard}
+	l := cfg.newLoader(dev, set, shard)
+	l.packed = packed
 	m := &Model{
 		Config: cfg, Device: dev, Shard: shard, network: cfg.build(l),
 		peers: peers, parts: make([]device.Tensor, shard.Tensor), deal: newDeal(shard.Tensor), ids: make([]int32, 0, MaxRows),
@@ -93,9 +99,16 @@ func (m *Model) makeActivations(l *loader) {
 
 // WeightBytes checks a shard's tensors and measures them, without reading them.
 func (c *Config) WeightBytes(set weights.Set, shard Shard) (int64, error) {
-	measured := &loader{set: set, shape: c.shape, shard: shard}
+	measured := c.newLoader(nil, set, shard)
 	c.build(measured)
 	return measured.bytes, measured.err
+}
+
+// Matrices lists the parts of each matrix of a shard, without reading them.
+func (c *Config) Matrices(set weights.Set, shard Shard) ([][]device.Source, error) {
+	listed := c.newLoader(nil, set, shard)
+	c.build(listed)
+	return listed.matrices, listed.err
 }
 
 // CheckFit refuses weights that the system would otherwise kill halfway through loading.

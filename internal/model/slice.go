@@ -24,7 +24,7 @@ func sliceOutputs(source device.Source, span Span) device.Source {
 		return source
 	}
 	if len(source.Shape) == 2 {
-		size *= int64(source.Shape[1])
+		size = int64(source.DType.Bytes(source.Shape[1]))
 	}
 	source.Data = io.NewSectionReader(source.Data, int64(span.From)*size, int64(span.Len())*size)
 	return source

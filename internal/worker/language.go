@@ -6,16 +6,15 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/gguf"
 	"baton/internal/model/hub"
 	"baton/internal/text/chat"
 	"baton/internal/text/tokenizer"
@@ -26,7 +25,7 @@ type language struct {
 	tokenizer *tokenizer.Tokenizer // nil if the worker serves token ids only
 	template  *chat.Template       // nil if there is none
 	untrusted *chat.Untrusted      // nil unless requests may bring templates
-	dir       string               // of the tokenizer's files
+	dir       string               // of the tokenizer's files, or the GGUF file that holds it
 }
 
 func loadLanguage(ctx context.Context, cfg config.Worker, modelDir string) (language, error) {
@@ -61,8 +60,8 @@ func servesIDsOnly(cfg config.Worker, modelDir string) bool {
 	if cfg.SkipTokenizerInit {
 		return true
 	}
-	_, err := os.Stat(filepath.Join(modelDir, "tokenizer.json"))
-	return cfg.LoadFormat == config.LoadDummy && cfg.Tokenizer == "" && errors.Is(err, fs.ErrNotExist)
+	// A GGUF file can say that it has no vocabulary, where a folder may have lost its own.
+	return cfg.Tokenizer == "" && (cfg.LoadFormat == config.LoadDummy || gguf.Is(modelDir)) && !tokenizer.Exists(modelDir)
 }
 
 func tokenizerDir(ctx context.Context, name, modelDir string) (string, error) {
@@ -92,14 +91,9 @@ func (l language) digestWithTemplate() string {
 
 // files is what another process needs to arrive at this worker's ids.
 func (l language) files() (map[string]string, error) {
-	files := map[string]string{}
-	for _, name := range tokenizer.Files {
-		content, err := os.ReadFile(filepath.Join(l.dir, name))
-		if err == nil {
-			files[name] = string(content)
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
+	files, err := tokenizer.Export(l.dir)
+	if err != nil {
+		return nil, err
 	}
 	if l.template != nil && l.template.FileText() != "" {
 		files[chat.File] = l.template.FileText()
@@ -107,7 +101,7 @@ func (l language) files() (map[string]string, error) {
 	return files, nil
 }
 
-const noTokenizer = "this worker has no tokenizer (skip_tokenizer_init, or dummy weights without tokenizer.json)"
+const noTokenizer = "this worker has no tokenizer (skip_tokenizer_init, dummy weights without tokenizer.json, or a GGUF file without a vocabulary)"
 
 var errOwnTemplate = api.Invalid("chat_template", "a request may not bring its own: leave it out, or start the workers with --allow_request_chat_template")
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"baton/internal/device"
+	"baton/internal/gguf"
 )
 
 var loadable = map[string]device.DType{"F32": device.F32, "F16": device.F16, "BF16": device.BF16}
@@ -31,9 +32,16 @@ type tensor struct {
 	shard *shard
 }
 
-// Open checks the structure of the safetensors checkpoint in a folder, single
-// or sharded, without reading the tensors.
-func Open(dir string) (Set, error) {
+// Open checks the structure of a GGUF file, or of the safetensors checkpoint in a
+// folder, single or sharded, without reading the tensors.
+func Open(path string) (Set, error) {
+	if gguf.Is(path) {
+		return openGGUF(path)
+	}
+	return openCheckpoint(path)
+}
+
+func openCheckpoint(dir string) (Set, error) {
 	files, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, fmt.Errorf("read the model's folder: %w", err)
@@ -42,7 +50,7 @@ func Open(dir string) (Set, error) {
 		return slices.ContainsFunc(files, func(f os.DirEntry) bool { return f.Name() == name })
 	}
 	c := &checkpoint{tensors: map[string]tensor{}}
-	c.digest = sync.OnceValues(c.hashShards)
+	c.digest = sync.OnceValues(func() (string, error) { return hashShards("safetensors", c.shards) })
 	switch {
 	case has(SingleFile):
 		c.path = filepath.Join(dir, SingleFile)
@@ -65,8 +73,10 @@ func noCheckpoint(dir string, files []os.DirEntry) error {
 		switch filepath.Ext(f.Name()) {
 		case ".safetensors":
 			return fmt.Errorf("%s has %s but no %s or %s: copy the index there, or rename a single file", dir, f.Name(), SingleFile, IndexFile)
-		case ".bin", ".pt", ".pth", ".gguf":
-			remedy = fmt.Sprintf("only safetensors in BF16, F16 or F32 are supported, so convert %s or get the model in that format", f.Name())
+		case gguf.Extension:
+			remedy = fmt.Sprintf("to serve a GGUF file, give its path, such as %s", filepath.Join(dir, f.Name()))
+		case ".bin", ".pt", ".pth":
+			remedy = fmt.Sprintf("only safetensors in BF16, F16 or F32 and GGUF are supported, so convert %s or get the model in such a format", f.Name())
 		}
 	}
 	return fmt.Errorf("%s has no %s or %s: %s", dir, SingleFile, IndexFile, remedy)
@@ -133,11 +143,11 @@ func (c *checkpoint) Has(name string) bool {
 
 func (c *checkpoint) Digest() (string, error) { return c.digest() }
 
-func (c *checkpoint) hashShards() (string, error) {
-	sums := make([]string, len(c.shards))
+func hashShards(format string, shards []*shard) (string, error) {
+	sums := make([]string, len(shards))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, s := range c.shards {
+	for i, s := range shards {
 		group.Go(func() (err error) {
 			sums[i], err = s.sha256()
 			return err
@@ -146,7 +156,7 @@ func (c *checkpoint) hashShards() (string, error) {
 	if err := group.Wait(); err != nil {
 		return "", err
 	}
-	return digestOf(append([]string{"safetensors"}, sums...)...), nil
+	return digestOf(append([]string{format}, sums...)...), nil
 }
 
 // storedAs reports whether every tensor that can be loaded has this precision.
@@ -159,9 +169,10 @@ func (c *checkpoint) storedAs(dtype device.DType) bool {
 	return true
 }
 
-func (c *checkpoint) Close() error {
-	var err error
-	for _, s := range c.shards {
+func (c *checkpoint) Close() error { return closeShards(c.shards) }
+
+func closeShards(shards []*shard) (err error) {
+	for _, s := range shards {
 		err = errors.Join(err, s.Close())
 	}
 	return err

@@ -176,7 +176,7 @@ func TestOpenRefusesBadFolders(t *testing.T) {
 	for cause, files := range map[string]map[string][]byte{
 		"load_format: dummy":           {"config.json": nil},
 		"convert pytorch_model.bin":    {"pytorch_model.bin": nil},
-		"only safetensors in BF16":     {"tiny.gguf": nil},
+		"to serve a GGUF file":         {"tiny.gguf": nil},
 		"copy the index":               {"1.safetensors": a},
 		"not a shard index":            {IndexFile: []byte(`{"weight_map"`)},
 		"weight_map is missing":        {IndexFile: []byte(`{}`)},

@@ -1,11 +1,13 @@
 package weights
 
 import (
+	"errors"
 	"fmt"
 	"io"
 )
 
-// computed is the data of a tensor whose values are made as they are read.
+// computed is the data of a tensor whose values are made as they are read. A
+// value may also be a block or a row of them.
 type computed struct {
 	valueBytes, count int64
 	// fill writes whole values to dst, from index first on.
@@ -41,4 +43,15 @@ func (c computed) readSome(p []byte, offset int64) (int64, error) {
 	value := make([]byte, c.valueBytes)
 	err := c.fill(value, first)
 	return int64(copy(p, value[skip:])), err
+}
+
+func readFull(data io.ReaderAt, dst []byte, offset int64) error {
+	n, err := data.ReadAt(dst, offset)
+	if n == len(dst) {
+		return nil
+	}
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
 }

@@ -29,6 +29,9 @@ func (c converted) Source(name string, shape ...int) (device.Source, error) {
 	if err != nil || stored.DType == c.dtype {
 		return stored, err
 	}
+	if stored.DType.Quantized() {
+		return device.Source{}, fmt.Errorf("%s is %s, which cannot become %s: set dtype to auto, or choose a file that is not quantized", stored.Name, stored.DType, c.dtype)
+	}
 	count, _ := valueCount(shape) // the set has accepted the shape
 	source := stored
 	source.DType = c.dtype

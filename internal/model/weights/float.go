@@ -19,6 +19,20 @@ func decode(b []byte, dtype device.DType) float32 {
 	}
 }
 
+// decodeAll fills dst with the values at the start of b.
+func decodeAll(dst []float32, b []byte, dtype device.DType) {
+	if dtype == device.BF16 { // by far the commonest, so it is spared the calls
+		for i := range dst {
+			dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(b[2*i:])) << 16)
+		}
+		return
+	}
+	size := dtype.Size()
+	for i := range dst {
+		dst[i] = decode(b[i*size:], dtype)
+	}
+}
+
 // encode writes x at the start of b, rounded to nearest with ties to even.
 func encode(b []byte, dtype device.DType, x float32) {
 	switch dtype {

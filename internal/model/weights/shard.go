@@ -11,7 +11,7 @@ import (
 	"baton/internal/model/weights/filehash"
 )
 
-// shard is one open safetensors file. It is read, never mapped, so that its
+// shard is one open file of weights. It is read, never mapped, so that its
 // pages do not count as ours and a file cut later is an error, not a crash.
 type shard struct {
 	*os.File

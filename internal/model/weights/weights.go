@@ -1,5 +1,5 @@
-// Package weights finds a model's tensors by name, in a checkpoint or made up
-// for benchmarks. It checks files and hands out readers; the architectures know
+// Package weights finds a model's tensors by name, in a checkpoint or a GGUF file,
+// or made up for benchmarks. It checks files and hands out readers; the architectures know
 // which tensors exist, and the device packs them.
 package weights
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ardanlabs/jinja"
 
+	"baton/internal/gguf"
 	"baton/internal/text/tokenizer"
 )
 
@@ -28,7 +29,7 @@ type source struct {
 	withTools string
 }
 
-// Load returns the chat template for the model in dir. It takes the first of override (a file's
+// Load returns the chat template for a folder or a GGUF file. It takes the first of override (a file's
 // path, or a template), chat_template.jinja, and the chat_template in tokenizer_config.json.
 // It renders one turn, so that a broken template fails now and not on a request.
 func Load(dir, override string) (*Template, error) {
@@ -50,6 +51,9 @@ func Load(dir, override string) (*Template, error) {
 func findSource(dir, override string, configured jsontext.Value) (source, error) {
 	if override != "" {
 		return overrideSource(override)
+	}
+	if gguf.Is(dir) {
+		return configuredSource(dir, configured)
 	}
 	path := filepath.Join(dir, File)
 	text, err := os.ReadFile(path)

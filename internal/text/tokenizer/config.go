@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -40,9 +39,17 @@ type configFile struct {
 	ChatTemplate       jsontext.Value     `json:"chat_template"`
 }
 
-// ReadConfig reads dir's tokenizer_config.json, special_tokens_map.json and the model_type in
-// config.json. Any of them may be absent.
-func ReadConfig(dir string) (*Config, error) {
+// ReadConfig reads a folder's tokenizer_config.json, special_tokens_map.json and the model_type in
+// config.json, any of which may be absent, or what a GGUF file has of the same.
+func ReadConfig(model string) (*Config, error) {
+	files, err := open(model)
+	if err != nil {
+		return nil, err
+	}
+	return readConfig(files, model)
+}
+
+func readConfig(files source, dir string) (*Config, error) {
 	var (
 		settings configFile
 		fields   map[string]jsontext.Value
@@ -51,21 +58,20 @@ func ReadConfig(dir string) (*Config, error) {
 			Type string `json:"model_type"`
 		}
 	)
-	settingsPath := filepath.Join(dir, "tokenizer_config.json")
-	settingsData, err := readOptional(settingsPath, &settings, &fields)
+	settingsData, err := files.readOptional(settingsFile, &settings, &fields)
 	if err != nil {
 		return nil, err
 	}
 	if settings.SplitSpecialTokens || settings.SanitizeTokens {
-		return nil, fmt.Errorf("load %s: split_special_tokens and sanitize_control_tokens are not supported: set them to false", settingsPath)
+		return nil, fmt.Errorf("load %s: split_special_tokens and sanitize_control_tokens are not supported: set them to false", filepath.Join(dir, settingsFile))
 	}
 	var olderData []byte
 	if settings.Declared == nil { // which otherwise supersedes this file
-		if olderData, err = readOptional(filepath.Join(dir, "special_tokens_map.json"), &older); err != nil {
+		if olderData, err = files.readOptional("special_tokens_map.json", &older); err != nil {
 			return nil, err
 		}
 	}
-	if _, err := readOptional(filepath.Join(dir, "config.json"), &model); err != nil {
+	if _, err := files.readOptional("config.json", &model); err != nil {
 		return nil, err
 	}
 
@@ -87,8 +93,8 @@ func ReadConfig(dir string) (*Config, error) {
 }
 
 // readOptional decodes a JSON file, if it exists, into each target.
-func readOptional(path string, targets ...any) ([]byte, error) {
-	data, err := os.ReadFile(path)
+func (files source) readOptional(name string, targets ...any) ([]byte, error) {
+	data, path, err := files(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

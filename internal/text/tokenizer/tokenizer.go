@@ -1,4 +1,5 @@
-// Package tokenizer turns text into token ids and back, from a model's tokenizer.json.
+// Package tokenizer turns text into token ids and back, from a model's tokenizer.json
+// or from the vocabulary in a GGUF file.
 //
 // It reads byte-level and byte-fallback BPE and gives the ids that transformers gives; a file
 // with any other component is refused at load. Chat templates are left to package chat, and
@@ -11,8 +12,6 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
-	"os"
-	"path/filepath"
 )
 
 // Tokenizer is a loaded tokenizer. It never changes, so it is safe for concurrent use.
@@ -52,17 +51,17 @@ type file struct {
 	Decoder       *decoderSpec       `json:"decoder"`
 }
 
-// Files names all that Load may read.
-var Files = []string{"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"}
-
-// Load reads dir's tokenizer.json, and the settings in the files that ReadConfig reads.
-func Load(dir string) (*Tokenizer, error) {
-	path := filepath.Join(dir, "tokenizer.json")
-	data, err := os.ReadFile(path)
+// Load reads the tokenizer of a GGUF file, or a folder's tokenizer.json with the settings that ReadConfig reads.
+func Load(model string) (*Tokenizer, error) {
+	files, err := open(model)
+	if err != nil {
+		return nil, err
+	}
+	data, path, err := files(mainFile)
 	if err != nil {
 		return nil, fmt.Errorf("load tokenizer: %w", err)
 	}
-	config, err := ReadConfig(dir)
+	config, err := readConfig(files, model)
 	if err != nil {
 		return nil, err
 	}
