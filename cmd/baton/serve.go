@@ -18,7 +18,7 @@ var workerOptions = slices.Concat(
 		{flag: "tokenizer", kind: "NAME", help: "Hugging Face name or folder of the tokenizer (default the model's)"},
 		{flag: "chat_template", kind: "FILE", help: "Jinja chat template, as a file or inline (default the model's)"},
 		{flag: "allow_request_chat_template", help: "let a request bring its own chat template"},
-		{flag: "served_model_name", kind: "NAME", help: "the model's name in the API (default MODEL, or a folder's base name)"},
+		{flag: "served_model_name", kind: "NAME", help: "the model's name in the API (default MODEL, or the base name of a folder or file)"},
 		{flag: "max_batch_size", kind: "N", help: "most sequences in one step (default 2048)"},
 		{flag: "max_num_tokens", kind: "N", help: "most tokens computed in one step (default 8192)"},
 		{flag: "max_seq_len", kind: "N", help: "most tokens of prompt plus output (default the model's limit)"},

@@ -158,6 +158,8 @@ func openWeights(cfg config.Worker, dir string, declared device.DType) (weights.
 	return weights.Convert(set, wanted), nil
 }
 
+var quantizations = map[string]device.DType{"q8_0": device.Q8_0, "q4_0": device.Q4_0}
+
 func parseDType(name string) (device.DType, error) {
 	for _, dtype := range []device.DType{device.BF16, device.F16, device.F32} {
 		if dtype.String() == name {

@@ -78,6 +78,9 @@ func (r *rank) findFiles(ctx context.Context) (err error) {
 	if r.config, err = model.ReadConfig(r.dir); err != nil {
 		return err
 	}
+	if dtype, ok := quantizations[r.cfg.Quantization]; ok {
+		r.config.Quantize(dtype)
+	}
 	return r.config.CheckLayout(layout)
 }
 

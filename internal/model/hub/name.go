@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"baton/internal/gguf"
 )
 
 var (
@@ -17,12 +19,12 @@ var (
 	etagPattern = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
 )
 
-// classify accepts an existing folder or a well-formed hub name.
-func classify(model string) (isFolder bool, err error) {
-	const wanted = "give a folder with config.json and safetensors weights, or a Hugging Face name like owner/model"
+// classify accepts an existing folder or GGUF file, or a well-formed hub name.
+func classify(model string) (isLocal bool, err error) {
+	const wanted = "give a folder with config.json and safetensors weights, a .gguf file, or a Hugging Face name like owner/model or owner/model-GGUF:Q4_K_M"
 	info, err := os.Stat(model)
 	switch {
-	case err == nil && info.IsDir():
+	case err == nil && (info.IsDir() || gguf.Is(model)):
 		return true, nil
 	case err == nil:
 		return false, fmt.Errorf("model %q is a file: %s", model, wanted)
