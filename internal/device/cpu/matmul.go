@@ -18,14 +18,19 @@ const (
 	tasksPerThread     = 8 // at least, if the product is large enough
 )
 
+// product is dst = x·w + bias for one section of a matrix, or dst += that.
+type product struct {
+	dst, x     view
+	w          *section
+	bias       []float32
+	accumulate bool
+}
+
 // matMulJob has a task for each block of rows and panels. Consecutive tasks
 // share their weights or read consecutive ones.
 type matMulJob struct {
-	kernels    *kernel.Set
-	dst, x     view
-	w          *matrix
-	bias       []float32
-	accumulate bool
+	kernels *kernel.Set
+	product
 
 	blockRows, blockPanels, blockSteps int
 	rowBlocks                          int
@@ -54,12 +59,26 @@ func (d *Device) multiply(dst, x device.Tensor, w device.Matrix, bias device.Vec
 		return
 	}
 	d.pool.PinCaller()
+	for _, s := range d.matrices[w.Handle-1].sections {
+		p := product{dst: d.view(dst.ColRange(s.first, s.first+s.columns)), x: d.view(x), w: s, accumulate: accumulate}
+		if bias.Handle != 0 {
+			p.bias = d.vector(bias)[s.first:]
+		}
+		if s.quant != nil {
+			d.pool.Run(&d.quantMul, d.quantMul.start(p))
+		} else {
+			d.multiplyFloats(p)
+		}
+	}
+}
+
+func (d *Device) multiplyFloats(p product) {
 	j := &d.matMul
-	j.dst, j.x, j.w, j.bias, j.accumulate = d.view(dst), d.view(x), d.matrices[w.Handle-1], d.vector(bias), accumulate
+	j.product = p
 	if j.w.format == kernel.BF16Pairs {
 		stride := paddedStride(j.w.steps)
-		j.rounded = resize(j.rounded, x.Rows*stride)
-		pairs := view{values: j.rounded, rows: x.Rows, cols: j.w.steps, stride: stride}
+		j.rounded = resize(j.rounded, p.x.rows*stride)
+		pairs := view{values: j.rounded, rows: p.x.rows, cols: j.w.steps, stride: stride}
 		d.runRows(rowOperation{do: roundRow, dst: pairs, x: j.x})
 		j.x = pairs
 	}

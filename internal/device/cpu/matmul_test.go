@@ -122,7 +122,7 @@ func TestLoadedPartsComeBackExactlyFromEmbed(t *testing.T) {
 			dst := r.output(table.Out, in)
 			r.Embed(dst, table, ids)
 			sameBits(t, fmt.Sprint("trial ", trial), r.values(dst), want)
-			if got := r.matrices[table.Handle-1].format == kernel.F32; got != (mixed || parts[0].DType == device.F32) {
+			if got := r.matrices[table.Handle-1].sections[0].format == kernel.F32; got != (mixed || parts[0].DType == device.F32) {
 				t.Errorf("trial %d: the weights changed their precision", trial)
 			}
 		}

@@ -52,8 +52,12 @@ func (d *Device) Embed(dst device.Tensor, table device.Matrix, ids []int32) {
 }
 
 func embedRow(j *rowJob, row int) {
-	id, width := int(j.indexes[row]), j.kernels.PanelWidth
-	j.kernels.Column(j.dst.row(row), j.table.bytes[id/width*j.table.panelBytes:], j.table.format, id%width)
+	s, column := j.table.find(int(j.indexes[row]))
+	if s.quant != nil {
+		s.quant.Column(j.dst.row(row), s.panelOf(column), column%s.width)
+	} else {
+		j.kernels.Column(j.dst.row(row), s.panelOf(column), s.format, column%s.width)
+	}
 }
 
 // Add implements device.Device.

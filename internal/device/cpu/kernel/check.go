@@ -17,6 +17,11 @@ func (s *Set) Check() error {
 			return err
 		}
 	}
+	for _, q := range Quants {
+		if err := s.checkQuant(random, q); err != nil {
+			return err
+		}
+	}
 	const length = 5*MaxPanelWidth + 3
 	x, y := randomValues(random, length), randomValues(random, length)
 	for _, c := range vectorChecks {

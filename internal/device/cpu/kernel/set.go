@@ -22,6 +22,7 @@ type Set struct {
 	pairs  bool   // BF16 weights are stored as BF16Pairs
 	tiles  []tile // by rows-1; nil for the reference
 	vector vectorKernels
+	quant  quantTable
 }
 
 // vectorKernels trust their callers: all slices are as long as the first.

@@ -1,0 +1,91 @@
+package kernel
+
+import (
+	"unsafe"
+
+	"baton/internal/device"
+)
+
+// inputGroup is 32 activations of one row, quantized for one type of weights.
+type inputGroup struct {
+	scale float32
+	// The sums of all codes, of the first half and of the second, each times
+	// (scale times the type's sumFactor).
+	sum      float32
+	halfSums [2]float32
+	codes    [groupValues]int8 // from -127 to 127
+}
+
+const inputGroupBytes = int(unsafe.Sizeof(inputGroup{}))
+
+// sumFactor makes an inputGroup's sums what the weights' offset or minimum adds.
+func (q *Quant) sumFactor() float32 {
+	if q.minimum {
+		return 1
+	}
+	return float32(-q.offset)
+}
+
+// quantKernels serve one type of weights. Each must give the bits of its
+// counterpart in quant_portable.go. Strides are in bytes.
+type quantKernels struct {
+	// quantize turns blocks of so many groups into inputGroups, stride apart.
+	quantize func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
+	// multiply adds to dst the product of x, which is group after group and in
+	// each row after row, and consecutive panels.
+	multiply func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+	// inputBytes is inputGroupBytes, unless the two agree on a form of their own.
+	inputBytes int
+}
+
+// quantTable has no entry for the types that a set leaves to the reference.
+type quantTable map[device.DType]*quantKernels
+
+// QuantInput is a few rows of activations, quantized for one type of weights.
+// Its zero value is ready for Set.Quantize, which reuses its memory.
+type QuantInput struct {
+	quant        *Quant
+	kernels      *quantKernels // nil for the reference
+	rows, inputs int
+	bytes        []byte
+}
+
+// Quantize fills in with rows of x, which are stride values apart. The values
+// of a row that meet one block of weights share a scale; rows share nothing.
+// If any of them is not finite, neither is any product of that row.
+func (s *Set) Quantize(in *QuantInput, q *Quant, x []float32, rows, inputs, stride int) {
+	blocks, size := inputs/q.Type.BlockValues(), inputGroupBytes
+	if rows < 1 || blocks < 1 || inputs%q.Type.BlockValues() != 0 || stride < 0 || len(x) < (rows-1)*stride+inputs {
+		panic("kernel: rows do not fit their slice or their type")
+	}
+	in.quant, in.kernels, in.rows, in.inputs = q, s.quant[q.Type], rows, inputs
+	if in.kernels != nil {
+		size = in.kernels.inputBytes
+	}
+	length := inputs / groupValues * rows * size
+	if length > cap(in.bytes) {
+		in.bytes = make([]byte, length, 2*length)
+	}
+	in.bytes = in.bytes[:length]
+	for row := range rows {
+		if in.kernels == nil {
+			in.quantizePortable(row, x[row*stride:][:inputs])
+		} else {
+			in.kernels.quantize(&in.bytes[row*size], rows*size, &x[row*stride], blocks, q.groups(), q.sumFactor())
+		}
+	}
+}
+
+// MultiplyAdd adds the product of the rows and whole panels to dst, whose rows
+// are stride values apart. Each output is one chain in the order of the groups,
+// so cutting a product along rows or panels changes no bit, and nor does the set.
+func (in *QuantInput) MultiplyAdd(dst []float32, stride int, w []byte, panels int) {
+	if panels < 1 || stride < 0 || len(dst) < (in.rows-1)*stride+panels*QuantPanelWidth || len(w) < panels*in.quant.PanelBytes(in.inputs) {
+		panic("kernel: a product does not fit its slices")
+	}
+	if in.kernels == nil {
+		in.multiplyPortable(dst, stride, w, panels)
+		return
+	}
+	in.kernels.multiply(&dst[0], 4*stride, &in.bytes[0], in.rows, &w[0], in.inputs/in.quant.Type.BlockValues(), panels)
+}
