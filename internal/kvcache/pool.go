@@ -34,6 +34,7 @@ type Pool struct {
 	oldest, newest int32
 	pinned         int
 	taken          Taken
+	refusal        refusal
 	index
 	journal *Journal
 }
@@ -101,7 +102,9 @@ func (p *Pool) Open(t *Table, prefix []int32, room, spare int) (cached int, ok b
 		t.Blocks = append(t.Blocks, id)
 	}
 	cached = len(t.Blocks) * p.options.TokensPerBlock
+	reached, demand := t.known, p.demand(t, room)
 	if !p.claim(t, room, spare) {
+		p.refuse(t, prefix, reached, room, demand)
 		return 0, false
 	}
 	return cached, true
@@ -120,15 +123,20 @@ func (p *Pool) Fork(t, parent *Table, tokens, room, spare int) (tail Copy, ok bo
 	return tail, true
 }
 
-// claim pins the blocks that t lists and grows it, or else empties it.
-func (p *Pool) claim(t *Table, room, spare int) bool {
+// demand is the blocks that would be pinned if t had those that it lists, and that much room.
+func (p *Pool) demand(t *Table, room int) int {
 	needed := p.BlocksFor(room)
 	for _, id := range t.Blocks {
 		if p.blocks[id].users > 0 {
 			needed--
 		}
 	}
-	if p.pinned+needed+spare > p.options.Blocks {
+	return p.pinned + needed
+}
+
+// claim pins the blocks that t lists and grows it, or else empties it.
+func (p *Pool) claim(t *Table, room, spare int) bool {
+	if p.demand(t, room)+spare > p.options.Blocks {
 		t.reset()
 		return false
 	}
@@ -221,6 +229,7 @@ func (p *Pool) unpin(id int32) {
 		return
 	}
 	p.pinned--
+	p.refusal = refusal{}
 	if !b.findable() {
 		p.empty = append(p.empty, id)
 		return

@@ -41,6 +41,7 @@ func (s *Scheduler) admit() {
 		if !ok {
 			break
 		}
+		s.countPaused(seq, -1)
 		seq.skipTo(cached)
 		seq.stage = running
 		if seq.Remote {
@@ -76,5 +77,5 @@ func (s *Scheduler) admitFork(fork, parent *Sequence) {
 			return
 		}
 	}
-	fork.stage, s.waiting = waiting, slices.Insert(s.waiting, 0, fork)
+	s.enqueue(fork, 0)
 }

@@ -35,13 +35,16 @@ func (s *Scheduler) count(seq *Sequence) (rows int) {
 
 // place opens a sequence's table in the cheapest pool that has room, and returns its cached tokens.
 func (s *Scheduler) place(seq *Sequence) (cached int, ok bool) {
+	room := s.room(seq, len(seq.Tokens))
+	if s.stillRefused(seq, room) {
+		return 0, false
+	}
 	for i := range s.homes {
 		h := &s.homes[i]
 		if h.tried = false; len(s.homes) > 1 {
 			h.cost = h.tokens - hitWorth*s.pools[i].Cached(&seq.Table, seq.reusable())
 		}
 	}
-	room := s.room(seq, len(seq.Tokens))
 	for range s.homes {
 		at := s.cheapest()
 		s.homes[at].tried = true
@@ -51,6 +54,16 @@ func (s *Scheduler) place(seq *Sequence) (cached int, ok bool) {
 		}
 	}
 	return cached, ok
+}
+
+// stillRefused spares the head of the queue a walk along its prompt in every step that it waits.
+func (s *Scheduler) stillRefused(seq *Sequence, room int) bool {
+	for i, pool := range s.pools {
+		if !pool.StillRefuses(&seq.Table, seq.reusable(), room, s.homes[i].promised+s.ownPromise(seq, room)) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *Scheduler) cheapest() int {

@@ -66,6 +66,7 @@ type Scheduler struct {
 	pools  kvcache.Pools
 
 	waiting     []*Sequence
+	paused      int         // of waiting
 	admitted    []*Sequence // receiving or running, oldest first
 	begun       bool        // some of admitted have been in a plan
 	events      []Event
@@ -93,14 +94,7 @@ func (s *Scheduler) Policy() Policy { return s.policy }
 func (s *Scheduler) Waiting() int { return len(s.waiting) }
 
 // Paused is how many of the waiting sequences had begun.
-func (s *Scheduler) Paused() (paused int) {
-	for _, seq := range s.waiting {
-		if seq.Paused() {
-			paused++
-		}
-	}
-	return paused
-}
+func (s *Scheduler) Paused() int { return s.paused }
 
 // Admitted is the number of sequences that have blocks.
 func (s *Scheduler) Admitted() int { return len(s.admitted) }
@@ -125,8 +119,20 @@ func (s *Scheduler) Add(seq *Sequence) {
 	for s.policy.Priorities && at > 0 && s.waiting[at-1].Priority < seq.Priority {
 		at--
 	}
-	seq.stage, s.waiting = waiting, slices.Insert(s.waiting, at, seq)
+	s.enqueue(seq, at)
 	s.admit()
+}
+
+func (s *Scheduler) enqueue(seq *Sequence, at int) {
+	seq.stage, s.waiting = waiting, slices.Insert(s.waiting, at, seq)
+	s.countPaused(seq, 1)
+}
+
+// countPaused keeps count as a sequence joins or leaves the queue.
+func (s *Scheduler) countPaused(seq *Sequence, change int) {
+	if seq.Paused() {
+		s.paused += change
+	}
 }
 
 // Cancel ends a sequence, and its forks if they have no token yet. Its blocks are
@@ -228,6 +234,7 @@ func (s *Scheduler) gain(seq *Sequence, token *device.Token) Finish {
 // leave takes a sequence out of its list.
 func (s *Scheduler) leave(seq *Sequence, next stage) {
 	if seq.stage == waiting {
+		s.countPaused(seq, -1)
 		s.waiting = remove(s.waiting, seq)
 	} else {
 		s.admitted = remove(s.admitted, seq)
@@ -247,7 +254,7 @@ func (s *Scheduler) free(seq *Sequence, next stage) {
 // requeue frees an admitted sequence's blocks and puts it first in line.
 func (s *Scheduler) requeue(seq *Sequence) {
 	s.free(seq, waiting)
-	s.waiting = slices.Insert(s.waiting, 0, seq)
+	s.enqueue(seq, 0)
 }
 
 func remove(list []*Sequence, seq *Sequence) []*Sequence {

@@ -290,6 +290,15 @@ func (s *simulation) audit() {
 	if len(owned) != s.pools.Pinned() {
 		s.t.Fatalf("%d blocks have an owner, but %d are pinned", len(owned), s.pools.Pinned())
 	}
+	paused := 0
+	for _, seq := range s.scheduler.waiting {
+		if seq.Paused() {
+			paused++
+		}
+	}
+	if paused != s.scheduler.Paused() {
+		s.t.Fatalf("%d sequences are paused, but the count is %d", paused, s.scheduler.Paused())
+	}
 }
 
 func (s *simulation) do(action func()) {
