@@ -22,7 +22,7 @@ import (
 // ErrClosed ends the requests of an engine that is shutting down.
 var ErrClosed = errors.New("the worker is shutting down")
 
-// Options configure an engine. None of them changes any answer.
+// Options configure an engine. None but KVType changes any answer.
 type Options struct {
 	MaxBatchSize   int // sequences in a step
 	MaxNumTokens   int // rows in a step; without ChunkedPrefill, also the longest prompt
@@ -36,6 +36,7 @@ type Options struct {
 	BlockReuse, PartialReuse, CopyInUse bool
 	TokensPerBlock                      int
 	KVEvents                            int
+	KVType                              device.KVType
 	// The smaller of the two that are set sizes the KV cache.
 	MaxCacheTokens int
 	MaxCacheBytes  int64 // of this rank
@@ -142,7 +143,9 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 	e.plan = &e.flights.ring[0].plan
 	e.progress.origin = time.Now()
 	e.ctx, e.stop = context.WithCancel(team.context())
-	e.openHandOver(m.CacheLayout(options.TokensPerBlock), kvShard(m.Shard))
+	whole := m.CacheLayout(options.TokensPerBlock)
+	whole.Type = options.KVType
+	e.openHandOver(whole, kvShard(m.Shard))
 	m.OnStored = e.endpoint.Stored
 	if team.world != nil {
 		team.world.OnProgress(e.progress.noteLayer)

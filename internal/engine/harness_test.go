@@ -31,6 +31,7 @@ type setup struct {
 	dir            string       // of a model that has no name
 	layout         model.Layout // see startRanks
 	threads        int
+	kvType         device.KVType
 	adjust         func(*Options)
 }
 
@@ -67,7 +68,7 @@ func (s setup) loadRank(t *testing.T, world *ranks.World) *model.Model {
 func (s setup) options() Options {
 	options := Options{
 		MaxBatchSize: 64, MaxNumTokens: 8192, ChunkedPrefill: true, BlockReuse: true, PartialReuse: true, CopyInUse: true,
-		TokensPerBlock: 32, MaxCacheTokens: 1 << 14, TransferTimeout: 10 * time.Minute,
+		TokensPerBlock: 32, MaxCacheTokens: 1 << 14, TransferTimeout: 10 * time.Minute, KVType: s.kvType,
 	}
 	if s.adjust != nil {
 		s.adjust(&options)

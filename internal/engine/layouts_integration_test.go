@@ -5,6 +5,8 @@ package engine
 import (
 	"fmt"
 	"testing"
+
+	"baton/internal/testmodel"
 )
 
 // With 1, 2 and 8 KV heads, every layout hands over to every layout.
@@ -15,6 +17,6 @@ func TestIntegrationD5_EveryPairOfLayouts(t *testing.T) {
 		offsets = append(offsets, offset)
 	}
 	for _, kvHeads := range []int{1, 2, 8} {
-		t.Run(fmt.Sprint(kvHeads, " KV heads"), func(t *testing.T) { testRelayout(t, kvHeads, layouts, offsets...) })
+		t.Run(fmt.Sprint(kvHeads, " KV heads"), func(t *testing.T) { testRelayout(t, setup{dir: testmodel.EightHeads(t, kvHeads)}, layouts, offsets...) })
 	}
 }

@@ -98,8 +98,7 @@ func layoutsUpTo(mostRanks int) []model.Layout {
 }
 
 // testRelayout hands over from each layout to those that are the given numbers of places further on.
-func testRelayout(t *testing.T, kvHeads int, layouts []model.Layout, offsets ...int) {
-	base := setup{dir: testmodel.EightHeads(t, kvHeads)}
+func testRelayout(t *testing.T, base setup, layouts []model.Layout, offsets ...int) {
 	reference := base.start(t)
 	var nodes []node
 	for i, layout := range layouts {
@@ -115,7 +114,7 @@ func testRelayout(t *testing.T, kvHeads int, layouts []model.Layout, offsets ...
 			what, before := describe(layouts[from])+" to "+describe(layouts[(from+offset)%len(layouts)]), nodes[to].Stats()
 			expectSame(t, what, nodes[to].answer(t, context.hold(t, r)), reference.answer(t, r))
 			// Every head arrives once on each rank that keeps it.
-			copies := max(1, nodes[to].model.Shard.Tensor/nodes[to].model.Shard.Homes()/kvHeads)
+			copies := max(1, nodes[to].model.Shard.Tensor/nodes[to].model.Shard.Homes()/reference.identity.Layout.Heads)
 			whole := nodes[to].identity.Layout
 			want := int64(copies * len(r.Prompt) * whole.Layers * whole.WireBytesPerToken())
 			if after := nodes[to].Stats(); after.ReceivedBytes-before.ReceivedBytes != want || after.Recomputed != 0 {
@@ -131,7 +130,9 @@ func testRelayout(t *testing.T, kvHeads int, layouts []model.Layout, offsets ...
 // The integration tests try every pair, with up to 32 ranks.
 func TestD5_HandOversBetweenLayouts(t *testing.T) {
 	for _, kvHeads := range []int{1, 2, 8} {
-		t.Run(fmt.Sprint(kvHeads, " KV heads"), func(t *testing.T) { testRelayout(t, kvHeads, layoutsUpTo(8), 3+kvHeads) })
+		t.Run(fmt.Sprint(kvHeads, " KV heads"), func(t *testing.T) {
+			testRelayout(t, setup{dir: testmodel.EightHeads(t, kvHeads)}, layoutsUpTo(8), 3+kvHeads)
+		})
 	}
 }
 

@@ -47,7 +47,12 @@ func (e *Engine) step() bool {
 	e.sampled = slices.Grow(e.sampled[:0], len(e.plan.Sampling))[:len(e.plan.Sampling)]
 	began := time.Now()
 	e.model.Run(&e.plan.Batch, e.cache, e.sampled, e.afterLayer)
+	e.land(began)
+	return true
+}
 
+// land commits the oldest plan, which has run.
+func (e *Engine) land(began time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.ctx.Err() == nil { // Close, or a rank's failure, cuts a step short, whoever wants it
@@ -55,7 +60,6 @@ func (e *Engine) step() bool {
 		e.flights.oldest, e.flights.count = (e.flights.oldest+1)%len(e.flights.ring), e.flights.count-1
 		e.commitStep(began, time.Now())
 	}
-	return true
 }
 
 // fillPipeline sends out plans while a stage is free, and leaves the oldest in e.plan.

@@ -29,6 +29,7 @@ type cacheRoom struct {
 // newCache makes this rank's KV cache, with as many blocks as every rank has room for.
 func newCache(m *model.Model, options Options) (team, device.Cache, error) {
 	layout := m.Config.CacheLayout(m.Shard, options.TokensPerBlock)
+	layout.Type = options.KVType
 	t, blockBytes := team{world: options.World}, m.Device.BlockBytes(layout)
 	var err error
 	if t.blocks, err = cacheBlocks(options, blockBytes); err != nil {

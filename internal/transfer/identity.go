@@ -36,7 +36,7 @@ func (id Identity) Digest(backend Backend) string {
 // greet is the start of the hello of a receiver with this identity.
 func (id Identity) greet() hello {
 	return hello{
-		Version: wireVersion, Fingerprint: id.Fingerprint, KVType: device.BF16.String(),
+		Version: wireVersion, Fingerprint: id.Fingerprint, KVType: id.Layout.Type.String(),
 		Layers: id.Layout.Layers, Heads: id.Layout.Heads, HeadSize: id.Layout.HeadSize,
 	}
 }
@@ -64,7 +64,7 @@ func (id Identity) accept(greeting hello) error {
 	theirs := greeting.traits()
 	for i, ours := range id.greet().traits() {
 		if ours != theirs[i] {
-			return Errorf(Mismatch, "the workers differ in %s (context %v, generation %v): start both from the same model, dtype and release",
+			return Errorf(Mismatch, "the workers differ in %s (context %v, generation %v): start both from the same model, dtype, quantization, kv_cache_config.dtype and release",
 				ours.name, ours.value, theirs[i].value)
 		}
 	}

@@ -9,37 +9,30 @@ const scoreStride = spanLength + cacheLine/4
 type attender struct {
 	*attentionJob
 	queries       []float32
-	scores        []float32 // of one tile of queries over one span
-	total, latest []float32 // results of a block: so far, and of one span
-	keys, values  []uint16  // a gathered span
-	order         []int     // where each output of a head lies in a result
-	runs          []run     // of the span at hand
-	runLength     int
-	nextKeys      []byte        // to prefetch at the end of the span
+	scores        []float32     // of one tile of queries over one span
+	total, latest []float32     // results of a block: so far, and of one span
+	order         []int         // where each output of a head lies in a result
 	nextTask      attentionTask // that this thread will probably do
+	reader        spanReader
 	_             [cacheLine]byte
 }
 
-// run is consecutive positions of a span that are also consecutive in memory.
-type run struct {
-	keys, values []byte
-}
-
 func (a *attender) prepare(j *attentionJob) {
-	queries, size := j.tokensPerTask()*j.group, j.cache.HeadSize
-	if a.attentionJob == j && len(a.queries) == queries*size && len(a.total) == queries*j.stride && len(a.keys) == spanLength*size {
-		return
-	}
+	queries, size := j.tokensPerTask*j.group, j.cache.HeadSize
 	a.attentionJob = j
 	a.queries = resize(a.queries, queries*size)
-	a.scores = resize(a.scores, j.kernels.TileRows*scoreStride)
 	a.total, a.latest = resize(a.total, queries*j.stride), resize(a.latest, queries*j.stride)
-	a.keys, a.values = resize(a.keys, spanLength*size), resize(a.values, spanLength*size+j.kernels.PanelWidth)
-	a.runs = resize(a.runs, spanLength/j.kernels.PanelWidth)
-	// Values read as a BF16 panel give its even outputs first, then its odd ones.
+	if a.reader.cache == j.cache {
+		return
+	}
+	a.reader = newSpanReader(j.kernels, j.cache)
+	a.scores = resize(a.scores, j.kernels.TileRows*scoreStride)
 	a.order = resize(a.order, size)
 	for i, width := 0, j.kernels.PanelWidth; i < size; i++ {
-		a.order[i] = i - i%width + i%width/2 + i%2*width/2
+		// Values read as a BF16 panel give its even outputs first, then its odd ones.
+		if a.order[i] = i; !j.cache.int8() {
+			a.order[i] = i - i%width + i%width/2 + i%2*width/2
+		}
 	}
 }
 
@@ -57,25 +50,22 @@ func (a *attender) firstQuery(b *queryBlock, span int) int {
 
 // attendSpan writes, for each query that sees the span, its result over that span alone.
 func (a *attender) attendSpan(results []float32, b *queryBlock, span int) {
-	from := span * spanLength
-	a.findRuns(b, from, min(from+spanLength, b.end()))
-	a.findNextKeys(b, span)
+	from, size := span*spanLength, a.cache.HeadSize
+	a.reader.open(a.locate(b, span), a.following(b, span), b.tokens*a.group)
 	seenBy := func(query int) int { return min(spanLength, b.position+query/a.group+1-from) }
 	for first, end := a.firstQuery(b, span), b.tokens*a.group; first < end; {
 		rows := ceilDiv(end-first, ceilDiv(end-first, a.kernels.TileRows))
-		tile := results[first*a.stride:]
-		a.score(first, rows, seenBy(first+rows-1))
+		tile, last := results[first*a.stride:], seenBy(first+rows-1)
+		a.reader.score(tileOf(a.scores, scoreStride, 0, rows), tileOf(a.queries, size, first, first+rows), last)
 		for i := range rows {
-			scores := a.scores[i*scoreStride:][:seenBy(first+i)]
-			largest := a.kernels.Max(scores)
-			tile[(i+1)*a.stride-2] = largest
-			tile[(i+1)*a.stride-1] = a.kernels.ExpSum(scores, scores, largest, a.scale)
+			result := tile[i*a.stride:][:a.stride]
+			result[a.stride-2], result[a.stride-1] = a.softmax(a.scores[i*scoreStride:][:seenBy(first+i)])
 		}
 		// Later tokens see more. Their chains go on alone, so that no masked
 		// position is ever multiplied in.
-		for i, done := 0, 0; i < rows; i++ {
+		for i, done := 0, 0; done < last; i++ {
 			if seen := seenBy(first + i); seen > done {
-				a.weigh(tile, i, rows, done, seen)
+				a.reader.weigh(tileOf(tile, a.stride, i, rows), tileOf(a.scores, scoreStride, i, rows), done, seen)
 				done = seen
 			}
 		}
@@ -83,94 +73,35 @@ func (a *attender) attendSpan(results []float32, b *queryBlock, span int) {
 	}
 }
 
-// findRuns reads blocks in place, unless they are narrower than a panel or so
-// many queries read them that one long run repays the copy.
-func (a *attender) findRuns(b *queryBlock, from, to int) {
-	a.runs, a.runLength = a.runs[:0], min(a.cache.TokensPerBlock, spanLength)
-	if a.runLength < a.kernels.PanelWidth || a.runLength < spanLength && b.tokens*a.group > fewQueries {
-		a.gather(b, from, to)
-		a.runs, a.runLength = append(a.runs, run{kernel.View[byte](a.keys), kernel.View[byte](a.values)}), spanLength
-		return
-	}
-	for position := from; position < to; position += a.runLength {
-		a.runs = append(a.runs, a.runAt(b, position))
-	}
+func tileOf(values []float32, stride, from, to int) kernel.Tile {
+	return kernel.Tile{Values: values[from*stride:], Rows: to - from, Stride: stride}
 }
 
-func (a *attender) runAt(b *queryBlock, position int) run {
-	keys, values := a.cache.head(b.blocks, a.layer, b.head, position)
-	skip := position & (a.cache.TokensPerBlock - 1) * a.cache.HeadSize
-	return run{kernel.View[byte](keys[skip:]), kernel.View[byte](values[skip:])}
+// softmax turns scores into weights, and returns their maximum and the sum by which the output must be divided.
+// Integer keys and values were multiplied as they are, so their scales come in here.
+func (a *attender) softmax(scores []float32) (largest, sum float32) {
+	if a.cache.int8() {
+		a.kernels.Normalize(scores, scores, a.reader.keyScales[:len(scores)], 0, 1)
+	}
+	largest = a.kernels.Max(scores)
+	sum = a.kernels.ExpSum(scores, scores, largest, a.scale)
+	if a.cache.int8() {
+		a.kernels.Normalize(scores, scores, a.reader.valueScales[:len(scores)], 0, 1)
+	}
+	return largest, sum
 }
 
-func (a *attender) findNextKeys(b *queryBlock, span int) {
-	if span++; b.split || span == b.spans() {
-		b, span = &a.blocks[a.nextTask.block], a.nextTask.span
-	}
-	a.nextKeys = a.runAt(b, span*spanLength).keys
+func (a *attender) locate(b *queryBlock, span int) spanRange {
+	from := span * spanLength
+	return spanRange{blocks: b.blocks, layer: a.layer, head: b.head, from: from, to: min(from+spanLength, b.end())}
 }
 
-// ahead is what to prefetch while reading piece i of a span, whose pieces are
-// each run's keys and then each run's values.
-func (a *attender) ahead(i int) []byte {
-	switch i++; {
-	case i < len(a.runs):
-		return a.runs[i].keys
-	case i < 2*len(a.runs):
-		return a.runs[i-len(a.runs)].values
-	default:
-		return a.nextKeys
+// following is the span that this thread will probably read after the given one.
+func (a *attender) following(b *queryBlock, span int) spanRange {
+	if b.split || span+1 == b.spans() {
+		return a.locate(&a.blocks[a.nextTask.block], a.nextTask.span)
 	}
-}
-
-func (a *attender) gather(b *queryBlock, from, to int) {
-	c, width := a.cache, a.kernels.PanelWidth
-	size := c.TokensPerBlock * c.HeadSize
-	for position := from; position < to; position += c.TokensPerBlock {
-		keys, values := c.head(b.blocks, a.layer, b.head, position)
-		at := (position - from) * c.HeadSize
-		copy(a.values[at:], values[:size])
-		if c.TokensPerBlock >= width {
-			copy(a.keys[at:], keys[:size])
-			continue
-		}
-		column := position & (width - 1)
-		panel := a.keys[at-column*c.HeadSize:]
-		for i := range c.TokensPerBlock {
-			copyStrided(panel[a.kernels.ColumnOffset(kernel.BF16, column+i):], width, keys[i:], c.TokensPerBlock, c.HeadSize)
-		}
-	}
-}
-
-// score multiplies a tile of queries by the first keys of a span. The rest of
-// the last panel gets scores from stale keys, which nothing reads.
-func (a *attender) score(first, rows, positions int) {
-	size, width, runLength := a.cache.HeadSize, a.kernels.PanelWidth, a.runLength
-	p := kernel.Product{
-		Rows: rows, Steps: size, X: a.queries[first*size:], XStride: size, DstStride: scoreStride,
-		Format: kernel.BF16, StepBytes: 2 * width, PanelBytes: 2 * width * size, NextPanelBytes: 2 * width * size,
-	}
-	for i, from := 0, 0; from < positions; i, from = i+1, from+runLength {
-		p.Panels = ceilDiv(min(runLength, positions-from), width)
-		p.Dst, p.W, p.Next = a.scores[from:], a.runs[i].keys, a.ahead(i)
-		a.kernels.Multiply(&p)
-	}
-}
-
-// weigh adds positions [from, to) of a span's values to rows [row, rows) of a
-// tile. Values are read as BF16 panels, which shuffles the outputs; finish undoes that.
-func (a *attender) weigh(tile []float32, row, rows, from, to int) {
-	size, width, runLength := a.cache.HeadSize, a.kernels.PanelWidth, a.runLength
-	p := kernel.Product{
-		Rows: rows - row, Panels: ceilDiv(size, width), Dst: tile[row*a.stride:], DstStride: a.stride, XStride: scoreStride,
-		Format: kernel.BF16, StepBytes: 2 * size, PanelBytes: 2 * width, NextPanelBytes: 2 * width * runLength,
-	}
-	for i := from / runLength; from < to; i, from = i+1, from+p.Steps {
-		p.Steps = min(to, (i+1)*runLength) - from
-		p.X, p.W, p.Next = a.scores[row*scoreStride+from:], a.runs[i].values[(from-i*runLength)*p.StepBytes:], a.ahead(len(a.runs)+i)
-		p.Accumulate = from > 0
-		a.kernels.Multiply(&p)
-	}
+	return a.locate(b, span+1)
 }
 
 // merge folds one span's results into those of the spans before it.

@@ -9,8 +9,9 @@ const (
 	// spanLength is the number of positions that share one softmax maximum. Spans
 	// merge in ascending order, so it is part of the numerics.
 	spanLength = 256
-	// queriesPerTask is how many queries share one reading of a KV head.
-	queriesPerTask = 96
+	// queriesPerTask is how many queries share one reading of a KV head. Twice as
+	// many do if that leaves each thread ampleTasks.
+	queriesPerTask, ampleTasks = 96, 8
 	// fewQueries is the most for which reading the cache, not arithmetic, sets the pace.
 	fewQueries = 24
 	// minSharedWork, in queries times positions times head size, is the least
@@ -49,7 +50,8 @@ type attentionJob struct {
 	group   int // query heads for each KV head
 	// stride is the size of one query's result: its output in whole panels,
 	// then the softmax's maximum and sum on a line of their own.
-	stride int
+	stride        int
+	tokensPerTask int
 
 	blocks   []queryBlock
 	tasks    []attentionTask
@@ -67,6 +69,10 @@ func (d *Device) Attend(dst, q device.Tensor, handle device.Cache, layer int, se
 	j.dst, j.q, j.cache, j.layer, j.scale = d.view(dst), d.view(q), c, layer, scale
 	j.group = q.Cols / (c.Heads * c.HeadSize)
 	j.stride = roundUp(c.HeadSize, d.kernels.PanelWidth) + cacheLine/4
+	j.tokensPerTask = max(1, queriesPerTask/j.group)
+	if q.Rows*c.Heads >= 2*j.tokensPerTask*ampleTasks*d.pool.Threads() {
+		j.tokensPerTask *= 2
+	}
 	work := j.cutIntoBlocks(segments)
 	j.cutIntoTasks(work, d.pool.Threads())
 	for i := range j.threads {
@@ -86,12 +92,10 @@ func (d *Device) Attend(dst, q device.Tensor, handle device.Cache, layer int, se
 	}
 }
 
-func (j *attentionJob) tokensPerTask() int { return max(1, queriesPerTask/j.group) }
-
 // cutIntoBlocks returns the sum of their tokens times positions.
 func (j *attentionJob) cutIntoBlocks(segments []device.Segment) (work int) {
 	j.blocks = j.blocks[:0]
-	row, most := 0, j.tokensPerTask()
+	row, most := 0, j.tokensPerTask
 	for _, s := range segments {
 		for head := range j.cache.Heads {
 			// Later tokens cost more. They go first, so that threads finish together.

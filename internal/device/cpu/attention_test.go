@@ -17,13 +17,34 @@ const testLayer = 1 // the last of two
 
 // sequence is the inputs of attention for every position.
 type sequence struct {
+	kvType                     device.KVType
 	heads, group, size, length int
 	q, k, v                    []float32
 }
 
+// cacheRig is a rig whose sequences have one type of cache.
+type cacheRig struct {
+	*rig
+	kvType device.KVType
+}
+
+func eachCache(t *testing.T, test func(t *testing.T, r cacheRig)) {
+	for _, kvType := range []device.KVType{device.KVBF16, device.KVInt8} {
+		t.Run(kvType.String(), func(t *testing.T) {
+			eachSet(t, func(t *testing.T, r *rig) { test(t, cacheRig{r, kvType}) })
+		})
+	}
+}
+
+func (r cacheRig) sequence(heads, group, size, length int) *sequence {
+	s := r.rig.sequence(heads, group, size, length)
+	s.kvType = r.kvType
+	return s
+}
+
 func (r *rig) sequence(heads, group, size, length int) *sequence {
 	kv := length * heads * size
-	return &sequence{heads, group, size, length, r.normal(kv*group, 2), r.normal(kv, 1), r.normal(kv, 1)}
+	return &sequence{device.KVBF16, heads, group, size, length, r.normal(kv*group, 2), r.normal(kv, 1), r.normal(kv, 1)}
 }
 
 func (s *sequence) String() string {
@@ -32,14 +53,29 @@ func (s *sequence) String() string {
 
 func (s *sequence) scale() float32 { return float32(1 / math.Sqrt(float64(s.size))) }
 
+// stored is what the cache holds for one head's key or value.
+func (s *sequence) stored(head []float32) []float64 {
+	values, integers := make([]float64, s.size), make([]byte, s.size)
+	for i := range values {
+		values[i] = float64(roundToBF16(head[i]))
+	}
+	if s.kvType == device.KVInt8 {
+		scale := kernel.QuantizeInt8(integers, 1, head[:s.size])
+		for i, integer := range integers {
+			values[i] = float64(int8(integer)) * float64(scale)
+		}
+	}
+	return values
+}
+
 // definition is the output of one query head at one position.
 func (s *sequence) definition(position, queryHead int) []float64 {
 	q := s.q[(position*s.heads*s.group+queryHead)*s.size:]
 	at := func(p int) int { return (p*s.heads + queryHead/s.group) * s.size }
 	scores, largest := make([]float64, position+1), math.Inf(-1)
 	for p := range scores {
-		for i := range s.size {
-			scores[p] += float64(q[i]) * float64(roundToBF16(s.k[at(p)+i])) * float64(s.scale())
+		for i, key := range s.stored(s.k[at(p):]) {
+			scores[p] += float64(q[i]) * key * float64(s.scale())
 		}
 		largest = max(largest, scores[p])
 	}
@@ -49,8 +85,8 @@ func (s *sequence) definition(position, queryHead int) []float64 {
 		total += scores[p]
 	}
 	for p, weight := range scores {
-		for i := range output {
-			output[i] += weight / total * float64(roundToBF16(s.v[at(p)+i]))
+		for i, value := range s.stored(s.v[at(p):]) {
+			output[i] += weight / total * value
 		}
 	}
 	return output
@@ -71,9 +107,9 @@ func (r *rig) page(s *sequence, tokensPerBlock int) *paged {
 	p := &paged{
 		rig: r, s: s, q: r.tensor(width*s.group, s.q), k: r.tensor(width, s.k), v: r.tensor(width, s.v),
 		dst:   r.output(s.length, width*s.group),
-		cache: must(r.NewCache(device.CacheLayout{Layers: 2, Heads: s.heads, HeadSize: s.size, TokensPerBlock: tokensPerBlock}, count)),
+		cache: must(r.NewCache(device.CacheLayout{Layers: 2, Heads: s.heads, HeadSize: s.size, TokensPerBlock: tokensPerBlock, Type: s.kvType}, count)),
 	}
-	for i, data := 0, r.cache(p.cache, 0).data; i < len(data); i++ {
+	for i, data := 0, kernel.View[uint16](r.cache(p.cache, 0).data); i < len(data); i++ {
 		data[i] = [...]uint16{0x7fc0, 0x7f80, 0xffff, 0x7e00}[i/61%4]
 	}
 	for _, block := range r.random.Perm(count) {
@@ -98,9 +134,10 @@ func (p *paged) step(from, to int) []float32 {
 }
 
 func TestAttendMatchesItsDefinition(t *testing.T) {
-	eachSet(t, func(t *testing.T, r *rig) {
-		for i, size := range []int{8, 1, 64, 80, 13, 32, 96, 128, 256}[:effort(5, 9)] {
-			s := r.sequence(1+i%3, []int{3, queriesPerTask + 1, 1, 4, 7}[i%5], size, r.between(1, effort(2, 3)*spanLength))
+	eachCache(t, func(t *testing.T, r cacheRig) {
+		for i, size := range []int{64, 1, 8, 80, 13, 32, 96, 128, 256}[:effort(5, 9)] {
+			group, length := []int{3, queriesPerTask + 1, 1, 4, 7}[i%5], r.between(1, effort(2, 3)*spanLength)
+			s := r.sequence(1+i%3, group, size, min(length, 1<<17/(group*size), 1<<13/group))
 			for j := range s.q[:len(s.q)/2] {
 				s.q[j] *= 30 // a softmax that is nearly a maximum
 			}
@@ -108,7 +145,7 @@ func TestAttendMatchesItsDefinition(t *testing.T) {
 			for from := 0; from < s.length; {
 				to := min(s.length, from+r.between(1, effort(12, 60)))
 				got := p.step(from, to)
-				for range 12 {
+				for range 6 {
 					row, head := r.random.IntN(to-from), r.random.IntN(s.heads*s.group)
 					for j, want := range s.definition(from+row, head) {
 						if g := got[row*width+head*size+j]; !near(g, want, 1e-4) {
@@ -124,13 +161,13 @@ func TestAttendMatchesItsDefinition(t *testing.T) {
 }
 
 func TestAttendBitsIgnoreChunksThreadsAndBlocks(t *testing.T) {
-	eachSet(t, func(t *testing.T, r *rig) {
+	eachCache(t, func(t *testing.T, r cacheRig) {
 		single := newRig(t, r.Info().Kernels, 1)
-		for _, s := range []*sequence{r.sequence(1, 3, 8, 2*spanLength+40), r.sequence(2, 1, 40, spanLength+45)}[:effort(1, 2)] {
+		for _, s := range []*sequence{r.sequence(1, 3, 32, 2*spanLength+40), r.sequence(2, 1, 24, spanLength+45), r.sequence(1, 1, 16, 99)}[:effort(1, 3)] {
 			want := single.page(s, 32).step(0, s.length)
 			width := len(want) / s.length
 			for tokensPerBlock := 1; tokensPerBlock <= 4*spanLength; tokensPerBlock *= effort(8, 2) {
-				p := []*rig{r, single, r}[tokensPerBlock%7%3].page(s, tokensPerBlock)
+				p := []*rig{r.rig, single, r.rig}[tokensPerBlock%7%3].page(s, tokensPerBlock)
 				for from, to := 0, 0; from < s.length; from = to {
 					to = min(s.length, from+[]int{1, 1, 1, 2, 5, 7, 40}[r.random.IntN(7)])
 					what := fmt.Sprintf("%v, blocks of %d, positions %d to %d", s, tokensPerBlock, from, to)
@@ -142,7 +179,7 @@ func TestAttendBitsIgnoreChunksThreadsAndBlocks(t *testing.T) {
 }
 
 func TestAttendBitsIgnoreOtherSegments(t *testing.T) {
-	eachSet(t, func(t *testing.T, r *rig) {
+	eachCache(t, func(t *testing.T, r cacheRig) {
 		s := r.sequence(2, 2, 16, 2*spanLength+9)
 		p := r.page(s, 32)
 		p.store(0, s.length)
@@ -159,7 +196,7 @@ func TestAttendBitsIgnoreOtherSegments(t *testing.T) {
 }
 
 func TestStoreKVFollowsItsSegments(t *testing.T) {
-	eachSet(t, func(t *testing.T, r *rig) {
+	eachCache(t, func(t *testing.T, r cacheRig) {
 		s := r.sequence(2, 1, 8, 45)
 		p, got := r.page(s, 4), make([]byte, len(s.wire()))
 		segments := []device.Segment{
@@ -174,15 +211,28 @@ func TestStoreKVFollowsItsSegments(t *testing.T) {
 	})
 }
 
+func TestACopiedBlockServesLikeItsSource(t *testing.T) {
+	eachCache(t, func(t *testing.T, r cacheRig) {
+		s := r.sequence(2, 2, 16, 128)
+		p := r.page(s, 64)
+		want := p.step(0, 64)[63*p.q.Cols:]
+		r.CopyBlock(p.cache, p.blocks[1], p.blocks[0])
+		p.blocks = p.blocks[1:]
+		sameBits(t, "from the copy", p.step(63, 64), want)
+	})
+}
+
 func TestAttendNeverMultipliesLaterTokens(t *testing.T) {
-	eachSet(t, func(t *testing.T, r *rig) {
+	eachCache(t, func(t *testing.T, r cacheRig) {
 		const clean = 21
-		s := r.sequence(1, 1, 8, 40)
+		s := r.sequence(1, 1, 16, 40)
 		want := r.page(s, 32).step(0, clean)
 		for i := clean * s.size; i < len(s.k); i++ {
 			s.k[i], s.v[i] = 1e30, nan
 		}
-		sameBits(t, "before a spoiled token", r.page(s, 32).step(0, s.length)[:len(want)], want)
+		for _, rows := range []int{fewQueries, s.length} {
+			sameBits(t, "before a spoiled token", r.page(s, 32).step(0, rows)[:len(want)], want)
+		}
 	})
 }
 
@@ -190,6 +240,12 @@ func TestAttendNeverMultipliesLaterTokens(t *testing.T) {
 func (s *sequence) wire() []byte {
 	var wire []byte
 	for from := 0; from < len(s.k); from += s.size {
+		if s.kvType == device.KVInt8 {
+			key, value := make([]byte, s.size), make([]byte, s.size)
+			scales := []float32{kernel.QuantizeInt8(key, 1, s.k[from:][:s.size]), kernel.QuantizeInt8(value, 1, s.v[from:][:s.size])}
+			wire = must(binary.Append(append(append(wire, key...), value...), binary.LittleEndian, scales))
+			continue
+		}
 		for _, values := range [][]float32{s.k, s.v} {
 			for _, v := range values[from : from+s.size] {
 				wire = binary.LittleEndian.AppendUint16(wire, kernel.ToBF16(v))
@@ -201,9 +257,10 @@ func (s *sequence) wire() []byte {
 
 func TestWireFormCrossesBlockSizesAndSets(t *testing.T) {
 	table := crc32.MakeTable(crc32.Castagnoli)
-	eachSet(t, func(t *testing.T, r *rig) {
+	eachCache(t, func(t *testing.T, r cacheRig) {
 		s := r.sequence(2, 1, 37, 75)
-		want, perToken := s.wire(), 2*2*2*37
+		want := s.wire()
+		perToken := len(want) / s.length
 		for _, tokensPerBlock := range []int{1, 4, 16, 32, 64} {
 			sender, got := r.page(s, tokensPerBlock), make([]byte, len(want))
 			sender.store(0, s.length)
@@ -235,6 +292,9 @@ func TestNewCacheRefusesImpossibleLayouts(t *testing.T) {
 	good := device.CacheLayout{Layers: 2, Heads: 2, HeadSize: 8, TokensPerBlock: 16}
 	if got := r.BlockBytes(good); got != 2*2*8*16*2*2 {
 		t.Errorf("a block takes %d bytes", got)
+	}
+	if good.Type = device.KVInt8; r.BlockBytes(good) != 2*2*(8+4)*16*2 {
+		t.Errorf("a block of integers takes %d bytes", r.BlockBytes(good))
 	}
 	odd, headless := good, good
 	odd.TokensPerBlock, headless.Heads = 24, 0

@@ -9,19 +9,26 @@ import (
 	"baton/internal/device/cpu/kernel"
 )
 
-// cache holds BF16 values by block, layer and head, so a block in use touches
-// one stretch of memory. Each head of a block has its keys, then its values.
+// cache is ordered by block, layer and head, so a block in use touches one
+// stretch of memory. Each head of a block has its keys, then its values, and
+// with integers then, for each page, the keys' scales and the values' scales.
 //
 // Keys are tiles laid out as weight panels, with positions for columns, so that
-// scores are a matrix product. A block narrower than a panel is one narrow tile,
-// its positions in order. Values are stored position after position.
+// scores are a matrix product. A block narrower than a panel is one narrow tile.
+// Its positions are in order, as are those of any tile of integers. Values are
+// stored position after position.
 type cache struct {
 	device.CacheLayout
-	data       []uint16
+	data       []byte
 	blocks     int
 	blockShift int   // log2 of TokensPerBlock
 	slots      []int // where each position of a tile lies in a step
+	pageLength int
+	valueBytes int // of one number
+	headBytes  int // in a block
 }
+
+func (c *cache) int8() bool { return c.Type == device.KVInt8 }
 
 // BlockBytes implements device.Device.
 func (d *Device) BlockBytes(layout device.CacheLayout) int64 {
@@ -38,18 +45,25 @@ func (d *Device) NewCache(layout device.CacheLayout, blocks int) (device.Cache, 
 	}
 	// Kernels read whole panels, which may reach past the last value into spare blocks.
 	spare := ceilDiv(d.kernels.PanelWidth, layout.TokensPerBlock)
-	bytes, err := d.memory.allocate(blocks+spare, layout.Layers, layout.Heads, layout.TokensPerBlock, layout.HeadSize, 2*2)
+	head := layout
+	head.Heads = 1
+	bytes, err := d.memory.allocate(blocks+spare, layout.Layers, layout.Heads, layout.TokensPerBlock, head.WireBytesPerToken())
 	if err != nil {
 		return device.Cache{}, fmt.Errorf("make a KV cache of %d blocks of %+v: %w", blocks, layout, err)
 	}
 	c := &cache{
-		CacheLayout: layout, data: kernel.View[uint16](bytes), blocks: blocks,
+		CacheLayout: layout, data: bytes, blocks: blocks,
 		blockShift: bits.TrailingZeros(uint(layout.TokensPerBlock)),
 		slots:      make([]int, min(layout.TokensPerBlock, d.kernels.PanelWidth)),
+		pageLength: min(layout.TokensPerBlock, kernel.MaxPageLength),
+		valueBytes: 2, headBytes: layout.TokensPerBlock * head.WireBytesPerToken(),
+	}
+	if c.int8() {
+		c.valueBytes = 1
 	}
 	for i := range c.slots {
 		c.slots[i] = i
-		if len(c.slots) == d.kernels.PanelWidth {
+		if len(c.slots) == d.kernels.PanelWidth && !c.int8() {
 			c.slots[i] = d.kernels.ColumnOffset(kernel.BF16, i)
 		}
 	}
@@ -64,27 +78,40 @@ func (d *Device) cache(handle device.Cache, layer int) *cache {
 	return c
 }
 
-// head is the keys and the values of one head in the block that holds a
-// position. Both slices run on to the end of the cache.
-func (c *cache) head(blocks []int32, layer, head, position int) (keys, values []uint16) {
-	block := int(blocks[position>>c.blockShift])
-	require(block >= 0 && block < c.blocks, "a block is outside the cache")
-	size := c.TokensPerBlock * c.HeadSize
-	keys = c.data[((block*c.Layers+layer)*c.Heads+head)*2*size:]
-	return keys, keys[size:]
+// place is where one head of one position lies, in bytes from the start of the cache.
+type place struct {
+	tile   int // of keys
+	value  int
+	scales int // the key's, and pageLength scales later the value's
 }
 
-// token finds one head of one position. The key's values are len(c.slots) apart.
-func (c *cache) token(blocks []int32, layer, head, position int) (key, value []uint16) {
-	keys, values := c.head(blocks, layer, head, position)
-	inBlock, inTile := position&(c.TokensPerBlock-1), position&(len(c.slots)-1)
-	return keys[(inBlock-inTile)*c.HeadSize+c.slots[inTile]:], values[inBlock*c.HeadSize:][:c.HeadSize]
+func (c *cache) find(blocks []int32, layer, head, position int) place {
+	block := int(blocks[position>>c.blockShift])
+	require(block >= 0 && block < c.blocks, "a block is outside the cache")
+	keys, size := ((block*c.Layers+layer)*c.Heads+head)*c.headBytes, c.HeadSize*c.valueBytes
+	inBlock := position & (c.TokensPerBlock - 1)
+	return place{
+		tile:   keys + inBlock&-len(c.slots)*size,
+		value:  keys + (c.TokensPerBlock+inBlock)*size,
+		scales: keys + 2*c.TokensPerBlock*size + 4*(inBlock+inBlock&-c.pageLength),
+	}
+}
+
+// key runs from a position's key to the end of the cache. Its values are len(c.slots) apart.
+func (c *cache) key(p place, position int) []byte {
+	return c.data[p.tile+c.slots[position&(len(c.slots)-1)]*c.valueBytes:]
+}
+
+// scales are those of some positions of one page.
+func (c *cache) scales(p place, count int) (keys, values []float32) {
+	both := kernel.View[float32](c.data[p.scales:][:4*(c.pageLength+count)])
+	return both[:count], both[c.pageLength:]
 }
 
 // copyStrided is not inlined, so that its loop has the registers to itself.
 //
 //go:noinline
-func copyStrided(dst []uint16, dstStride int, src []uint16, srcStride, count int) {
+func copyStrided[T byte | uint16](dst []T, dstStride int, src []T, srcStride, count int) {
 	for to, from := 0, 0; count > 0; count-- {
 		dst[to] = src[from]
 		to += dstStride
@@ -133,10 +160,18 @@ func (j *storeJob) Do(thread, task int) {
 			firstRow, segments = firstRow+segments[0].Rows, segments[1:]
 		}
 		for head := range c.Heads {
-			key, value := c.token(segments[0].Blocks, j.layer, head, segments[0].Position+row-firstRow)
-			j.kernels.Round(rounded, j.keys.row(row)[head*c.HeadSize:][:c.HeadSize])
-			copyStrided(key, len(c.slots), rounded, 1, c.HeadSize)
-			j.kernels.Round(value, j.values.row(row)[head*c.HeadSize:][:c.HeadSize])
+			key, value := j.keys.row(row)[head*c.HeadSize:][:c.HeadSize], j.values.row(row)[head*c.HeadSize:][:c.HeadSize]
+			position := segments[0].Position + row - firstRow
+			p := c.find(segments[0].Blocks, j.layer, head, position)
+			if c.int8() {
+				keyScale, valueScale := c.scales(p, 1)
+				keyScale[0] = kernel.QuantizeInt8(c.key(p, position), len(c.slots), key)
+				valueScale[0] = kernel.QuantizeInt8(c.data[p.value:], 1, value)
+				continue
+			}
+			j.kernels.Round(rounded, key)
+			copyStrided(kernel.View[uint16](c.key(p, position)), len(c.slots), rounded, 1, c.HeadSize)
+			j.kernels.Round(kernel.View[uint16](c.data[p.value:])[:c.HeadSize], value)
 		}
 	}
 }
@@ -145,6 +180,6 @@ func (j *storeJob) Do(thread, task int) {
 func (d *Device) CopyBlock(handle device.Cache, to, from int32) {
 	c := d.cache(handle, 0)
 	require(min(to, from) >= 0 && int(max(to, from)) < c.blocks, "a block is outside the cache")
-	size := c.Layers * c.Heads * 2 * c.TokensPerBlock * c.HeadSize
+	size := c.Layers * c.Heads * c.headBytes
 	copy(c.data[int(to)*size:][:size], c.data[int(from)*size:])
 }

@@ -28,7 +28,7 @@ type exchange struct {
 	kernels *kernel.Set
 	cache   *cache
 	toWire  bool
-	stride  int // values of one token in the wire form
+	stride  int // bytes of one token in the wire form
 }
 
 // run goes tile by tile, so that the checksum reads what is still in the processor's cache.
@@ -36,16 +36,17 @@ func (x *exchange) run(wire []byte) (checksum uint32) {
 	c, tile := x.cache, len(x.cache.slots)
 	x.Heads = cmp.Or(x.Heads, c.Heads)
 	require(x.FirstHead >= 0 && x.Heads > 0 && x.FirstHead+x.Heads <= c.Heads, "a range of heads is outside the cache")
-	x.stride = x.Heads * 2 * c.HeadSize
-	require(0 <= x.From && x.From <= x.To && (x.To-x.From)*x.stride*2 <= len(wire), "a cache range does not fit its buffer")
+	headBytes := c.headBytes >> c.blockShift
+	x.stride = x.Heads * headBytes
+	require(0 <= x.From && x.From <= x.To && (x.To-x.From)*x.stride <= len(wire), "a cache range does not fit its buffer")
 	for position := x.From; position < x.To; {
 		tokens := min(tile-position%tile, x.To-position)
-		part := wire[(position-x.From)*x.stride*2:][:tokens*x.stride*2]
+		part := wire[(position-x.From)*x.stride:][:tokens*x.stride]
 		if !x.toWire { // first, since reading in order is the quickest way to fetch it
 			checksum = crc32.Update(checksum, castagnoli, part)
 		}
 		for head := range x.Heads {
-			x.moveHead(kernel.View[uint16](part)[head*2*c.HeadSize:], x.FirstHead+head, position, tokens)
+			x.moveHead(part[head*headBytes:], x.FirstHead+head, position, tokens)
 		}
 		if x.toWire {
 			checksum = crc32.Update(checksum, castagnoli, part)
@@ -56,39 +57,67 @@ func (x *exchange) run(wire []byte) (checksum uint32) {
 }
 
 // moveHead moves one head of some tokens of one tile.
-func (x *exchange) moveHead(wire []uint16, head, position, tokens int) {
-	c, size, tile := x.cache, x.cache.HeadSize, len(x.cache.slots)
-	keys, values := c.head(x.Blocks, x.Layer, head, position)
-	inBlock, inTile := position&(c.TokensPerBlock-1), position&(tile-1)
-	keys, values = keys[(inBlock-inTile)*size:], values[inBlock*size:]
-	if tokens == tile && tile%kernel.SquareSide == 0 && size%kernel.SquareSide == 0 {
-		x.moveKeyTile(wire, keys)
-	} else {
-		for i, slot := range c.slots[inTile:][:tokens] {
-			if x.toWire {
-				copyStrided(wire[i*x.stride:], 1, keys[slot:], tile, size)
-			} else {
-				copyStrided(keys[slot:], tile, wire[i*x.stride:], 1, size)
-			}
-		}
-	}
+func (x *exchange) moveHead(wire []byte, head, position, tokens int) {
+	c, size := x.cache, x.cache.HeadSize*x.cache.valueBytes
+	p := c.find(x.Blocks, x.Layer, head, position)
+	x.moveKeys(wire, p, position, tokens)
 	for i := range tokens {
-		cached, sent := values[i*size:][:size], wire[i*x.stride+size:][:size]
+		cached, sent := c.data[p.value+i*size:][:size], wire[i*x.stride+size:][:size]
 		if x.toWire {
 			copy(sent, cached)
 		} else {
 			copy(cached, sent)
 		}
 	}
+	if !c.int8() {
+		return
+	}
+	keyScales, valueScales := c.scales(p, tokens)
+	for i := range tokens {
+		if sent := kernel.View[float32](wire[i*x.stride+2*size:][:8]); x.toWire {
+			sent[0], sent[1] = keyScales[i], valueScales[i]
+		} else {
+			keyScales[i], valueScales[i] = sent[0], sent[1]
+		}
+	}
+}
+
+func (x *exchange) moveKeys(wire []byte, p place, position, tokens int) {
+	c, tile := x.cache, len(x.cache.slots)
+	squares := tokens == tile && tile%kernel.SquareSide == 0 && c.HeadSize%kernel.SquareSide == 0
+	switch {
+	case squares && c.int8() && x.toWire:
+		kernel.TransposeBytes(wire, x.stride, c.data[p.tile:], tile, c.HeadSize, tile)
+	case squares && c.int8():
+		kernel.TransposeBytes(c.data[p.tile:], tile, wire, x.stride, tile, c.HeadSize)
+	case squares:
+		x.moveKeyTile(kernel.View[uint16](wire), kernel.View[uint16](c.data[p.tile:]))
+	default:
+		for i := range tokens {
+			if sent, cached := wire[i*x.stride:], c.key(p, position+i); c.int8() {
+				moveKey(x, sent, cached)
+			} else {
+				moveKey(x, kernel.View[uint16](sent), kernel.View[uint16](cached))
+			}
+		}
+	}
+}
+
+func moveKey[T byte | uint16](x *exchange, sent, cached []T) {
+	if c := x.cache; x.toWire {
+		copyStrided(sent, 1, cached, len(c.slots), c.HeadSize)
+	} else {
+		copyStrided(cached, len(c.slots), sent, 1, c.HeadSize)
+	}
 }
 
 func (x *exchange) moveKeyTile(wire, keys []uint16) {
 	const side = kernel.SquareSide
-	tile, squares := len(x.cache.slots), x.cache.HeadSize/side
+	tile, squares, stride := len(x.cache.slots), x.cache.HeadSize/side, x.stride/2
 	cached := kernel.Squares{Pair: 2 * tile, Odd: tile, Next: side * tile}
-	sent := kernel.Squares{Pair: 2 * x.stride, Odd: x.stride, Next: side}
+	sent := kernel.Squares{Pair: 2 * stride, Odd: stride, Next: side}
 	if tile == x.kernels.PanelWidth { // a whole panel interleaves its two halves
-		sent.Pair, sent.Odd = x.stride, tile/2*x.stride
+		sent.Pair, sent.Odd = stride, tile/2*stride
 	}
 	for slot := 0; slot < tile; slot += side {
 		cached.Values, sent.Values = keys[slot:], wire[slot/2*sent.Pair:]

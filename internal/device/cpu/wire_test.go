@@ -11,10 +11,11 @@ import (
 
 // Whole tiles take another path than single tokens, so each is held to the other.
 func TestTilesAndRangesOfHeadsMatchTheWireFormOfSingleTokens(t *testing.T) {
-	eachSet(t, func(t *testing.T, r *rig) {
+	eachCache(t, func(t *testing.T, r cacheRig) {
 		for _, tokensPerBlock := range []int{2, 8, 16, 32, 64} {
-			const tokens, heads, headBytes = 128, 3, 2 * 24 * 2
-			cache := must(r.NewCache(device.CacheLayout{Layers: 1, Heads: heads, HeadSize: 24, TokensPerBlock: tokensPerBlock}, tokens/tokensPerBlock))
+			const tokens, heads = 128, 3
+			layout := device.CacheLayout{Layers: 1, Heads: heads, HeadSize: 24, TokensPerBlock: tokensPerBlock, Type: r.kvType}
+			cache, headBytes := must(r.NewCache(layout, tokens/tokensPerBlock)), layout.WireBytesPerToken()/heads
 			var blocks []int32
 			for _, block := range r.random.Perm(tokens / tokensPerBlock) {
 				blocks = append(blocks, int32(block))

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package kernel
+
+var noCacheKernels cacheKernels
+
+func (*Set) cacheKernels() *cacheKernels { return &noCacheKernels }
