@@ -67,3 +67,27 @@ func roundNEON(dst []uint16, src []float32)
 
 //go:noescape
 func transposeNEON(dst, src *uint16, dstPair, dstOdd, dstNext, srcPair, srcOdd, srcNext, count int)
+
+//go:noescape
+func quantizeNEON(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
+
+//go:noescape
+func multiplyQ8_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+
+//go:noescape
+func multiplyQ4_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+
+//go:noescape
+func multiplyQ5_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+
+//go:noescape
+func multiplyQ5_1NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+
+//go:noescape
+func multiplyQ4_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+
+//go:noescape
+func multiplyQ5_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+
+//go:noescape
+func multiplyQ6_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)

@@ -1,5 +1,13 @@
 package kernel
 
+import (
+	"runtime"
+
+	"golang.org/x/sys/cpu"
+
+	"baton/internal/device"
+)
+
 var neon = &Set{
 	Name:       "neon",
 	PanelWidth: 16,
@@ -24,6 +32,24 @@ var neon = &Set{
 		round:        roundNEON,
 		transpose:    transposeNEON,
 	},
+	quant: quantNEON(),
+}
+
+// quantNEON needs the dot product. Older CPUs get the same bits from the
+// reference, so they need no set of their own.
+func quantNEON() quantTable {
+	if !cpu.ARM64.HasASIMDDP && runtime.GOOS != "darwin" { // all of Apple's have it
+		return nil
+	}
+	return quantTable{
+		device.Q8_0: {quantizeNEON, multiplyQ8_0NEON, inputGroupBytes},
+		device.Q4_0: {quantizeNEON, multiplyQ4_0NEON, inputGroupBytes},
+		device.Q5_0: {quantizeNEON, multiplyQ5_0NEON, inputGroupBytes},
+		device.Q5_1: {quantizeNEON, multiplyQ5_1NEON, inputGroupBytes},
+		device.Q4_K: {quantizeNEON, multiplyQ4_KNEON, inputGroupBytes},
+		device.Q5_K: {quantizeNEON, multiplyQ5_KNEON, inputGroupBytes},
+		device.Q6_K: {quantizeNEON, multiplyQ6_KNEON, inputGroupBytes},
+	}
 }
 
 // tunedSets need not ask for NEON: Go itself requires it.

@@ -84,6 +84,21 @@ func (f *function) op(opcode string, operands ...any) {
 
 func (f *function) label(name string) { f.body = append(f.body, name+":") }
 
+// repeat is a loop that runs count times, and at least once.
+func (f *function) repeat(name string, count any, body func()) {
+	left := f.register()
+	f.op("MOVD", count, left)
+	f.countDown(name, left, body)
+}
+
+// countDown is repeat for a count that is in a register already.
+func (f *function) countDown(name string, left register, body func()) {
+	f.label(name)
+	f.scope(body)
+	f.op("SUB", 1, left)
+	f.op("CBNZ", left, name)
+}
+
 // argument is where a parameter lies in the caller's frame.
 func (f *function) argument(name string) string {
 	offset, known := f.offsets[name]

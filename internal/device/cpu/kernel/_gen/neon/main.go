@@ -31,6 +31,7 @@ func main() {
 	o.tiles()
 	o.vectorKernels()
 	o.transpose()
+	o.quantKernels()
 
 	for path, text := range map[string]string{*assemblyPath: o.assembly.String(), *stubsPath: o.stubs.String()} {
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {

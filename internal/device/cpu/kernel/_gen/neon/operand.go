@@ -32,6 +32,8 @@ func (v vector) as(arrangement string) string { return fmt.Sprintf("V%d.%s", int
 
 func (v vector) bytes() string { return v.as("B16") }
 
+func (v vector) lane(i int) string { return v.as(fmt.Sprintf("S[%d]", i)) }
+
 // float names the register for loads, stores and scalar arithmetic.
 func (v vector) float() string { return fmt.Sprintf("F%d", int(v)) }
 
@@ -69,4 +71,19 @@ func byLane(opcode uint32, dst, a, b vector, lane int) uint32 {
 // multiplyAddLane computes sum += a * b[lane], fused.
 func (f *function) multiplyAddLane(sum, a, b vector, lane int) {
 	f.word(byLane(0x4f801000, sum, a, b, lane), "fmla v%d.4s, v%d.4s, v%d.s[%d]", sum, a, b, lane)
+}
+
+// multiplyLane computes dst = a * b[lane].
+func (f *function) multiplyLane(dst, a, b vector, lane int) {
+	f.word(byLane(0x4f809000, dst, a, b, lane), "fmul v%d.4s, v%d.4s, v%d.s[%d]", dst, a, b, lane)
+}
+
+// dotLane adds to each lane of sum the dot product of the signed bytes of that lane of a, and of b[lane].
+func (f *function) dotLane(sum, a, b vector, lane int) {
+	f.word(byLane(0x4f80e000, sum, a, b, lane), "sdot v%d.4s, v%d.16b, v%d.4b[%d]", sum, a, b, lane)
+}
+
+// roundToInteger converts to the nearest int32, ties to even.
+func (f *function) roundToInteger(v vector) {
+	f.word(0x4e21a800|uint32(v)<<5|uint32(v), "fcvtns v%d.4s, v%d.4s", v, v)
 }
