@@ -82,6 +82,7 @@ func (d *Device) MapMatrix(packed []byte, parts ...device.Source) (device.Matrix
 	if err != nil {
 		return device.Matrix{}, err
 	}
+	d.quantMul.reserve(m)
 	d.matrices = append(d.matrices, m)
 	return device.Matrix{Handle: device.Handle(len(d.matrices)), In: m.in, Out: m.out}, nil
 }

@@ -29,6 +29,15 @@ type quantThread struct {
 	edge [maxQuantRows * kernel.QuantPanelWidth]float32
 }
 
+// reserve makes room for the inputs of a matrix, so that no product allocates.
+func (j *quantMulJob) reserve(m *matrix) {
+	for _, s := range m.sections {
+		for i := 0; i < len(j.threads) && s.quant != nil; i++ {
+			j.kernels.Reserve(&j.threads[i].input, s.quant, maxQuantRows, m.in)
+		}
+	}
+}
+
 // start chooses the blocks of a product, and returns their number.
 func (j *quantMulJob) start(p product) int {
 	j.product = p

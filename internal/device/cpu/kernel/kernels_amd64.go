@@ -142,3 +142,30 @@ func roundAVX512(dst []uint16, src []float32)
 
 //go:noescape
 func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int, srcPair int, srcOdd int, srcNext int, count int)
+
+//go:noescape
+func quantizeAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
+
+//go:noescape
+func quantizeSplitAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
+
+//go:noescape
+func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)

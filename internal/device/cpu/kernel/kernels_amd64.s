@@ -5520,6 +5520,1501 @@ square:
 	JNZ        square
 	RET
 
+// func quantizeAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
+// Requires: AVX, AVX2
+TEXT ·quantizeAVX2(SB), NOSPLIT, $0-44
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+16(FP), CX
+	MOVQ         blocks+24(FP), DX
+	VBROADCASTSS constants<>+136(SB), Y0
+
+block:
+	MOVQ         groups+32(FP), SI
+	VBROADCASTSS constants<>+140(SB), Y1
+	VBROADCASTSS constants<>+144(SB), Y3
+	MOVQ         CX, BX
+
+largest:
+	VPAND      (BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      32(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      64(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      96(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	ADDQ       $0x00000080, BX
+	DECQ       SI
+	JNE        largest
+	VPERM2I128 $0x01, Y1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VDIVPS     Y1, Y0, Y2
+	VDIVSS     X0, X1, X1
+
+group:
+	VMULPS       (CX), Y2, Y3
+	VCVTPS2DQ    Y3, Y3
+	VMULPS       32(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       64(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       96(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VPACKSSDW    Y4, Y3, Y3
+	VPACKSSDW    Y6, Y5, Y5
+	VPACKSSWB    Y5, Y3, Y3
+	VMOVDQU      constants<>+160(SB), Y5
+	VPERMD       Y3, Y5, Y5
+	VPXOR        constants<>+192(SB), Y5, Y3
+	VPSADBW      constants<>+32(SB), Y3, Y3
+	VPSHUFD      $0x4e, Y3, Y4
+	VPADDD       Y4, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPUNPCKLDQ   X4, X3, X3
+	VPSHUFD      $0xf7, X3, X4
+	VPSHUFD      $0x43, X3, X3
+	VPADDD       X4, X3, X3
+	VPSUBD       constants<>+224(SB), X3, X3
+	VMULSS       sumFactor+40(FP), X1, X4
+	VBROADCASTSS X4, X4
+	VCVTDQ2PS    X3, X3
+	VMULPS       X4, X3, X3
+	VMOVDQU      Y5, 16(AX)
+	VBLENDPS     $0x01, X1, X3, X3
+	VMOVUPS      X3, (AX)
+	ADDQ         stride+8(FP), AX
+	ADDQ         $0x00000080, CX
+	CMPQ         CX, BX
+	JNE          group
+	DECQ         DX
+	JNE          block
+	VZEROUPPER
+	RET
+
+// func quantizeSplitAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
+// Requires: AVX, AVX2
+TEXT ·quantizeSplitAVX2(SB), NOSPLIT, $0-44
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+16(FP), CX
+	MOVQ         blocks+24(FP), DX
+	VBROADCASTSS constants<>+136(SB), Y0
+
+block:
+	MOVQ         groups+32(FP), SI
+	VBROADCASTSS constants<>+140(SB), Y1
+	VBROADCASTSS constants<>+144(SB), Y3
+	MOVQ         CX, BX
+
+largest:
+	VPAND      (BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      32(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      64(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      96(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	ADDQ       $0x00000080, BX
+	DECQ       SI
+	JNE        largest
+	VPERM2I128 $0x01, Y1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VDIVPS     Y1, Y0, Y2
+	VDIVSS     X0, X1, X1
+
+group:
+	VMULPS       (CX), Y2, Y3
+	VCVTPS2DQ    Y3, Y3
+	VMULPS       32(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       64(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       96(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VPACKSSDW    Y4, Y3, Y3
+	VPACKSSDW    Y6, Y5, Y5
+	VPACKSSWB    Y5, Y3, Y3
+	VMOVDQU      constants<>+160(SB), Y5
+	VPERMD       Y3, Y5, Y5
+	VPXOR        constants<>+192(SB), Y5, Y3
+	VPSADBW      constants<>+32(SB), Y3, Y3
+	VPSHUFD      $0x4e, Y3, Y4
+	VPADDD       Y4, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPUNPCKLDQ   X4, X3, X3
+	VPSHUFD      $0xf7, X3, X4
+	VPSHUFD      $0x43, X3, X3
+	VPADDD       X4, X3, X3
+	VPSUBD       constants<>+224(SB), X3, X3
+	VPSLLD       $0x07, X3, X3
+	VPSIGND      constants<>+0(SB), X3, X3
+	VPAND        constants<>+288(SB), Y5, Y4
+	VPXOR        constants<>+256(SB), Y4, Y4
+	VPSUBB       constants<>+256(SB), Y4, Y4
+	VMOVDQU      Y4, 48(AX)
+	VPSRLW       $0x04, Y5, Y5
+	VPAND        constants<>+288(SB), Y5, Y5
+	VPXOR        constants<>+256(SB), Y5, Y5
+	VPSUBB       constants<>+256(SB), Y5, Y5
+	VPXOR        Y6, Y6, Y6
+	VPCMPGTB     Y4, Y6, Y6
+	VPSUBB       Y6, Y5, Y5
+	VMOVDQU      Y5, 16(AX)
+	VBLENDPS     $0x01, X1, X3, X3
+	VMOVUPS      X3, (AX)
+	ADDQ         stride+8(FP), AX
+	ADDQ         $0x00000080, CX
+	CMPQ         CX, BX
+	JNE          group
+	DECQ         DX
+	JNE          block
+	VZEROUPPER
+	RET
+
+// func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ8_0AVX2(SB), NOSPLIT, $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+320(SB), Y0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x50, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ         AX, BX
+	ADDQ         $0x20, AX
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	VBROADCASTSS constants<>+192(SB), Y1
+	VPXOR        (AX), Y1, Y2
+	VPXOR        64(AX), Y1, Y3
+	VPXOR        128(AX), Y1, Y4
+	VPXOR        192(AX), Y1, Y5
+	VPXOR        256(AX), Y1, Y6
+	VPXOR        320(AX), Y1, Y7
+	VPXOR        384(AX), Y1, Y8
+	VPXOR        448(AX), Y1, Y1
+	VCVTPH2PS    (BX), Y9
+	MOVQ         CX, R10
+	MOVQ         SI, R11
+
+row0:
+	VPBROADCASTD 16(R10), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(R10), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 24(R10), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 28(R10), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 32(R10), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 36(R10), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 40(R10), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 44(R10), Y11
+	VPMADDUBSW   Y11, Y1, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     constants<>+352(SB), Y10, Y10
+	VBROADCASTSS 4(R10), Y11
+	VPADDD       Y11, Y10, Y10
+	VPBROADCASTD 48(R10), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPBROADCASTD 52(R10), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 56(R10), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 60(R10), Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 64(R10), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 68(R10), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 72(R10), Y12
+	VPMADDUBSW   Y12, Y8, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 76(R10), Y12
+	VPMADDUBSW   Y12, Y1, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS (R10), Y11
+	VMULPS       Y11, Y10, Y10
+	VFMADD213PS  (R11), Y9, Y10
+	VMOVUPS      Y10, (R11)
+	ADDQ         $0x50, R10
+	ADDQ         DI, R11
+	CMPQ         R10, DX
+	JNE          row0
+	VBROADCASTSS constants<>+192(SB), Y1
+	VPXOR        32(AX), Y1, Y2
+	VPXOR        96(AX), Y1, Y3
+	VPXOR        160(AX), Y1, Y4
+	VPXOR        224(AX), Y1, Y5
+	VPXOR        288(AX), Y1, Y6
+	VPXOR        352(AX), Y1, Y7
+	VPXOR        416(AX), Y1, Y8
+	VPXOR        480(AX), Y1, Y1
+	VCVTPH2PS    16(BX), Y9
+	MOVQ         SI, BX
+
+row1:
+	VPBROADCASTD 16(CX), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(CX), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 24(CX), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 28(CX), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 32(CX), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 36(CX), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 40(CX), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 44(CX), Y11
+	VPMADDUBSW   Y11, Y1, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     constants<>+352(SB), Y10, Y10
+	VBROADCASTSS 4(CX), Y11
+	VPADDD       Y11, Y10, Y10
+	VPBROADCASTD 48(CX), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPBROADCASTD 52(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 56(CX), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 60(CX), Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 64(CX), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 68(CX), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 72(CX), Y12
+	VPMADDUBSW   Y12, Y8, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 76(CX), Y12
+	VPMADDUBSW   Y12, Y1, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS (CX), Y11
+	VMULPS       Y11, Y10, Y10
+	VFMADD213PS  32(BX), Y9, Y10
+	VMOVUPS      Y10, 32(BX)
+	ADDQ         $0x50, CX
+	ADDQ         DI, BX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000200, AX
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ4_0AVX2(SB), NOSPLIT, $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+320(SB), Y0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ         AX, BX
+	ADDQ         $0x20, AX
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      (AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      64(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      128(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      192(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VCVTPH2PS    (BX), Y1
+	MOVQ         CX, R10
+	MOVQ         SI, R11
+
+row0:
+	VPBROADCASTD 16(R10), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(R10), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 24(R10), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 28(R10), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 32(R10), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 36(R10), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 40(R10), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 44(R10), Y11
+	VPMADDUBSW   Y11, Y9, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS 4(R10), Y11
+	VBROADCASTSS (R10), Y12
+	VFMADD213PS  Y11, Y12, Y10
+	VFMADD213PS  (R11), Y1, Y10
+	VMOVUPS      Y10, (R11)
+	ADDQ         $0x30, R10
+	ADDQ         DI, R11
+	CMPQ         R10, DX
+	JNE          row0
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      32(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      96(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      160(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      224(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VCVTPH2PS    16(BX), Y1
+	MOVQ         SI, BX
+
+row1:
+	VPBROADCASTD 16(CX), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(CX), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 24(CX), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 28(CX), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 32(CX), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 36(CX), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 40(CX), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 44(CX), Y11
+	VPMADDUBSW   Y11, Y9, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS 4(CX), Y11
+	VBROADCASTSS (CX), Y12
+	VFMADD213PS  Y11, Y12, Y10
+	VFMADD213PS  32(BX), Y1, Y10
+	VMOVUPS      Y10, 32(BX)
+	ADDQ         $0x30, CX
+	ADDQ         DI, BX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000100, AX
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ5_0AVX2(SB), NOSPLIT, $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+320(SB), Y0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ         AX, BX
+	ADDQ         $0x20, AX
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      (AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      64(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      128(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      192(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VBROADCASTSS constants<>+384(SB), Y1
+	VMOVDQU      256(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VPSLLW       $0x03, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSLLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y6, Y6
+	VPSRLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y7, Y7
+	VPSRLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y8, Y8
+	VPSRLW       $0x03, Y10, Y10
+	VPAND        Y1, Y10, Y1
+	VPOR         Y1, Y9, Y9
+	VCVTPH2PS    (BX), Y1
+	MOVQ         CX, R10
+	MOVQ         SI, R11
+
+row0:
+	VPBROADCASTD 16(R10), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(R10), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 24(R10), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 28(R10), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPBROADCASTD 32(R10), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPBROADCASTD 36(R10), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 40(R10), Y12
+	VPMADDUBSW   Y12, Y8, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 44(R10), Y12
+	VPMADDUBSW   Y12, Y9, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS 4(R10), Y11
+	VBROADCASTSS (R10), Y12
+	VFMADD213PS  Y11, Y12, Y10
+	VFMADD213PS  (R11), Y1, Y10
+	VMOVUPS      Y10, (R11)
+	ADDQ         $0x30, R10
+	ADDQ         DI, R11
+	CMPQ         R10, DX
+	JNE          row0
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      32(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      96(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      160(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      224(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VBROADCASTSS constants<>+384(SB), Y1
+	VMOVDQU      288(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VPSLLW       $0x03, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSLLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y6, Y6
+	VPSRLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y7, Y7
+	VPSRLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y8, Y8
+	VPSRLW       $0x03, Y10, Y10
+	VPAND        Y1, Y10, Y1
+	VPOR         Y1, Y9, Y9
+	VCVTPH2PS    16(BX), Y1
+	MOVQ         SI, BX
+
+row1:
+	VPBROADCASTD 16(CX), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(CX), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 24(CX), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y10, Y10
+	VPBROADCASTD 28(CX), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPBROADCASTD 32(CX), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPBROADCASTD 36(CX), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 40(CX), Y12
+	VPMADDUBSW   Y12, Y8, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 44(CX), Y12
+	VPMADDUBSW   Y12, Y9, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS 4(CX), Y11
+	VBROADCASTSS (CX), Y12
+	VFMADD213PS  Y11, Y12, Y10
+	VFMADD213PS  32(BX), Y1, Y10
+	VMOVUPS      Y10, 32(BX)
+	ADDQ         $0x30, CX
+	ADDQ         DI, BX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000140, AX
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ5_1AVX2(SB), NOSPLIT, $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+320(SB), Y0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ         AX, BX
+	ADDQ         $0x40, AX
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      (AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      64(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      128(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      192(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VBROADCASTSS constants<>+384(SB), Y1
+	VMOVDQU      256(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VPSLLW       $0x03, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSLLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y6, Y6
+	VPSRLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y7, Y7
+	VPSRLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y8, Y8
+	VPSRLW       $0x03, Y10, Y10
+	VPAND        Y1, Y10, Y1
+	VPOR         Y1, Y9, Y9
+	VCVTPH2PS    (BX), Y1
+	VCVTPH2PS    32(BX), Y10
+	MOVQ         CX, R10
+	MOVQ         SI, R11
+
+row0:
+	VPBROADCASTD 16(R10), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPBROADCASTD 20(R10), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 24(R10), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 28(R10), Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPBROADCASTD 32(R10), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPBROADCASTD 36(R10), Y13
+	VPMADDUBSW   Y13, Y7, Y13
+	VPADDW       Y13, Y12, Y12
+	VPBROADCASTD 40(R10), Y13
+	VPMADDUBSW   Y13, Y8, Y13
+	VPADDW       Y13, Y12, Y12
+	VPBROADCASTD 44(R10), Y13
+	VPMADDUBSW   Y13, Y9, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VBROADCASTSS (R10), Y12
+	VMULPS       Y12, Y11, Y11
+	VFMADD213PS  (R11), Y1, Y11
+	VBROADCASTSS 4(R10), Y12
+	VFMADD231PS  Y10, Y12, Y11
+	VMOVUPS      Y11, (R11)
+	ADDQ         $0x30, R10
+	ADDQ         DI, R11
+	CMPQ         R10, DX
+	JNE          row0
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      32(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      96(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      160(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      224(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VBROADCASTSS constants<>+384(SB), Y1
+	VMOVDQU      288(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VPSLLW       $0x03, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSLLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y6, Y6
+	VPSRLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y7, Y7
+	VPSRLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y8, Y8
+	VPSRLW       $0x03, Y10, Y10
+	VPAND        Y1, Y10, Y1
+	VPOR         Y1, Y9, Y9
+	VCVTPH2PS    16(BX), Y1
+	VCVTPH2PS    48(BX), Y10
+	MOVQ         SI, BX
+
+row1:
+	VPBROADCASTD 16(CX), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPBROADCASTD 20(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 24(CX), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPADDW       Y12, Y11, Y11
+	VPBROADCASTD 28(CX), Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPBROADCASTD 32(CX), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPBROADCASTD 36(CX), Y13
+	VPMADDUBSW   Y13, Y7, Y13
+	VPADDW       Y13, Y12, Y12
+	VPBROADCASTD 40(CX), Y13
+	VPMADDUBSW   Y13, Y8, Y13
+	VPADDW       Y13, Y12, Y12
+	VPBROADCASTD 44(CX), Y13
+	VPMADDUBSW   Y13, Y9, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VBROADCASTSS (CX), Y12
+	VMULPS       Y12, Y11, Y11
+	VFMADD213PS  32(BX), Y1, Y11
+	VBROADCASTSS 4(CX), Y12
+	VFMADD231PS  Y10, Y12, Y11
+	VMOVUPS      Y11, 32(BX)
+	ADDQ         $0x30, CX
+	ADDQ         DI, BX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000140, AX
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ4_KAVX2(SB), NOSPLIT, $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+320(SB), Y0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x40, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      32(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      96(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      160(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      224(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VCVTPH2PS    (BX), Y1
+	VCVTPH2PS    32(BX), Y10
+	VPMOVSXBD    (AX), Y11
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y1, Y11, Y11
+	VPMOVSXBD    16(AX), Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y10, Y1, Y1
+	MOVQ         CX, R11
+	MOVQ         SI, R12
+
+row0:
+	VPBROADCASTD 16(R11), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(R11), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 24(R11), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 28(R11), Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 32(R11), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 36(R11), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 40(R11), Y12
+	VPMADDUBSW   Y12, Y8, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 44(R11), Y12
+	VPMADDUBSW   Y12, Y9, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS (R11), Y12
+	VMULPS       Y12, Y10, Y10
+	VFMADD213PS  (R12), Y11, Y10
+	VBROADCASTSS 4(R11), Y12
+	VFMADD231PS  Y1, Y12, Y10
+	VMOVUPS      Y10, (R12)
+	ADDQ         $0x30, R11
+	ADDQ         DI, R12
+	CMPQ         R11, DX
+	JNE          row0
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      64(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      128(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      192(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      256(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VCVTPH2PS    16(BX), Y1
+	VCVTPH2PS    48(BX), Y10
+	VPMOVSXBD    8(AX), Y11
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y1, Y11, Y11
+	VPMOVSXBD    24(AX), Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y10, Y1, Y1
+	MOVQ         SI, R11
+
+row1:
+	VPBROADCASTD 16(CX), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 24(CX), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 28(CX), Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 32(CX), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 36(CX), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 40(CX), Y12
+	VPMADDUBSW   Y12, Y8, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 44(CX), Y12
+	VPMADDUBSW   Y12, Y9, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS (CX), Y12
+	VMULPS       Y12, Y10, Y10
+	VFMADD213PS  32(R11), Y11, Y10
+	VBROADCASTSS 4(CX), Y12
+	VFMADD231PS  Y1, Y12, Y10
+	VMOVUPS      Y10, 32(R11)
+	ADDQ         $0x30, CX
+	ADDQ         DI, R11
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000120, AX
+	DECQ         R10
+	JNE          group
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ5_KAVX2(SB), NOSPLIT, $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+320(SB), Y0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x40, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      32(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      96(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      160(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      224(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VBROADCASTSS constants<>+384(SB), Y1
+	VMOVDQU      288(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VPSLLW       $0x03, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSLLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y6, Y6
+	VPSRLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y7, Y7
+	VPSRLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y8, Y8
+	VPSRLW       $0x03, Y10, Y10
+	VPAND        Y1, Y10, Y1
+	VPOR         Y1, Y9, Y9
+	VCVTPH2PS    (BX), Y1
+	VCVTPH2PS    32(BX), Y10
+	VPMOVSXBD    (AX), Y11
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y1, Y11, Y11
+	VPMOVSXBD    16(AX), Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y10, Y1, Y1
+	MOVQ         CX, R11
+	MOVQ         SI, R12
+
+row0:
+	VPBROADCASTD 16(R11), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(R11), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 24(R11), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 28(R11), Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPBROADCASTD 32(R11), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPBROADCASTD 36(R11), Y13
+	VPMADDUBSW   Y13, Y7, Y13
+	VPADDW       Y13, Y12, Y12
+	VPBROADCASTD 40(R11), Y13
+	VPMADDUBSW   Y13, Y8, Y13
+	VPADDW       Y13, Y12, Y12
+	VPBROADCASTD 44(R11), Y13
+	VPMADDUBSW   Y13, Y9, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS (R11), Y12
+	VMULPS       Y12, Y10, Y10
+	VFMADD213PS  (R12), Y11, Y10
+	VBROADCASTSS 4(R11), Y12
+	VFMADD231PS  Y1, Y12, Y10
+	VMOVUPS      Y10, (R12)
+	ADDQ         $0x30, R11
+	ADDQ         DI, R12
+	CMPQ         R11, DX
+	JNE          row0
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      64(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      128(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      192(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      256(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VBROADCASTSS constants<>+384(SB), Y1
+	VMOVDQU      320(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VPSLLW       $0x03, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y4, Y4
+	VPSLLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y6, Y6
+	VPSRLW       $0x01, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y7, Y7
+	VPSRLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y8, Y8
+	VPSRLW       $0x03, Y10, Y10
+	VPAND        Y1, Y10, Y1
+	VPOR         Y1, Y9, Y9
+	VCVTPH2PS    16(BX), Y1
+	VCVTPH2PS    48(BX), Y10
+	VPMOVSXBD    8(AX), Y11
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y1, Y11, Y11
+	VPMOVSXBD    24(AX), Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y10, Y1, Y1
+	MOVQ         SI, R11
+
+row1:
+	VPBROADCASTD 16(CX), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPBROADCASTD 20(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 24(CX), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPADDW       Y12, Y10, Y10
+	VPBROADCASTD 28(CX), Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPBROADCASTD 32(CX), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPBROADCASTD 36(CX), Y13
+	VPMADDUBSW   Y13, Y7, Y13
+	VPADDW       Y13, Y12, Y12
+	VPBROADCASTD 40(CX), Y13
+	VPMADDUBSW   Y13, Y8, Y13
+	VPADDW       Y13, Y12, Y12
+	VPBROADCASTD 44(CX), Y13
+	VPMADDUBSW   Y13, Y9, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS (CX), Y12
+	VMULPS       Y12, Y10, Y10
+	VFMADD213PS  32(R11), Y11, Y10
+	VBROADCASTSS 4(CX), Y12
+	VFMADD231PS  Y1, Y12, Y10
+	VMOVUPS      Y10, 32(R11)
+	ADDQ         $0x30, CX
+	ADDQ         DI, R11
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000160, AX
+	DECQ         R10
+	JNE          group
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ6_KAVX2(SB), NOSPLIT, $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+320(SB), Y0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x20, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      32(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      96(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      160(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      224(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VBROADCASTSS constants<>+388(SB), Y1
+	VMOVDQU      288(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y4, Y4
+	VPSRLW       $0x02, Y10, Y10
+	VPAND        Y1, Y10, Y10
+	VPOR         Y10, Y5, Y5
+	VMOVDQU      352(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y6, Y6
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y7, Y7
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y8, Y8
+	VPSRLW       $0x02, Y10, Y10
+	VPAND        Y1, Y10, Y1
+	VPOR         Y1, Y9, Y9
+	VCVTPH2PS    (BX), Y1
+	VPMOVSXBD    (AX), Y10
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y1, Y10, Y10
+	VPMOVSXBD    16(AX), Y11
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y1, Y11, Y11
+	MOVQ         CX, R11
+	MOVQ         SI, R12
+
+row0:
+	VPBROADCASTD 16(R11), Y1
+	VPMADDUBSW   Y1, Y2, Y1
+	VPBROADCASTD 20(R11), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y1, Y1
+	VPMADDWD     Y0, Y1, Y1
+	VPBROADCASTD 24(R11), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPBROADCASTD 28(R11), Y13
+	VPMADDUBSW   Y13, Y5, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VBROADCASTSS 8(R11), Y12
+	VBROADCASTSS (R11), Y13
+	VFMADD213PS  Y12, Y13, Y1
+	VFMADD213PS  (R12), Y10, Y1
+	VPBROADCASTD 32(R11), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPBROADCASTD 36(R11), Y13
+	VPMADDUBSW   Y13, Y7, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPBROADCASTD 40(R11), Y13
+	VPMADDUBSW   Y13, Y8, Y13
+	VPBROADCASTD 44(R11), Y14
+	VPMADDUBSW   Y14, Y9, Y14
+	VPADDW       Y14, Y13, Y13
+	VPMADDWD     Y0, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VCVTDQ2PS    Y12, Y12
+	VBROADCASTSS 12(R11), Y13
+	VBROADCASTSS (R11), Y14
+	VFMADD213PS  Y13, Y14, Y12
+	VFMADD231PS  Y11, Y12, Y1
+	VMOVUPS      Y1, (R12)
+	ADDQ         $0x30, R11
+	ADDQ         DI, R12
+	CMPQ         R11, DX
+	JNE          row0
+	VBROADCASTSS constants<>+288(SB), Y1
+	VMOVDQU      64(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VMOVDQU      128(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        Y1, Y4, Y4
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      192(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        Y1, Y6, Y6
+	VPAND        Y1, Y7, Y7
+	VMOVDQU      256(AX), Y8
+	VPSRLW       $0x04, Y8, Y9
+	VPAND        Y1, Y8, Y8
+	VPAND        Y1, Y9, Y9
+	VBROADCASTSS constants<>+388(SB), Y1
+	VMOVDQU      320(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y2, Y2
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y3, Y3
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y4, Y4
+	VPSRLW       $0x02, Y10, Y10
+	VPAND        Y1, Y10, Y10
+	VPOR         Y10, Y5, Y5
+	VMOVDQU      384(AX), Y10
+	VPSLLW       $0x04, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y6, Y6
+	VPSLLW       $0x02, Y10, Y11
+	VPAND        Y1, Y11, Y11
+	VPOR         Y11, Y7, Y7
+	VPAND        Y1, Y10, Y11
+	VPOR         Y11, Y8, Y8
+	VPSRLW       $0x02, Y10, Y10
+	VPAND        Y1, Y10, Y1
+	VPOR         Y1, Y9, Y9
+	VCVTPH2PS    16(BX), Y1
+	VPMOVSXBD    8(AX), Y10
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y1, Y10, Y10
+	VPMOVSXBD    24(AX), Y11
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y1, Y11, Y11
+	MOVQ         SI, R11
+
+row1:
+	VPBROADCASTD 16(CX), Y1
+	VPMADDUBSW   Y1, Y2, Y1
+	VPBROADCASTD 20(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y12
+	VPADDW       Y12, Y1, Y1
+	VPMADDWD     Y0, Y1, Y1
+	VPBROADCASTD 24(CX), Y12
+	VPMADDUBSW   Y12, Y4, Y12
+	VPBROADCASTD 28(CX), Y13
+	VPMADDUBSW   Y13, Y5, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VBROADCASTSS 8(CX), Y12
+	VBROADCASTSS (CX), Y13
+	VFMADD213PS  Y12, Y13, Y1
+	VFMADD213PS  32(R11), Y10, Y1
+	VPBROADCASTD 32(CX), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPBROADCASTD 36(CX), Y13
+	VPMADDUBSW   Y13, Y7, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPBROADCASTD 40(CX), Y13
+	VPMADDUBSW   Y13, Y8, Y13
+	VPBROADCASTD 44(CX), Y14
+	VPMADDUBSW   Y14, Y9, Y14
+	VPADDW       Y14, Y13, Y13
+	VPMADDWD     Y0, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VCVTDQ2PS    Y12, Y12
+	VBROADCASTSS 12(CX), Y13
+	VBROADCASTSS (CX), Y14
+	VFMADD213PS  Y13, Y14, Y12
+	VFMADD231PS  Y11, Y12, Y1
+	VMOVUPS      Y1, 32(R11)
+	ADDQ         $0x30, CX
+	ADDQ         DI, R11
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x000001a0, AX
+	DECQ         R10
+	JNE          group
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/4, $0xffffffff
 DATA constants<>+4(SB)/4, $0xffffffff
 DATA constants<>+8(SB)/4, $0xffffffff
@@ -5554,4 +7049,68 @@ DATA constants<>+120(SB)/4, $0x3fb8aa3b
 DATA constants<>+124(SB)/4, $0x7fc00000
 DATA constants<>+128(SB)/4, $0x00007fff
 DATA constants<>+132(SB)/4, $0x00000001
-GLOBL constants<>(SB), RODATA|NOPTR, $136
+DATA constants<>+136(SB)/4, $0x42fe0000
+DATA constants<>+140(SB)/4, $0x0d800000
+DATA constants<>+144(SB)/4, $0x7fffffff
+DATA constants<>+148(SB)/4, $0x00000000
+DATA constants<>+152(SB)/4, $0x00000000
+DATA constants<>+156(SB)/4, $0x00000000
+DATA constants<>+160(SB)/4, $0x00000000
+DATA constants<>+164(SB)/4, $0x00000004
+DATA constants<>+168(SB)/4, $0x00000001
+DATA constants<>+172(SB)/4, $0x00000005
+DATA constants<>+176(SB)/4, $0x00000002
+DATA constants<>+180(SB)/4, $0x00000006
+DATA constants<>+184(SB)/4, $0x00000003
+DATA constants<>+188(SB)/4, $0x00000007
+DATA constants<>+192(SB)/4, $0x80808080
+DATA constants<>+196(SB)/4, $0x80808080
+DATA constants<>+200(SB)/4, $0x80808080
+DATA constants<>+204(SB)/4, $0x80808080
+DATA constants<>+208(SB)/4, $0x80808080
+DATA constants<>+212(SB)/4, $0x80808080
+DATA constants<>+216(SB)/4, $0x80808080
+DATA constants<>+220(SB)/4, $0x80808080
+DATA constants<>+224(SB)/4, $0x00000000
+DATA constants<>+228(SB)/4, $0x00001000
+DATA constants<>+232(SB)/4, $0x00000800
+DATA constants<>+236(SB)/4, $0x00000800
+DATA constants<>+240(SB)/4, $0x00000000
+DATA constants<>+244(SB)/4, $0x00000000
+DATA constants<>+248(SB)/4, $0x00000000
+DATA constants<>+252(SB)/4, $0x00000000
+DATA constants<>+256(SB)/4, $0x08080808
+DATA constants<>+260(SB)/4, $0x08080808
+DATA constants<>+264(SB)/4, $0x08080808
+DATA constants<>+268(SB)/4, $0x08080808
+DATA constants<>+272(SB)/4, $0x08080808
+DATA constants<>+276(SB)/4, $0x08080808
+DATA constants<>+280(SB)/4, $0x08080808
+DATA constants<>+284(SB)/4, $0x08080808
+DATA constants<>+288(SB)/4, $0x0f0f0f0f
+DATA constants<>+292(SB)/4, $0x0f0f0f0f
+DATA constants<>+296(SB)/4, $0x0f0f0f0f
+DATA constants<>+300(SB)/4, $0x0f0f0f0f
+DATA constants<>+304(SB)/4, $0x0f0f0f0f
+DATA constants<>+308(SB)/4, $0x0f0f0f0f
+DATA constants<>+312(SB)/4, $0x0f0f0f0f
+DATA constants<>+316(SB)/4, $0x0f0f0f0f
+DATA constants<>+320(SB)/4, $0x00010001
+DATA constants<>+324(SB)/4, $0x00000000
+DATA constants<>+328(SB)/4, $0x00000000
+DATA constants<>+332(SB)/4, $0x00000000
+DATA constants<>+336(SB)/4, $0x00000000
+DATA constants<>+340(SB)/4, $0x00000000
+DATA constants<>+344(SB)/4, $0x00000000
+DATA constants<>+348(SB)/4, $0x00000000
+DATA constants<>+352(SB)/4, $0x00100010
+DATA constants<>+356(SB)/4, $0x00100010
+DATA constants<>+360(SB)/4, $0x00100010
+DATA constants<>+364(SB)/4, $0x00100010
+DATA constants<>+368(SB)/4, $0x00100010
+DATA constants<>+372(SB)/4, $0x00100010
+DATA constants<>+376(SB)/4, $0x00100010
+DATA constants<>+380(SB)/4, $0x00100010
+DATA constants<>+384(SB)/4, $0x10101010
+DATA constants<>+388(SB)/4, $0x30303030
+GLOBL constants<>(SB), RODATA|NOPTR, $392

@@ -42,36 +42,43 @@ type quantKernels struct {
 type quantTable map[device.DType]*quantKernels
 
 // QuantInput is a few rows of activations, quantized for one type of weights.
-// Its zero value is ready for Set.Quantize, which reuses its memory.
+// Its zero value is ready for use.
 type QuantInput struct {
 	quant        *Quant
 	kernels      *quantKernels // nil for the reference
 	rows, inputs int
+	groupBytes   int
 	bytes        []byte
+}
+
+// Reserve shapes in for so many rows and inputs. Quantize then allocates
+// nothing for this type and this size, or a smaller one.
+func (s *Set) Reserve(in *QuantInput, q *Quant, rows, inputs int) {
+	in.quant, in.kernels, in.rows, in.inputs, in.groupBytes = q, s.quant[q.Type], rows, inputs, inputGroupBytes
+	if in.kernels != nil {
+		in.groupBytes = in.kernels.inputBytes
+	}
+	length := inputs / groupValues * rows * in.groupBytes
+	if length > cap(in.bytes) {
+		in.bytes = make([]byte, length)
+	}
+	in.bytes = in.bytes[:length]
 }
 
 // Quantize fills in with rows of x, which are stride values apart. The values
 // of a row that meet one block of weights share a scale; rows share nothing.
 // If any of them is not finite, neither is any product of that row.
 func (s *Set) Quantize(in *QuantInput, q *Quant, x []float32, rows, inputs, stride int) {
-	blocks, size := inputs/q.Type.BlockValues(), inputGroupBytes
+	blocks := inputs / q.Type.BlockValues()
 	if rows < 1 || blocks < 1 || inputs%q.Type.BlockValues() != 0 || stride < 0 || len(x) < (rows-1)*stride+inputs {
 		panic("kernel: rows do not fit their slice or their type")
 	}
-	in.quant, in.kernels, in.rows, in.inputs = q, s.quant[q.Type], rows, inputs
-	if in.kernels != nil {
-		size = in.kernels.inputBytes
-	}
-	length := inputs / groupValues * rows * size
-	if length > cap(in.bytes) {
-		in.bytes = make([]byte, length, 2*length)
-	}
-	in.bytes = in.bytes[:length]
+	s.Reserve(in, q, rows, inputs)
 	for row := range rows {
 		if in.kernels == nil {
 			in.quantizePortable(row, x[row*stride:][:inputs])
 		} else {
-			in.kernels.quantize(&in.bytes[row*size], rows*size, &x[row*stride], blocks, q.groups(), q.sumFactor())
+			in.kernels.quantize(&in.bytes[row*in.groupBytes], rows*in.groupBytes, &x[row*stride], blocks, q.groups(), q.sumFactor())
 		}
 	}
 }

@@ -10,6 +10,7 @@ var avx2 = &Set{
 		{tile1x1AVX2, tile1x2AVX2}, {tile2x1AVX2, tile2x2AVX2}, {tile3x1AVX2, tile3x2AVX2},
 		{narrow: tile4x1AVX2}, {narrow: tile5x1AVX2}, {narrow: tile6x1AVX2},
 	},
+	quant: quantAVX2,
 	vector: vectorKernels{
 		add:          addAVX2,
 		blend:        blendAVX2,
@@ -37,6 +38,7 @@ var avx512 = &Set{
 		{narrow: tile4x1AVX512}, {narrow: tile5x1AVX512}, {narrow: tile6x1AVX512},
 		{narrow: tile7x1AVX512}, {narrow: tile8x1AVX512},
 	},
+	quant: quantAVX2,
 	vector: vectorKernels{
 		add:          addAVX512,
 		blend:        blendAVX512,

@@ -34,6 +34,7 @@ func main() {
 		s.generateVectorKernels()
 	}
 	generateTranspose()
+	generateQuantKernels()
 	generateConstants()
 	Generate()
 }

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+const (
+	groupFloatBytes = 4 * 32
+	leastMagnitude  = 0x1p-100
+)
+
+// generateQuantKernels writes the counterparts of quant_portable.go.
+func generateQuantKernels() {
+	generateQuantize("quantize", false)
+	generateQuantize("quantizeSplit", true)
+	for _, q := range quants {
+		q.generate()
+	}
+}
+
+func generateQuantize(name string, split bool) {
+	avx2.function(name, "func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)")
+	dst, x, blocks := Mem{Base: Load(Param("dst"), GP64())}, Load(Param("x"), GP64()), Load(Param("blocks"), GP64())
+	top := avx2.splat(127)
+	Label("block")
+	largest, end := largestMagnitude(x)
+	inverse, scale := YMM(), XMM()
+	VDIVPS(largest, top, inverse)
+	VDIVSS(top.AsX(), largest.AsX(), scale)
+	Label("group")
+	codes, sums := roundGroup(x, inverse)
+	if split {
+		VPSLLD(U8(7), sums, sums)
+		VPSIGND(repeated(math.MaxUint32), sums, sums)
+		storeDigits(codes, dst.Offset(inputCodes))
+	} else {
+		unit := XMM()
+		VMULSS(argument("sumFactor"), scale, unit)
+		VBROADCASTSS(unit, unit)
+		VCVTDQ2PS(sums, sums)
+		VMULPS(unit, sums, sums)
+		VMOVDQU(codes, dst.Offset(inputCodes))
+	}
+	VBLENDPS(U8(1), scale, sums, sums)
+	VMOVUPS(sums, dst)
+	ADDQ(argument("stride"), dst.Base)
+	ADDQ(U32(groupFloatBytes), x)
+	CMPQ(x, end)
+	JNE(LabelRef("group"))
+	DECQ(blocks)
+	JNE(LabelRef("block"))
+	finish()
+}
+
+// largestMagnitude compares the bits of a block, and fills a register with the
+// result. It also returns where the block ends.
+func largestMagnitude(x reg.Register) (largest vector, end reg.Register) {
+	end, groups := GP64(), Load(Param("groups"), GP64())
+	largest, other := avx2.splat(leastMagnitude), YMM()
+	magnitude := avx2.broadcast(constantBits(math.MaxInt32))
+	MOVQ(x, end)
+	Label("largest")
+	for i := range 4 {
+		VPAND(Mem{Base: end, Disp: 32 * i}, magnitude, other)
+		VPMAXSD(other, largest, largest)
+	}
+	ADDQ(U32(groupFloatBytes), end)
+	DECQ(groups)
+	JNE(LabelRef("largest"))
+	VPERM2I128(U8(1), largest, largest, other)
+	VPMAXSD(other, largest, largest)
+	for _, swap := range []uint8{0x4e, 0xb1} {
+		VPSHUFD(U8(swap), largest, other)
+		VPMAXSD(other, largest, largest)
+	}
+	return largest, end
+}
+
+// roundGroup returns a group's codes, and their sums as words 1 to 3 of an inputGroup.
+func roundGroup(x reg.Register, inverse vector) (codes, sums vector) {
+	var v [4]vector
+	for i := range v {
+		v[i] = YMM()
+		VMULPS(Mem{Base: x, Disp: 32 * i}, inverse, v[i])
+		VCVTPS2DQ(v[i], v[i])
+	}
+	VPACKSSDW(v[1], v[0], v[0])
+	VPACKSSDW(v[3], v[2], v[2])
+	VPACKSSWB(v[2], v[0], v[0])
+	codes, halves := YMM(), YMM()
+	VMOVDQU(constantVector([8]uint32{0, 4, 1, 5, 2, 6, 3, 7}), codes)
+	VPERMD(v[0], codes, codes)
+
+	// VPSADBW sums unsigned bytes, so each half comes out 16 times 128 too large.
+	sums, other := XMM(), XMM()
+	VPXOR(repeated(0x80808080), codes, halves)
+	VPSADBW(repeated(0), halves, halves)
+	VPSHUFD(U8(0x4e), halves, v[1])
+	VPADDD(v[1], halves, halves)
+	VEXTRACTI128(U8(1), halves, other)
+	VPUNPCKLDQ(other, halves.AsX(), sums) // first, second, 0, 0
+	VPSHUFD(U8(0b11_11_01_11), sums, other)
+	VPSHUFD(U8(0b01_00_00_11), sums, sums)
+	VPADDD(other, sums, sums)
+	VPSUBD(constantVector([8]uint32{0, 32 * 128, 16 * 128, 16 * 128}), sums, sums)
+	return codes, sums
+}
+
+// storeDigits writes each code as 16*high + low, with both from -8 to 8.
+func storeDigits(codes vector, dst Mem) {
+	low, high, eights, nibble := YMM(), YMM(), repeated(0x08080808), repeated(0x0f0f0f0f)
+	VPAND(nibble, codes, low)
+	VPXOR(eights, low, low)
+	VPSUBB(eights, low, low) // the low four bits, signed
+	VMOVDQU(low, dst.Offset(32))
+	VPSRLW(U8(4), codes, high)
+	VPAND(nibble, high, high)
+	VPXOR(eights, high, high)
+	VPSUBB(eights, high, high)
+	// A negative low digit has borrowed from the high one.
+	borrow := YMM()
+	avx2.zero(borrow)
+	VPCMPGTB(low, borrow, borrow)
+	VPSUBB(borrow, high, high)
+	VMOVDQU(high, dst)
+}
