@@ -38,7 +38,7 @@ func main() {
 
 func rootCommand() *cobra.Command {
 	root := newRoot("baton", upCommand(), chatCommand(), serveCommand(), disaggregatedCommand(), mpiWorkerCommand(),
-		benchCommand(), reportCommand(), checkCommand(), doctorCommand(), versionCommand(), rankCommand())
+		benchCommand(), reportCommand(), checkCommand(), doctorCommand(), cacheCommand(), versionCommand(), rankCommand())
 	root.Example = `  baton up HuggingFaceTB/SmolLM2-135M-Instruct
   baton chat "What is the capital of France?"`
 	return root

@@ -34,7 +34,21 @@ func TestRealTokenizersMatchTransformers(t *testing.T) {
 	}
 	for _, m := range r.Models {
 		t.Run(m.Name, func(t *testing.T) { compare(t, r, m) })
+		if pre, ok := ggufPre[m.Name]; ok {
+			t.Run(m.Name+" as GGUF", func(t *testing.T) { compareGGUF(t, writeGGUF(t, m.Dir, pre), m.Dir, r) })
+		}
 	}
+}
+
+var ggufPre = map[string]string{"smollm2": "smollm", "gpt2": "gpt-2", "llama3_1": "llama-bpe", "qwen3": "qwen2", "llama2": "spm"}
+
+// writeGGUF has the gguf package write a folder's tokenizer.
+func writeGGUF(t *testing.T, dir, pre string) string {
+	out := filepath.Join(t.TempDir(), "vocabulary.gguf")
+	if log, err := exec.CommandContext(t.Context(), os.Getenv("BATON_TEST_PYTHON"), "-B", "../../tools/gguf_convert.py", dir, pre, out).CombinedOutput(); err != nil {
+		t.Fatalf("gguf_convert.py: %v\n%s", err, log)
+	}
+	return out
 }
 
 func BenchmarkRealTokenizers(b *testing.B) {

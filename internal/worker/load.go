@@ -78,7 +78,7 @@ func (r *rank) readFiles(ctx context.Context, beside ...func(context.Context) er
 	defer closeSet()
 	defer context.AfterFunc(ctx, closeSet)() // interrupts Digest
 
-	group.Go(func() error { return r.loadShard(interruptible{set, ctx.Err}) })
+	group.Go(func() error { return r.loadShard(ctx, interruptible{set, ctx.Err}) })
 	if !r.isChild { // whose files are rank 0's
 		group.Go(func() (err error) {
 			fingerprint.Weights, err = set.Digest()
@@ -92,35 +92,66 @@ func (r *rank) readFiles(ctx context.Context, beside ...func(context.Context) er
 	return fingerprint, err
 }
 
-func (r *rank) loadShard(set weights.Set) (err error) {
-	if r.world == nil {
-		r.model, err = model.Load(r.dev, r.config, set)
+func (r *rank) loadShard(ctx context.Context, set weights.Set) error {
+	shard, peers := r.config.Shard(model.Whole, 0), model.Peers(nil)
+	if r.world != nil {
+		shard, peers = r.config.Shard(r.world.Layout(), r.world.Rank()), r.world.Peers(r.dev, r.seat.Spin)
+	}
+	bytes, err := r.config.WeightBytes(set, shard)
+	if err != nil {
 		return err
 	}
-	shard := r.config.Shard(r.world.Layout(), r.world.Rank())
-	if err := r.checkFit(set, shard); err != nil {
+	if err := r.checkFit(bytes); err != nil {
 		return err
 	}
-	r.model, err = model.LoadShard(r.dev, r.config, set, shard, r.world.Peers(r.dev, r.seat.Spin))
+	matrices, err := r.mapWeights(ctx, set, shard, bytes)
+	if err != nil {
+		return err
+	}
+	r.model, err = model.LoadPacked(r.dev, r.config, set, shard, peers, matrices)
 	return err
 }
 
 // checkFit holds the ranks of a machine to its memory together, before any of them loads.
-func (r *rank) checkFit(set weights.Set, shard model.Shard) error {
-	own, measuring := r.config.WeightBytes(set, shard)
+func (r *rank) checkFit(own int64) error {
 	free, err := r.dev.FreeBytes()
-	if err := cmp.Or(measuring, err); err != nil {
-		return err
-	}
-	all, err := ranks.Tell(r.world, own)
 	if err != nil {
 		return err
 	}
-	var together int64
-	for _, neighbour := range r.world.Neighbours() {
-		together += all[neighbour]
+	together, err := r.sumOnHost(own)
+	return cmp.Or(err, model.CheckFit(together, free))
+}
+
+// sumOnHost adds up a number of each rank on this machine. Every rank calls it.
+func (r *rank) sumOnHost(own int64) (sum int64, err error) {
+	if r.world == nil {
+		return own, nil
 	}
-	return model.CheckFit(together, free)
+	all, err := ranks.Tell(r.world, own)
+	if err != nil {
+		return 0, err
+	}
+	for _, neighbour := range r.world.Neighbours() {
+		sum += all[neighbour]
+	}
+	return sum, nil
+}
+
+// freeBytes is this rank's share of what the weights have left.
+func (r *rank) freeBytes() (int64, error) {
+	var mapped int64 // which the system counts as free, since it could drop them and read them again
+	if r.mapped != nil {
+		mapped = r.mapped.Bytes()
+	}
+	mapped, err := r.sumOnHost(mapped)
+	if err != nil {
+		return 0, err
+	}
+	free, err := r.dev.FreeBytes()
+	if free = max(free-mapped, 0); r.world != nil {
+		free /= int64(len(r.world.Neighbours()))
+	}
+	return free, err
 }
 
 // likeness is what must be equal on all ranks, or their answers would be wrong.
@@ -194,12 +225,9 @@ func (r *rank) engineOptions(fingerprint transfer.Fingerprint) (engine.Options, 
 		return engine.Options{}, err
 	}
 	cfg := r.cfg
-	freeBytes, err := r.dev.FreeBytes()
+	freeBytes, err := r.freeBytes()
 	if err != nil {
 		return engine.Options{}, fmt.Errorf("size the KV cache: %w", err)
-	}
-	if r.world != nil {
-		freeBytes /= int64(len(r.world.Neighbours()))
 	}
 	return engine.Options{
 		World:           r.world,

@@ -11,6 +11,7 @@ import (
 	"baton/internal/device/cpu"
 	"baton/internal/model"
 	"baton/internal/model/hub"
+	"baton/internal/model/packed"
 	"baton/internal/mpi"
 	"baton/internal/ranks"
 	"baton/internal/transfer"
@@ -29,6 +30,7 @@ type rank struct {
 	isChild  bool
 	seat     ranks.Seat
 	dev      *cpu.Device
+	mapped   *packed.Weights // nil if the rank has packed its own
 	model    *model.Model
 }
 
@@ -175,6 +177,9 @@ func (r *rank) close() (err error) {
 	}
 	if r.dev != nil {
 		err = errors.Join(err, r.dev.Close())
+	}
+	if r.mapped != nil {
+		err = errors.Join(err, r.mapped.Close())
 	}
 	return err
 }

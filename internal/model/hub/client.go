@@ -20,7 +20,7 @@ const (
 	downloadAttempts = 6 // in a row without gaining a byte
 )
 
-// client asks for one model's files by name. It uses only the resolve URLs,
+// client asks for one model's files by name. It needs only the resolve URLs,
 // since mirrors may serve nothing else.
 type client struct {
 	environment
@@ -56,10 +56,8 @@ func (c *client) checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// request asks for a file from an offset on. Any status of 400 or more is a *refusal.
-func (c *client) request(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
-	path := (&url.URL{Path: "/" + name}).EscapedPath()
-	request, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("%s/%s/resolve/%s%s", c.endpoint, c.model, url.PathEscape(revision), path), nil)
+func (c *client) newRequest(ctx context.Context, method, path string) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.endpoint.String()+path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -67,6 +65,16 @@ func (c *client) request(ctx context.Context, method, revision, name string, off
 	request.Header.Set("Accept-Encoding", "identity") // sizes and ranges count stored bytes
 	if c.token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	return request, nil
+}
+
+// request asks for a file from an offset on. Any status of 400 or more is a *refusal.
+func (c *client) request(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
+	path := (&url.URL{Path: "/" + name}).EscapedPath()
+	request, err := c.newRequest(ctx, method, fmt.Sprintf("/%s/resolve/%s%s", c.model, url.PathEscape(revision), path))
+	if err != nil {
+		return nil, err
 	}
 	if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))

@@ -64,7 +64,7 @@ func (c *client) refused(response *http.Response, revision, name string) *refusa
 	case r.code == "RevisionNotFound":
 		r.message = fmt.Sprintf("%s has no revision %q of it: give one of its branches, tags or commits", host, revision)
 	case r.code == "EntryNotFound" && name == configFile:
-		r.message = fmt.Sprintf("it has no %s: pick a copy of the model in the transformers format, with safetensors weights", name)
+		r.message = fmt.Sprintf("it has no %s: pick a copy of the model in the transformers format, with safetensors weights, or name a GGUF file's type after a colon", name)
 	case r.status == http.StatusNotFound && name != configFile:
 		r.message = fmt.Sprintf("%s lacks its file %s: try again later, or pick another revision", host, name)
 	case denied && name == configFile:

@@ -35,6 +35,8 @@ func (f fetcher) fill(ctx context.Context, s snapshot, config remoteFile, hurry 
 	return f.getWeights(ctx, s)
 }
 
+var errNoSafetensors = errors.New("only safetensors and GGUF weights are supported, so pick a copy of the model in such a format")
+
 // getWeights disregards marks of absence: a mirror may have caught up since.
 func (f fetcher) getWeights(ctx context.Context, s snapshot) error {
 	if err := f.getIfPresent(ctx, s, weights.SingleFile, false); err != nil || s.has(weights.SingleFile) {
@@ -44,8 +46,7 @@ func (f fetcher) getWeights(ctx context.Context, s snapshot) error {
 		return err
 	}
 	if !s.has(weights.IndexFile) {
-		return fmt.Errorf("%s serves no %s or %s for it: only safetensors weights are supported, so pick a copy of the model in that format",
-			f.client.endpoint.Host, weights.SingleFile, weights.IndexFile)
+		return fmt.Errorf("%s serves no %s or %s for it: %w", f.client.endpoint.Host, weights.SingleFile, weights.IndexFile, errNoSafetensors)
 	}
 	shards, err := s.shards()
 	if err != nil {

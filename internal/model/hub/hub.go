@@ -1,4 +1,4 @@
-// Package hub turns a model's name into a folder, downloading from the Hugging
+// Package hub turns a model's name into a folder or a GGUF file, downloading from the Hugging
 // Face hub into the cache that huggingface_hub uses, so that either reuses the
 // other's files. Reading the files is left to the packages that know them.
 package hub
@@ -6,18 +6,25 @@ package hub
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"net/http"
 	"os"
+	"slices"
+	"strings"
 	"time"
+
+	"baton/internal/gguf"
+	"baton/internal/model/weights"
 )
 
 // Options adjust Fetch. The rest comes from the HF_* environment variables.
 type Options struct {
 	// Revision is a branch, a tag or a commit; "main" if empty.
 	Revision string
-	// SkipWeights fetches only the configuration and the tokenizer.
+	// SkipWeights fetches only the configuration and the tokenizer, unless a GGUF file holds them.
 	SkipWeights bool
 	// Progress, if set, gets a bar when it is a terminal, and otherwise a few lines.
 	Progress io.Writer
@@ -29,15 +36,16 @@ type Options struct {
 // Fetch returns the folder of a model: model itself if it is one, or else the
 // cached snapshot of the hub's model of that name, brought up to date. If the hub
 // cannot be reached, or the update fails, a usable snapshot is returned as it is.
+// For a GGUF model, local or named as repository:TAG, it returns the file instead.
 // Several processes may fetch the same model at once.
 func Fetch(ctx context.Context, model string, options Options) (dir string, err error) {
-	isFolder, err := classify(model)
+	isLocal, err := classify(model)
 	if err != nil {
 		return "", err
 	}
-	if isFolder {
+	if isLocal {
 		if options.Revision != "" {
-			slog.Warn("revision has no effect on a model that is a folder", "model", model, "revision", options.Revision)
+			slog.Warn("revision has no effect on a model that is a folder or a file", "model", model, "revision", options.Revision)
 		}
 		return model, nil
 	}
@@ -56,14 +64,49 @@ func fetchByName(ctx context.Context, env environment, model string, options Opt
 	if options.Progress == nil {
 		options.Progress = io.Discard
 	}
-	f := fetcher{options, model, repository{env.cacheDir, model}, newClient(env, model)}
+	name, tag, _ := strings.Cut(model, ":")
+	f := fetcher{options, name, repository{env.cacheDir, name}, newClient(env, name)}
 	defer f.client.http.CloseIdleConnections()
 
-	s, err := f.fetch(ctx)
+	path, err := f.fetchEither(ctx, tag)
 	if err != nil {
 		return "", fmt.Errorf("model %s: %w", model, explainDiskError(err, env.cacheDir))
 	}
-	return s.dir(), nil
+	return path, nil
+}
+
+// fetchEither takes safetensors, unless the name asks for GGUF or the repository has nothing else.
+func (f fetcher) fetchEither(ctx context.Context, tag string) (string, error) {
+	if tag != "" || ggufSuffix.MatchString(f.model) {
+		return f.fetchGGUF(ctx, tag)
+	}
+	s, err := f.fetch(ctx)
+	if err == nil {
+		return s.dir(), nil
+	}
+	if f.offersOnlyGGUF(ctx, err) {
+		return f.fetchGGUF(ctx, "")
+	}
+	return "", err
+}
+
+// offersOnlyGGUF takes the error that asking for safetensors gave.
+func (f fetcher) offersOnlyGGUF(ctx context.Context, err error) bool {
+	r, refused := errors.AsType[*refusal](err)
+	if errors.Is(err, errNoSafetensors) || refused && r.status == http.StatusNotFound {
+		if names, err := f.client.list(ctx, f.Revision); err == nil {
+			return slices.ContainsFunc(names, gguf.Is) && !slices.Contains(names, weights.SingleFile) && !slices.Contains(names, weights.IndexFile)
+		}
+	}
+	// The hub cannot tell, so a cached file serves, unless the repository is known to be a checkpoint too.
+	cached := f.repo.snapshotOf(f.Revision)
+	_, found := cached.findGGUF("")
+	return found && !cached.has(configFile)
+}
+
+func (f fetcher) notCached() error {
+	return fmt.Errorf("revision %s is not wholly in the cache at %s, and offline mode is on: "+
+		"unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it, or name a folder", f.Revision, f.repo.cacheDir)
 }
 
 // fetcher is one call of Fetch for a name.
@@ -82,8 +125,7 @@ func (f fetcher) fetch(ctx context.Context) (snapshot, error) {
 	usable := cached.usable(f.SkipWeights)
 	switch {
 	case f.client.offline && !usable:
-		return snapshot{}, fmt.Errorf("revision %s is not wholly in the cache at %s, and offline mode is on: "+
-			"unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it, or name a folder", f.Revision, f.repo.cacheDir)
+		return snapshot{}, f.notCached()
 	case f.client.offline, cached.commit == f.Revision && cached.complete(f.SkipWeights):
 		return cached, f.checkConfig(cached)
 	}

@@ -33,13 +33,17 @@ func classify(model string) (isLocal bool, err error) {
 	case strings.Contains(model, "://"):
 		return false, fmt.Errorf("model %q is a URL: %s", model, wanted)
 	case errors.Is(err, fs.ErrNotExist):
-		return false, fmt.Errorf("model %q: no such folder; %s", model, wanted)
+		return false, fmt.Errorf("model %q: no such folder or file; %s", model, wanted)
 	default:
 		return false, fmt.Errorf("model %q: %w", model, err)
 	}
 }
 
 func isName(model string) bool {
+	model, tag, tagged := strings.Cut(model, ":")
+	if tagged && !(tagPattern.MatchString(tag) && isPlainPath(tag)) {
+		return false
+	}
 	// "--" stands for "/" in the cache, so two names could share a folder.
 	return namePattern.MatchString(model) && !strings.Contains(model, "--") && !strings.Contains(model, "..") &&
 		!strings.HasSuffix(model, ".safetensors") && !strings.HasSuffix(model, ".gguf")

@@ -79,6 +79,7 @@ func newStandInHub(t *testing.T, model string) *standInHub {
 
 	routes := http.NewServeMux()
 	routes.HandleFunc("/"+testModel+"/{kind}/{revision}/{name...}", h.serve)
+	routes.HandleFunc("/api/models/"+testModel+"/revision/", h.list)
 	h.hub, h.storage = httptest.NewServer(routes), httptest.NewServer(routes)
 	t.Cleanup(h.hub.Close)
 	t.Cleanup(h.storage.Close)
@@ -126,6 +127,20 @@ func (h *standInHub) serve(w http.ResponseWriter, r *http.Request) {
 		}
 		http.Redirect(w, r, target, http.StatusTemporaryRedirect)
 	}
+}
+
+func (h *standInHub) list(w http.ResponseWriter, _ *http.Request) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.mirror {
+		w.WriteHeader(http.StatusForbidden)
+		return
+	}
+	var files []string
+	for name := range h.files {
+		files = append(files, fmt.Sprintf(`{"rfilename": %q}`, name))
+	}
+	_, _ = fmt.Fprintf(w, `{"sha": %q, "siblings": [%s]}`, h.commit, strings.Join(files, ","))
 }
 
 func refuse(w http.ResponseWriter, status int, code string) {

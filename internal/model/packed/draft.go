@@ -1,0 +1,89 @@
+package packed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	lockPoll = 25 * time.Millisecond // polled, since a blocked flock cannot be cancelled
+	// stalledAfter is how long a process that is packing may write nothing before others go on without it.
+	stalledAfter = 2 * time.Minute
+)
+
+// draft is a file that is being packed. Its lock, which the system frees if we die, is the right to pack it.
+type draft struct {
+	*os.File
+	published bool
+}
+
+func lock(file *os.File, how int) error { return unix.Flock(int(file.Fd()), how|unix.LOCK_NB) }
+
+func isBusy(err error) bool { return errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.EINTR) }
+
+// claim waits for the draft at path, for as long as its holder makes progress.
+func claim(ctx context.Context, path string) (*draft, error) {
+	var written time.Time
+	for progressed := time.Now(); time.Since(progressed) < stalledAfter; {
+		if d, err := tryClaim(path); d != nil || err != nil {
+			return d, err
+		}
+		if info, err := os.Stat(path); err == nil && !info.ModTime().Equal(written) {
+			written, progressed = info.ModTime(), time.Now()
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(lockPoll):
+		}
+	}
+	return nil, fmt.Errorf("the process that holds %s has written nothing for %s", path, stalledAfter)
+}
+
+// tryClaim returns nil if another process has the draft.
+func tryClaim(path string) (*draft, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	switch err := lock(file, unix.LOCK_EX); {
+	case err == nil && stillAt(file):
+		return &draft{File: file}, nil
+	case err == nil, isBusy(err):
+		return nil, file.Close()
+	default:
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", path, err), file.Close())
+	}
+}
+
+// stillAt is false for a file that its last holder has renamed or removed.
+func stillAt(file *os.File) bool {
+	held, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(file.Name())
+	return err == nil && os.SameFile(held, named)
+}
+
+// publish gives the finished file its name. From then on it is held as any reader holds it.
+func (d *draft) publish(path string) error {
+	if err := os.Rename(d.Name(), path); err != nil {
+		return err
+	}
+	d.published = true
+	return lock(d.File, unix.LOCK_SH)
+}
+
+// release ignores errors: a draft that is left is removed by the next process that packs.
+func (d *draft) release() {
+	if !d.published {
+		_ = os.Remove(d.Name())
+	}
+	_ = d.Close()
+}
