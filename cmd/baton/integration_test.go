@@ -3,7 +3,6 @@
 package main
 
 import (
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tidwall/gjson"
 
 	"baton/internal/testetcd"
 	"baton/internal/testmodel"
@@ -77,26 +75,6 @@ func TestPublicFiles(t *testing.T) {
 			}
 			up.Stop()
 		})
-	}
-}
-
-// choicesOf returns an answer's text and log-probabilities.
-func choicesOf(t *testing.T, url string) string {
-	t.Helper()
-	status, answer := call(t, http.MethodPost, url+"/v1/completions", strings.Replace(completion, "{", `{"logprobs": 3, `, 1))
-	if status != http.StatusOK {
-		t.Fatalf("%s answers %d: %s", url, status, answer)
-	}
-	return gjson.Get(answer, "choices.0.[text,logprobs]").Raw
-}
-
-func wantCarried(t *testing.T, generationURL, carrier string) {
-	t.Helper()
-	_, metrics := call(t, http.MethodGet, generationURL+"/prometheus/metrics", "")
-	for _, want := range []string{`baton_kv_received_bytes_total\{transport="` + carrier + `"\} [1-9]`, `baton_kv_recomputed_total 0$`} {
-		if !regexp.MustCompile("(?m)^" + want).MatchString(metrics) {
-			t.Errorf("no metric of the generation worker matches %s", want)
-		}
 	}
 }
 

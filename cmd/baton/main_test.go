@@ -26,7 +26,7 @@ import (
 func TestMain(m *testing.M) { testproc.Main(m) }
 
 // settings matches the variables that would change what baton does or logs.
-var settings = regexp.MustCompile(`^(HF_|HUGGING|TRANSFORMERS_|T(RT)?LLM_|CUDA_|NCCL_|UCX_|PROMETHEUS_|DISABLE_HARMONY)`)
+var settings = regexp.MustCompile(`^(BATON_WEIGHT_CACHE|HF_|HUGGING|TRANSFORMERS_|T(RT)?LLM_|CUDA_|NCCL_|UCX_|PROMETHEUS_|DISABLE_HARMONY)`)
 
 // isolated returns a command whose home, caches and temporary files are all in
 // dir, and which can download only from hubURL; with none, it is offline.
