@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"baton/internal/api"
 	"baton/internal/testmodel"
 	"baton/internal/testproc"
 )
@@ -37,9 +38,9 @@ func wantCarried(t *testing.T, generationURL, carrier string) {
 func TestAGGUFFileServesFromSharedWeightsWithOneAnswer(t *testing.T) {
 	t.Parallel()
 	file, cache := testmodel.GGUF(t, "llama-mixed"), t.TempDir()
-	cached := []string{"--port", "0", "--threads", "1", "--set", "weight_cache_config.dir=" + cache}
+	cached := []string{"--port", "0", "--threads", "1", "--kv_cache_dtype", "int8", "--set", "weight_cache_config.dir=" + cache}
 	alone := start(t, append([]string{"serve", file, "--weight_cache=false"}, cached...)...)
-	up := start(t, append([]string{"up", file}, cached...)...)
+	up := start(t, append([]string{"up", file, "--context", "2"}, cached...)...)
 	want := choicesOf(t, alone.URL())
 	if got := choicesOf(t, up.URL()); got != want {
 		t.Errorf("mapped weights answer %s, want %s", got, want)
@@ -49,8 +50,8 @@ func TestAGGUFFileServesFromSharedWeightsWithOneAnswer(t *testing.T) {
 		t.Errorf("the answer is %s", answer)
 	}
 	up.WaitLog(`routing has a tokenizer`)
-	if log := up.Log() + alone.Log(); strings.Count(log, "packed the weights") != 1 || strings.Count(log, "mapped the weights") != 2 {
-		t.Error("want one worker to pack, and two to map")
+	if log := up.Log() + alone.Log(); strings.Count(log, "packed the weights") != 1 || strings.Count(log, "mapped the weights") != 3 {
+		t.Error("want one worker to pack, and three to map")
 	}
 
 	wantCacheCommand(t, `llama-mixed .* in use\n`, "--dir", cache)
@@ -90,4 +91,21 @@ func TestACutGGUFFileIsRefusedWithTheTensorsName(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantOneMessage(t, start(t, "serve", file, "--port", "0"), `cut short at 20000 bytes, before the end of tensor "token_embd.weight"`)
+}
+
+func TestWorkersThatDifferInQuantizationOrKVTypeHaveOtherFingerprints(t *testing.T) {
+	t.Parallel()
+	seen := map[string]string{}
+	for _, flag := range []string{"--quantization=none", "--quantization=q8_0", "--kv_cache_dtype=int8"} {
+		worker := start(t, "serve", testmodel.Dir(t, "llama"), "--port", "0", "--threads", "1", flag)
+		response, err := http.Get(worker.URL() + api.HealthPath)
+		if err != nil || response.Body.Close() != nil {
+			t.Fatal(err)
+		}
+		status, _ := api.ParseStatus(response.Header)
+		if other, ok := seen[status.Fingerprint]; ok {
+			t.Errorf("%s and %s both give %q", flag, other, status.Fingerprint)
+		}
+		seen[status.Fingerprint] = flag
+	}
 }

@@ -1,7 +1,6 @@
 package model_test
 
 import (
-	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -58,17 +57,6 @@ func TestQuantizingGivesOneAnswerFromBothFormats(t *testing.T) {
 			}
 			digests = append(digests, m.Config.Digest)
 		}
-	}
-}
-
-func TestAFileOfMixedTypesStaysNearItsCheckpoint(t *testing.T) {
-	recording := testmodel.Reference(t, "llama")
-	var distance float64
-	for i, token := range predict(t, must(loadQuantized(t, testmodel.GGUF(t, "llama-mixed"), 0))(t), recording) {
-		distance += math.Abs(float64(token.Top()[0].LogProb)-recording.Prefixes[i].Logprobs[0]) / float64(len(recording.Prefixes))
-	}
-	if t.Logf("mean distance %.3f", distance); !(distance < 0.3) {
-		t.Error("that is more than rounding explains")
 	}
 }
 

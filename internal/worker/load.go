@@ -158,11 +158,12 @@ func (r *rank) freeBytes() (int64, error) {
 type likeness struct {
 	Config, Weights, DType, Kernels string
 	TokensPerBlock                  int
+	KVType                          device.KVType
 }
 
 // compare also waits until every rank has loaded.
 func (r *rank) compare(fingerprint transfer.Fingerprint) error {
-	all, err := ranks.Tell(r.world, likeness{fingerprint.Config, fingerprint.Weights, r.cfg.DType, r.dev.Info().Kernels, r.cfg.KVCache.TokensPerBlock})
+	all, err := ranks.Tell(r.world, likeness{fingerprint.Config, fingerprint.Weights, r.cfg.DType, r.dev.Info().Kernels, r.cfg.KVCache.TokensPerBlock, kvType(r.cfg.KVCache)})
 	for rank, other := range all {
 		if other.Weights = cmp.Or(other.Weights, all[0].Weights); other != all[0] {
 			return fmt.Errorf("rank %d has %+v, but rank 0 has %+v: give every host the same model files and options, and choose --kernels that all of them have", rank, other, all[0])
@@ -242,6 +243,7 @@ func (r *rank) engineOptions(fingerprint transfer.Fingerprint) (engine.Options, 
 		CopyInUse:       cfg.KVCache.CopyOnPartialReuse,
 		KVEvents:        cmp.Or(cfg.KVCache.EventBufferMaxSize, defaultKVEvents),
 		BlockReuse:      cfg.KVCache.EnableBlockReuse,
+		KVType:          kvType(cfg.KVCache),
 		TokensPerBlock:  cfg.KVCache.TokensPerBlock,
 		MaxCacheTokens:  cfg.KVCache.MaxTokens,
 		MaxCacheBytes:   maxCacheBytes(cfg.KVCache, freeBytes),
@@ -253,6 +255,13 @@ func (r *rank) engineOptions(fingerprint transfer.Fingerprint) (engine.Options, 
 		KeptIterations:    keptIterations(cfg),
 		IterationRequests: cfg.EnableIterPerfStats && cfg.EnableIterReqStats,
 	}, nil
+}
+
+func kvType(cache config.KVCache) device.KVType {
+	if cache.DType == config.KVInt8 {
+		return device.KVInt8
+	}
+	return device.KVBF16
 }
 
 // maxCacheBytes does not let the default fraction shrink a size that was asked for.
