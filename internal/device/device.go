@@ -64,7 +64,7 @@ type Device interface {
 	// of position and inverse frequency.
 	Rotate(x Tensor, rope Rope, positions []int32)
 
-	// StoreKV rounds each row of k and v to BF16 and writes it at its position.
+	// StoreKV rounds each row of k and v to the cache's type and writes it at its position.
 	StoreKV(cache Cache, layer int, k, v Tensor, segments []Segment)
 	// Attend computes causal attention for each row of q from the cache alone.
 	// Consecutive query heads share a KV head.

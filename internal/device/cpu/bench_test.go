@@ -99,54 +99,6 @@ type workload struct{ sequences, rows, length int }
 
 func (w workload) String() string { return fmt.Sprintf("%dx%d_of_%d", w.sequences, w.rows, w.length) }
 
-func (r *rig) filledCache(m modelShape, layers int, w workload) (device.Cache, []device.Segment) {
-	layout := device.CacheLayout{Layers: layers, Heads: m.heads, HeadSize: m.headSize, TokensPerBlock: 32}
-	blocks := ceilDiv(w.length, layout.TokensPerBlock)
-	cache, kv := must(r.NewCache(layout, w.sequences*blocks)), r.randomTensor(w.length, m.heads*m.headSize)
-	segments := make([]device.Segment, w.sequences)
-	for i := range segments {
-		s := &segments[i]
-		for block := range blocks {
-			s.Blocks = append(s.Blocks, int32(block*w.sequences+i))
-		}
-		for layer := range layers {
-			r.StoreKV(cache, layer, kv, kv, []device.Segment{{Rows: w.length, Blocks: s.Blocks}})
-		}
-		s.Rows, s.Position = w.rows, w.length-w.rows
-	}
-	return cache, segments
-}
-
-func BenchmarkAttend(b *testing.B) {
-	for _, m := range benchShapes {
-		for _, w := range []workload{{1, 512, 512}, {1, 512, 4096}, {1, 1, 4096}, {16, 1, 300}} {
-			b.Run(m.name+"/"+w.String(), func(b *testing.B) {
-				r, layers := benchRig(b), 2
-				if w.rows == 1 {
-					layers = 30 // so that the cache comes from memory
-				}
-				cache, segments := r.filledCache(m, layers, w)
-				q := r.randomTensor(w.sequences*w.rows, m.heads*m.group*m.headSize)
-				dst := must(r.NewTensor(q.Rows, q.Cols))
-				flops := layers * 4 * q.Rows * q.Cols * (w.length - w.rows/2)
-				fastest(b, flops, layers*w.sequences*w.length*cache.Layout.WireBytesPerToken(), func() {
-					for layer := range layers {
-						r.Attend(dst, q, cache, layer, segments, 0.125)
-					}
-				})
-			})
-		}
-	}
-}
-
-func BenchmarkWire(b *testing.B) {
-	r := benchRig(b)
-	cache, segments := r.filledCache(benchShapes[0], 1, workload{1, 1, 512})
-	all, wire := device.CacheRange{To: 512, Blocks: segments[0].Blocks}, make([]byte, 512*cache.Layout.WireBytesPerToken())
-	b.Run("read", func(b *testing.B) { fastest(b, 0, len(wire), func() { r.ReadKV(wire, cache, all) }) })
-	b.Run("write", func(b *testing.B) { fastest(b, 0, len(wire), func() { r.WriteKV(cache, all, wire) }) })
-}
-
 func BenchmarkSample(b *testing.B) {
 	r := benchRig(b)
 	for _, deviation := range []float64{4, 0.5} {
@@ -189,7 +141,7 @@ func BenchmarkStep(b *testing.B) {
 	for _, c := range []workload{{1, 1, 128}, {16, 1, 128}, {1, 512, 512}} {
 		b.Run(c.String(), func(b *testing.B) {
 			rows := c.sequences * c.rows
-			cache, segments := r.filledCache(m, m.layers, c)
+			cache, segments := r.interleavedCache(m, device.KVBF16, m.layers, c)
 			tensor := func(cols int) device.Tensor { return must(r.NewTensor(rows, cols)) }
 			x, h, qkv, up := tensor(m.hidden), tensor(m.hidden), tensor(m.hidden+2*kvWidth), tensor(2*m.mlp)
 			gate, logits := up.ColRange(0, m.mlp), must(r.NewTensor(c.sequences, vocabulary))

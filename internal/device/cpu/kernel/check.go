@@ -22,6 +22,9 @@ func (s *Set) Check() error {
 			return err
 		}
 	}
+	if err := s.checkCache(random); err != nil {
+		return err
+	}
 	const length = 5*MaxPanelWidth + 3
 	x, y := randomValues(random, length), randomValues(random, length)
 	for _, c := range vectorChecks {
