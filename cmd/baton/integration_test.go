@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-
 	"baton/internal/testetcd"
 	"baton/internal/testmodel"
 	"baton/internal/testproc"

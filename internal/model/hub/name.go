@@ -41,7 +41,7 @@ func classify(model string) (isLocal bool, err error) {
 
 func isName(model string) bool {
 	model, tag, tagged := strings.Cut(model, ":")
-	if tagged && !(tagPattern.MatchString(tag) && isPlainPath(tag)) {
+	if tagged && (!tagPattern.MatchString(tag) || !isPlainPath(tag)) {
 		return false
 	}
 	// "--" stands for "/" in the cache, so two names could share a folder.

@@ -29,7 +29,9 @@ type simulatedPacker struct {
 
 func (p *simulatedPacker) Info() device.Info { return device.Info{Layout: p.layout} }
 
-func (p *simulatedPacker) PackedBytes(parts ...device.Source) (int, error) { return parts[0].Shape[0], nil }
+func (p *simulatedPacker) PackedBytes(parts ...device.Source) (int, error) {
+	return parts[0].Shape[0], nil
+}
 
 func (p *simulatedPacker) PackMatrix(dst []byte, _ ...device.Source) error {
 	copy(dst, bytes.Repeat([]byte{p.fill}, len(dst)))
