@@ -69,6 +69,57 @@ func roundNEON(dst []uint16, src []float32)
 func transposeNEON(dst, src *uint16, dstPair, dstOdd, dstNext, srcPair, srcOdd, srcNext, count int)
 
 //go:noescape
+func pages1x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages2x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages3x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages4x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages5x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages6x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages1x2BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages2x2BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages1x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages2x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages3x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages4x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages5x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages6x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages1x2Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func pages2x2Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+
+//go:noescape
+func widenNEON(dst *float32, src *byte, count int)
+
+//go:noescape
 func quantizeNEON(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
 
 //go:noescape

@@ -4,22 +4,22 @@
 
 // func tile1x1NEON(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool, next uintptr, nextStep, nextPanelBytes int)
 TEXT ·tile1x1NEON(SB), NOSPLIT, $0-112
-	MOVD stepBytes+40(FP), R0
-	MOVD nextStep+96(FP), R1
-	MOVD dst+0(FP), R3
-	MOVD dstStride+8(FP), R4
-	MOVD steps+56(FP), R5
-	MOVD groups+64(FP), R6
-	MOVD w+32(FP), R7
-	MOVD panelBytes+48(FP), R8
-	MOVD next+88(FP), R10
-	MOVD nextPanelBytes+104(FP), R11
-	MOVD x+16(FP), R13
+	MOVD x+16(FP), R0
+	MOVD steps+56(FP), R2
+	MOVD stepBytes+40(FP), R3
+	MOVD dst+0(FP), R5
+	MOVD dstStride+8(FP), R6
+	MOVD groups+64(FP), R7
+	MOVD w+32(FP), R8
+	MOVD panelBytes+48(FP), R9
+	MOVD next+88(FP), R11
+	MOVD nextPanelBytes+104(FP), R12
 	MOVD $0x0, R26
 	VDUP R26, V31.S4
-	ADD R5<<2, R13
-	ADD $1, R1
-	LSR $1, R1
+	ADD R2<<2, R0
+	MOVD nextStep+96(FP), R4
+	ADD $1, R4
+	LSR $1, R4
 group:
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
@@ -27,94 +27,94 @@ group:
 	VMOVI $0, V3.B16
 	MOVBU accumulate+80(FP), R26
 	CBZ R26, started
-	FLDPQ (R3), (F0, F1)
-	FLDPQ 32(R3), (F2, F3)
+	FLDPQ (R5), (F0, F1)
+	FLDPQ 32(R5), (F2, F3)
 started:
-	MOVD R7, R9
-	ADD R8, R7
-	MOVD R10, R12
-	ADD R11, R10
-	NEG R5<<2, R2
+	MOVD R8, R10
+	ADD R9, R8
+	MOVD R11, R13
+	ADD R12, R11
+	NEG R2<<2, R1
 	MOVD format+72(FP), R26
 	CMP $1, R26
 	BEQ f16
 	BLT f32
 bf16:
-	FLDPQ (R9), (F7, F8)
+	FLDPQ (R10), (F7, F8)
 	VTRN1 V7.H8, V31.H8, V5.H8
 	VTRN1 V8.H8, V31.H8, V6.H8
 	VTRN2 V7.H8, V31.H8, V7.H8
 	VTRN2 V8.H8, V31.H8, V8.H8
-	ADD R0, R9
-	FMOVS (R13)(R2), F4
+	ADD R3, R10
+	FMOVS (R0)(R1), F4
 	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410e2 // fmla v2.4s, v7.4s, v4.s[0]
 	WORD $0x4f841103 // fmla v3.4s, v8.4s, v4.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R13), PLDL1KEEP
+	ADD R4, R13
+	ADDS $4, R1
 	BNE bf16
 	B store
 f16:
-	FLDPQ (R9), (F6, F8)
+	FLDPQ (R10), (F6, F8)
 	WORD $0x0e2178c5 // fcvtl v5.4s, v6.4h
 	WORD $0x4e2178c6 // fcvtl2 v6.4s, v6.8h
 	WORD $0x0e217907 // fcvtl v7.4s, v8.4h
 	WORD $0x4e217908 // fcvtl2 v8.4s, v8.8h
-	ADD R0, R9
-	FMOVS (R13)(R2), F4
+	ADD R3, R10
+	FMOVS (R0)(R1), F4
 	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410e2 // fmla v2.4s, v7.4s, v4.s[0]
 	WORD $0x4f841103 // fmla v3.4s, v8.4s, v4.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R13), PLDL1KEEP
+	ADD R4, R13
+	ADDS $4, R1
 	BNE f16
 	B store
 f32:
-	FLDPQ (R9), (F5, F6)
-	FLDPQ 32(R9), (F7, F8)
-	ADD R0, R9
-	FMOVS (R13)(R2), F4
+	FLDPQ (R10), (F5, F6)
+	FLDPQ 32(R10), (F7, F8)
+	ADD R3, R10
+	FMOVS (R0)(R1), F4
 	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410e2 // fmla v2.4s, v7.4s, v4.s[0]
 	WORD $0x4f841103 // fmla v3.4s, v8.4s, v4.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R13), PLDL1KEEP
+	ADD R4, R13
+	ADDS $4, R1
 	BNE f32
 store:
-	FSTPQ (F0, F1), (R3)
-	FSTPQ (F2, F3), 32(R3)
-	ADD $64, R3
-	SUB $1, R6
-	CBNZ R6, group
+	FSTPQ (F0, F1), (R5)
+	FSTPQ (F2, F3), 32(R5)
+	ADD $64, R5
+	SUB $1, R7
+	CBNZ R7, group
 	RET
 
 // func tile2x1NEON(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool, next uintptr, nextStep, nextPanelBytes int)
 TEXT ·tile2x1NEON(SB), NOSPLIT, $0-112
-	MOVD stepBytes+40(FP), R0
-	MOVD nextStep+96(FP), R1
-	MOVD dst+0(FP), R3
-	MOVD dstStride+8(FP), R4
-	MOVD steps+56(FP), R5
-	MOVD groups+64(FP), R6
-	MOVD w+32(FP), R7
-	MOVD panelBytes+48(FP), R8
-	MOVD next+88(FP), R10
-	MOVD nextPanelBytes+104(FP), R11
-	MOVD x+16(FP), R13
+	MOVD x+16(FP), R0
+	MOVD steps+56(FP), R3
+	MOVD stepBytes+40(FP), R4
+	MOVD dst+0(FP), R6
+	MOVD dstStride+8(FP), R7
+	MOVD groups+64(FP), R8
+	MOVD w+32(FP), R9
+	MOVD panelBytes+48(FP), R10
+	MOVD next+88(FP), R12
+	MOVD nextPanelBytes+104(FP), R13
 	MOVD $0x0, R26
 	VDUP R26, V31.S4
 	MOVD xStride+24(FP), R26
-	ADD R26, R13, R14
-	ADD R5<<2, R13
-	ADD R5<<2, R14
-	ADD $1, R1
-	LSR $1, R1
+	ADD R26, R0, R1
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+	MOVD nextStep+96(FP), R5
+	ADD $1, R5
+	LSR $1, R5
 group:
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
@@ -126,117 +126,117 @@ group:
 	VMOVI $0, V7.B16
 	MOVBU accumulate+80(FP), R26
 	CBZ R26, started
-	FLDPQ (R3), (F0, F1)
-	FLDPQ 32(R3), (F2, F3)
-	ADD R4, R3, R26
+	FLDPQ (R6), (F0, F1)
+	FLDPQ 32(R6), (F2, F3)
+	ADD R7, R6, R26
 	FLDPQ (R26), (F4, F5)
 	FLDPQ 32(R26), (F6, F7)
 started:
-	MOVD R7, R9
-	ADD R8, R7
-	MOVD R10, R12
-	ADD R11, R10
-	NEG R5<<2, R2
+	MOVD R9, R11
+	ADD R10, R9
+	MOVD R12, R14
+	ADD R13, R12
+	NEG R3<<2, R2
 	MOVD format+72(FP), R26
 	CMP $1, R26
 	BEQ f16
 	BLT f32
 bf16:
-	FLDPQ (R9), (F12, F13)
+	FLDPQ (R11), (F12, F13)
 	VTRN1 V12.H8, V31.H8, V10.H8
 	VTRN1 V13.H8, V31.H8, V11.H8
 	VTRN2 V12.H8, V31.H8, V12.H8
 	VTRN2 V13.H8, V31.H8, V13.H8
-	ADD R0, R9
-	FMOVS (R13)(R2), F8
+	ADD R4, R11
+	FMOVS (R0)(R2), F8
 	WORD $0x4f881140 // fmla v0.4s, v10.4s, v8.s[0]
 	WORD $0x4f881161 // fmla v1.4s, v11.4s, v8.s[0]
 	WORD $0x4f881182 // fmla v2.4s, v12.4s, v8.s[0]
 	WORD $0x4f8811a3 // fmla v3.4s, v13.4s, v8.s[0]
-	FMOVS (R14)(R2), F9
+	FMOVS (R1)(R2), F9
 	WORD $0x4f891144 // fmla v4.4s, v10.4s, v9.s[0]
 	WORD $0x4f891165 // fmla v5.4s, v11.4s, v9.s[0]
 	WORD $0x4f891186 // fmla v6.4s, v12.4s, v9.s[0]
 	WORD $0x4f8911a7 // fmla v7.4s, v13.4s, v9.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
+	PRFM (R14), PLDL1KEEP
+	ADD R5, R14
 	ADDS $4, R2
 	BNE bf16
 	B store
 f16:
-	FLDPQ (R9), (F11, F13)
+	FLDPQ (R11), (F11, F13)
 	WORD $0x0e21796a // fcvtl v10.4s, v11.4h
 	WORD $0x4e21796b // fcvtl2 v11.4s, v11.8h
 	WORD $0x0e2179ac // fcvtl v12.4s, v13.4h
 	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
-	ADD R0, R9
-	FMOVS (R13)(R2), F8
+	ADD R4, R11
+	FMOVS (R0)(R2), F8
 	WORD $0x4f881140 // fmla v0.4s, v10.4s, v8.s[0]
 	WORD $0x4f881161 // fmla v1.4s, v11.4s, v8.s[0]
 	WORD $0x4f881182 // fmla v2.4s, v12.4s, v8.s[0]
 	WORD $0x4f8811a3 // fmla v3.4s, v13.4s, v8.s[0]
-	FMOVS (R14)(R2), F9
+	FMOVS (R1)(R2), F9
 	WORD $0x4f891144 // fmla v4.4s, v10.4s, v9.s[0]
 	WORD $0x4f891165 // fmla v5.4s, v11.4s, v9.s[0]
 	WORD $0x4f891186 // fmla v6.4s, v12.4s, v9.s[0]
 	WORD $0x4f8911a7 // fmla v7.4s, v13.4s, v9.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
+	PRFM (R14), PLDL1KEEP
+	ADD R5, R14
 	ADDS $4, R2
 	BNE f16
 	B store
 f32:
-	FLDPQ (R9), (F10, F11)
-	FLDPQ 32(R9), (F12, F13)
-	ADD R0, R9
-	FMOVS (R13)(R2), F8
+	FLDPQ (R11), (F10, F11)
+	FLDPQ 32(R11), (F12, F13)
+	ADD R4, R11
+	FMOVS (R0)(R2), F8
 	WORD $0x4f881140 // fmla v0.4s, v10.4s, v8.s[0]
 	WORD $0x4f881161 // fmla v1.4s, v11.4s, v8.s[0]
 	WORD $0x4f881182 // fmla v2.4s, v12.4s, v8.s[0]
 	WORD $0x4f8811a3 // fmla v3.4s, v13.4s, v8.s[0]
-	FMOVS (R14)(R2), F9
+	FMOVS (R1)(R2), F9
 	WORD $0x4f891144 // fmla v4.4s, v10.4s, v9.s[0]
 	WORD $0x4f891165 // fmla v5.4s, v11.4s, v9.s[0]
 	WORD $0x4f891186 // fmla v6.4s, v12.4s, v9.s[0]
 	WORD $0x4f8911a7 // fmla v7.4s, v13.4s, v9.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
+	PRFM (R14), PLDL1KEEP
+	ADD R5, R14
 	ADDS $4, R2
 	BNE f32
 store:
-	FSTPQ (F0, F1), (R3)
-	FSTPQ (F2, F3), 32(R3)
-	ADD R4, R3, R26
+	FSTPQ (F0, F1), (R6)
+	FSTPQ (F2, F3), 32(R6)
+	ADD R7, R6, R26
 	FSTPQ (F4, F5), (R26)
 	FSTPQ (F6, F7), 32(R26)
-	ADD $64, R3
-	SUB $1, R6
-	CBNZ R6, group
+	ADD $64, R6
+	SUB $1, R8
+	CBNZ R8, group
 	RET
 
 // func tile3x1NEON(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool, next uintptr, nextStep, nextPanelBytes int)
 TEXT ·tile3x1NEON(SB), NOSPLIT, $0-112
-	MOVD stepBytes+40(FP), R0
-	MOVD nextStep+96(FP), R1
-	MOVD dst+0(FP), R3
-	MOVD dstStride+8(FP), R4
-	MOVD steps+56(FP), R5
-	MOVD groups+64(FP), R6
-	MOVD w+32(FP), R7
-	MOVD panelBytes+48(FP), R8
-	MOVD next+88(FP), R10
-	MOVD nextPanelBytes+104(FP), R11
-	MOVD x+16(FP), R13
+	MOVD x+16(FP), R0
+	MOVD steps+56(FP), R4
+	MOVD stepBytes+40(FP), R5
+	MOVD dst+0(FP), R7
+	MOVD dstStride+8(FP), R8
+	MOVD groups+64(FP), R9
+	MOVD w+32(FP), R10
+	MOVD panelBytes+48(FP), R11
+	MOVD next+88(FP), R13
+	MOVD nextPanelBytes+104(FP), R14
 	MOVD $0x0, R26
 	VDUP R26, V31.S4
 	MOVD xStride+24(FP), R26
-	ADD R26, R13, R14
-	ADD R26, R14, R15
-	ADD R5<<2, R13
-	ADD R5<<2, R14
-	ADD R5<<2, R15
-	ADD $1, R1
-	LSR $1, R1
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R4<<2, R0
+	ADD R4<<2, R1
+	ADD R4<<2, R2
+	MOVD nextStep+96(FP), R6
+	ADD $1, R6
+	LSR $1, R6
 group:
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
@@ -252,140 +252,140 @@ group:
 	VMOVI $0, V11.B16
 	MOVBU accumulate+80(FP), R26
 	CBZ R26, started
-	FLDPQ (R3), (F0, F1)
-	FLDPQ 32(R3), (F2, F3)
-	ADD R4, R3, R26
+	FLDPQ (R7), (F0, F1)
+	FLDPQ 32(R7), (F2, F3)
+	ADD R8, R7, R26
 	FLDPQ (R26), (F4, F5)
 	FLDPQ 32(R26), (F6, F7)
-	ADD R4, R26, R26
+	ADD R8, R26, R26
 	FLDPQ (R26), (F8, F9)
 	FLDPQ 32(R26), (F10, F11)
 started:
-	MOVD R7, R9
-	ADD R8, R7
 	MOVD R10, R12
 	ADD R11, R10
-	NEG R5<<2, R2
+	MOVD R13, R15
+	ADD R14, R13
+	NEG R4<<2, R3
 	MOVD format+72(FP), R26
 	CMP $1, R26
 	BEQ f16
 	BLT f32
 bf16:
-	FLDPQ (R9), (F16, F17)
+	FLDPQ (R12), (F16, F17)
 	VTRN1 V16.H8, V31.H8, V14.H8
 	VTRN1 V17.H8, V31.H8, V15.H8
 	VTRN2 V16.H8, V31.H8, V16.H8
 	VTRN2 V17.H8, V31.H8, V17.H8
-	ADD R0, R9
-	FMOVS (R13)(R2), F12
+	ADD R5, R12
+	FMOVS (R0)(R3), F12
 	WORD $0x4f8c11c0 // fmla v0.4s, v14.4s, v12.s[0]
 	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
 	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
 	WORD $0x4f8c1223 // fmla v3.4s, v17.4s, v12.s[0]
-	FMOVS (R14)(R2), F13
+	FMOVS (R1)(R3), F13
 	WORD $0x4f8d11c4 // fmla v4.4s, v14.4s, v13.s[0]
 	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
 	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
 	WORD $0x4f8d1227 // fmla v7.4s, v17.4s, v13.s[0]
-	FMOVS (R15)(R2), F12
+	FMOVS (R2)(R3), F12
 	WORD $0x4f8c11c8 // fmla v8.4s, v14.4s, v12.s[0]
 	WORD $0x4f8c11e9 // fmla v9.4s, v15.4s, v12.s[0]
 	WORD $0x4f8c120a // fmla v10.4s, v16.4s, v12.s[0]
 	WORD $0x4f8c122b // fmla v11.4s, v17.4s, v12.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R15), PLDL1KEEP
+	ADD R6, R15
+	ADDS $4, R3
 	BNE bf16
 	B store
 f16:
-	FLDPQ (R9), (F15, F17)
+	FLDPQ (R12), (F15, F17)
 	WORD $0x0e2179ee // fcvtl v14.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x0e217a30 // fcvtl v16.4s, v17.4h
 	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	ADD R0, R9
-	FMOVS (R13)(R2), F12
+	ADD R5, R12
+	FMOVS (R0)(R3), F12
 	WORD $0x4f8c11c0 // fmla v0.4s, v14.4s, v12.s[0]
 	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
 	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
 	WORD $0x4f8c1223 // fmla v3.4s, v17.4s, v12.s[0]
-	FMOVS (R14)(R2), F13
+	FMOVS (R1)(R3), F13
 	WORD $0x4f8d11c4 // fmla v4.4s, v14.4s, v13.s[0]
 	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
 	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
 	WORD $0x4f8d1227 // fmla v7.4s, v17.4s, v13.s[0]
-	FMOVS (R15)(R2), F12
+	FMOVS (R2)(R3), F12
 	WORD $0x4f8c11c8 // fmla v8.4s, v14.4s, v12.s[0]
 	WORD $0x4f8c11e9 // fmla v9.4s, v15.4s, v12.s[0]
 	WORD $0x4f8c120a // fmla v10.4s, v16.4s, v12.s[0]
 	WORD $0x4f8c122b // fmla v11.4s, v17.4s, v12.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R15), PLDL1KEEP
+	ADD R6, R15
+	ADDS $4, R3
 	BNE f16
 	B store
 f32:
-	FLDPQ (R9), (F14, F15)
-	FLDPQ 32(R9), (F16, F17)
-	ADD R0, R9
-	FMOVS (R13)(R2), F12
+	FLDPQ (R12), (F14, F15)
+	FLDPQ 32(R12), (F16, F17)
+	ADD R5, R12
+	FMOVS (R0)(R3), F12
 	WORD $0x4f8c11c0 // fmla v0.4s, v14.4s, v12.s[0]
 	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
 	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
 	WORD $0x4f8c1223 // fmla v3.4s, v17.4s, v12.s[0]
-	FMOVS (R14)(R2), F13
+	FMOVS (R1)(R3), F13
 	WORD $0x4f8d11c4 // fmla v4.4s, v14.4s, v13.s[0]
 	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
 	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
 	WORD $0x4f8d1227 // fmla v7.4s, v17.4s, v13.s[0]
-	FMOVS (R15)(R2), F12
+	FMOVS (R2)(R3), F12
 	WORD $0x4f8c11c8 // fmla v8.4s, v14.4s, v12.s[0]
 	WORD $0x4f8c11e9 // fmla v9.4s, v15.4s, v12.s[0]
 	WORD $0x4f8c120a // fmla v10.4s, v16.4s, v12.s[0]
 	WORD $0x4f8c122b // fmla v11.4s, v17.4s, v12.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R15), PLDL1KEEP
+	ADD R6, R15
+	ADDS $4, R3
 	BNE f32
 store:
-	FSTPQ (F0, F1), (R3)
-	FSTPQ (F2, F3), 32(R3)
-	ADD R4, R3, R26
+	FSTPQ (F0, F1), (R7)
+	FSTPQ (F2, F3), 32(R7)
+	ADD R8, R7, R26
 	FSTPQ (F4, F5), (R26)
 	FSTPQ (F6, F7), 32(R26)
-	ADD R4, R26, R26
+	ADD R8, R26, R26
 	FSTPQ (F8, F9), (R26)
 	FSTPQ (F10, F11), 32(R26)
-	ADD $64, R3
-	SUB $1, R6
-	CBNZ R6, group
+	ADD $64, R7
+	SUB $1, R9
+	CBNZ R9, group
 	RET
 
 // func tile4x1NEON(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool, next uintptr, nextStep, nextPanelBytes int)
 TEXT ·tile4x1NEON(SB), NOSPLIT, $0-112
-	MOVD stepBytes+40(FP), R0
-	MOVD nextStep+96(FP), R1
-	MOVD dst+0(FP), R3
-	MOVD dstStride+8(FP), R4
+	MOVD x+16(FP), R0
 	MOVD steps+56(FP), R5
-	MOVD groups+64(FP), R6
-	MOVD w+32(FP), R7
-	MOVD panelBytes+48(FP), R8
-	MOVD next+88(FP), R10
-	MOVD nextPanelBytes+104(FP), R11
-	MOVD x+16(FP), R13
+	MOVD stepBytes+40(FP), R6
+	MOVD dst+0(FP), R8
+	MOVD dstStride+8(FP), R9
+	MOVD groups+64(FP), R10
+	MOVD w+32(FP), R11
+	MOVD panelBytes+48(FP), R12
+	MOVD next+88(FP), R14
+	MOVD nextPanelBytes+104(FP), R15
 	MOVD $0x0, R26
 	VDUP R26, V31.S4
 	MOVD xStride+24(FP), R26
-	ADD R26, R13, R14
-	ADD R26, R14, R15
-	ADD R26, R15, R16
-	ADD R5<<2, R13
-	ADD R5<<2, R14
-	ADD R5<<2, R15
-	ADD R5<<2, R16
-	ADD $1, R1
-	LSR $1, R1
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R5<<2, R0
+	ADD R5<<2, R1
+	ADD R5<<2, R2
+	ADD R5<<2, R3
+	MOVD nextStep+96(FP), R7
+	ADD $1, R7
+	LSR $1, R7
 group:
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
@@ -405,163 +405,163 @@ group:
 	VMOVI $0, V15.B16
 	MOVBU accumulate+80(FP), R26
 	CBZ R26, started
-	FLDPQ (R3), (F0, F1)
-	FLDPQ 32(R3), (F2, F3)
-	ADD R4, R3, R26
+	FLDPQ (R8), (F0, F1)
+	FLDPQ 32(R8), (F2, F3)
+	ADD R9, R8, R26
 	FLDPQ (R26), (F4, F5)
 	FLDPQ 32(R26), (F6, F7)
-	ADD R4, R26, R26
+	ADD R9, R26, R26
 	FLDPQ (R26), (F8, F9)
 	FLDPQ 32(R26), (F10, F11)
-	ADD R4, R26, R26
+	ADD R9, R26, R26
 	FLDPQ (R26), (F12, F13)
 	FLDPQ 32(R26), (F14, F15)
 started:
-	MOVD R7, R9
-	ADD R8, R7
-	MOVD R10, R12
-	ADD R11, R10
-	NEG R5<<2, R2
+	MOVD R11, R13
+	ADD R12, R11
+	MOVD R14, R16
+	ADD R15, R14
+	NEG R5<<2, R4
 	MOVD format+72(FP), R26
 	CMP $1, R26
 	BEQ f16
 	BLT f32
 bf16:
-	FLDPQ (R9), (F20, F21)
+	FLDPQ (R13), (F20, F21)
 	VTRN1 V20.H8, V31.H8, V18.H8
 	VTRN1 V21.H8, V31.H8, V19.H8
 	VTRN2 V20.H8, V31.H8, V20.H8
 	VTRN2 V21.H8, V31.H8, V21.H8
-	ADD R0, R9
-	FMOVS (R13)(R2), F16
+	ADD R6, R13
+	FMOVS (R0)(R4), F16
 	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
 	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
-	FMOVS (R14)(R2), F17
+	FMOVS (R1)(R4), F17
 	WORD $0x4f911244 // fmla v4.4s, v18.4s, v17.s[0]
 	WORD $0x4f911265 // fmla v5.4s, v19.4s, v17.s[0]
 	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112a7 // fmla v7.4s, v21.4s, v17.s[0]
-	FMOVS (R15)(R2), F16
+	FMOVS (R2)(R4), F16
 	WORD $0x4f901248 // fmla v8.4s, v18.4s, v16.s[0]
 	WORD $0x4f901269 // fmla v9.4s, v19.4s, v16.s[0]
 	WORD $0x4f90128a // fmla v10.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012ab // fmla v11.4s, v21.4s, v16.s[0]
-	FMOVS (R16)(R2), F17
+	FMOVS (R3)(R4), F17
 	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
 	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R16), PLDL1KEEP
+	ADD R7, R16
+	ADDS $4, R4
 	BNE bf16
 	B store
 f16:
-	FLDPQ (R9), (F19, F21)
+	FLDPQ (R13), (F19, F21)
 	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	ADD R0, R9
-	FMOVS (R13)(R2), F16
+	ADD R6, R13
+	FMOVS (R0)(R4), F16
 	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
 	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
-	FMOVS (R14)(R2), F17
+	FMOVS (R1)(R4), F17
 	WORD $0x4f911244 // fmla v4.4s, v18.4s, v17.s[0]
 	WORD $0x4f911265 // fmla v5.4s, v19.4s, v17.s[0]
 	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112a7 // fmla v7.4s, v21.4s, v17.s[0]
-	FMOVS (R15)(R2), F16
+	FMOVS (R2)(R4), F16
 	WORD $0x4f901248 // fmla v8.4s, v18.4s, v16.s[0]
 	WORD $0x4f901269 // fmla v9.4s, v19.4s, v16.s[0]
 	WORD $0x4f90128a // fmla v10.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012ab // fmla v11.4s, v21.4s, v16.s[0]
-	FMOVS (R16)(R2), F17
+	FMOVS (R3)(R4), F17
 	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
 	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R16), PLDL1KEEP
+	ADD R7, R16
+	ADDS $4, R4
 	BNE f16
 	B store
 f32:
-	FLDPQ (R9), (F18, F19)
-	FLDPQ 32(R9), (F20, F21)
-	ADD R0, R9
-	FMOVS (R13)(R2), F16
+	FLDPQ (R13), (F18, F19)
+	FLDPQ 32(R13), (F20, F21)
+	ADD R6, R13
+	FMOVS (R0)(R4), F16
 	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
 	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
-	FMOVS (R14)(R2), F17
+	FMOVS (R1)(R4), F17
 	WORD $0x4f911244 // fmla v4.4s, v18.4s, v17.s[0]
 	WORD $0x4f911265 // fmla v5.4s, v19.4s, v17.s[0]
 	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112a7 // fmla v7.4s, v21.4s, v17.s[0]
-	FMOVS (R15)(R2), F16
+	FMOVS (R2)(R4), F16
 	WORD $0x4f901248 // fmla v8.4s, v18.4s, v16.s[0]
 	WORD $0x4f901269 // fmla v9.4s, v19.4s, v16.s[0]
 	WORD $0x4f90128a // fmla v10.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012ab // fmla v11.4s, v21.4s, v16.s[0]
-	FMOVS (R16)(R2), F17
+	FMOVS (R3)(R4), F17
 	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
 	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R16), PLDL1KEEP
+	ADD R7, R16
+	ADDS $4, R4
 	BNE f32
 store:
-	FSTPQ (F0, F1), (R3)
-	FSTPQ (F2, F3), 32(R3)
-	ADD R4, R3, R26
+	FSTPQ (F0, F1), (R8)
+	FSTPQ (F2, F3), 32(R8)
+	ADD R9, R8, R26
 	FSTPQ (F4, F5), (R26)
 	FSTPQ (F6, F7), 32(R26)
-	ADD R4, R26, R26
+	ADD R9, R26, R26
 	FSTPQ (F8, F9), (R26)
 	FSTPQ (F10, F11), 32(R26)
-	ADD R4, R26, R26
+	ADD R9, R26, R26
 	FSTPQ (F12, F13), (R26)
 	FSTPQ (F14, F15), 32(R26)
-	ADD $64, R3
-	SUB $1, R6
-	CBNZ R6, group
+	ADD $64, R8
+	SUB $1, R10
+	CBNZ R10, group
 	RET
 
 // func tile5x1NEON(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool, next uintptr, nextStep, nextPanelBytes int)
 TEXT ·tile5x1NEON(SB), NOSPLIT, $0-112
-	MOVD stepBytes+40(FP), R0
-	MOVD nextStep+96(FP), R1
-	MOVD dst+0(FP), R3
-	MOVD dstStride+8(FP), R4
-	MOVD steps+56(FP), R5
-	MOVD groups+64(FP), R6
-	MOVD w+32(FP), R7
-	MOVD panelBytes+48(FP), R8
-	MOVD next+88(FP), R10
-	MOVD nextPanelBytes+104(FP), R11
-	MOVD x+16(FP), R13
+	MOVD x+16(FP), R0
+	MOVD steps+56(FP), R6
+	MOVD stepBytes+40(FP), R7
+	MOVD dst+0(FP), R9
+	MOVD dstStride+8(FP), R10
+	MOVD groups+64(FP), R11
+	MOVD w+32(FP), R12
+	MOVD panelBytes+48(FP), R13
+	MOVD next+88(FP), R15
+	MOVD nextPanelBytes+104(FP), R16
 	MOVD $0x0, R26
 	VDUP R26, V31.S4
 	MOVD xStride+24(FP), R26
-	ADD R26, R13, R14
-	ADD R26, R14, R15
-	ADD R26, R15, R16
-	ADD R26, R16, R17
-	ADD R5<<2, R13
-	ADD R5<<2, R14
-	ADD R5<<2, R15
-	ADD R5<<2, R16
-	ADD R5<<2, R17
-	ADD $1, R1
-	LSR $1, R1
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R26, R3, R4
+	ADD R6<<2, R0
+	ADD R6<<2, R1
+	ADD R6<<2, R2
+	ADD R6<<2, R3
+	ADD R6<<2, R4
+	MOVD nextStep+96(FP), R8
+	ADD $1, R8
+	LSR $1, R8
 group:
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
@@ -585,186 +585,186 @@ group:
 	VMOVI $0, V19.B16
 	MOVBU accumulate+80(FP), R26
 	CBZ R26, started
-	FLDPQ (R3), (F0, F1)
-	FLDPQ 32(R3), (F2, F3)
-	ADD R4, R3, R26
+	FLDPQ (R9), (F0, F1)
+	FLDPQ 32(R9), (F2, F3)
+	ADD R10, R9, R26
 	FLDPQ (R26), (F4, F5)
 	FLDPQ 32(R26), (F6, F7)
-	ADD R4, R26, R26
+	ADD R10, R26, R26
 	FLDPQ (R26), (F8, F9)
 	FLDPQ 32(R26), (F10, F11)
-	ADD R4, R26, R26
+	ADD R10, R26, R26
 	FLDPQ (R26), (F12, F13)
 	FLDPQ 32(R26), (F14, F15)
-	ADD R4, R26, R26
+	ADD R10, R26, R26
 	FLDPQ (R26), (F16, F17)
 	FLDPQ 32(R26), (F18, F19)
 started:
-	MOVD R7, R9
-	ADD R8, R7
-	MOVD R10, R12
-	ADD R11, R10
-	NEG R5<<2, R2
+	MOVD R12, R14
+	ADD R13, R12
+	MOVD R15, R17
+	ADD R16, R15
+	NEG R6<<2, R5
 	MOVD format+72(FP), R26
 	CMP $1, R26
 	BEQ f16
 	BLT f32
 bf16:
-	FLDPQ (R9), (F24, F25)
+	FLDPQ (R14), (F24, F25)
 	VTRN1 V24.H8, V31.H8, V22.H8
 	VTRN1 V25.H8, V31.H8, V23.H8
 	VTRN2 V24.H8, V31.H8, V24.H8
 	VTRN2 V25.H8, V31.H8, V25.H8
-	ADD R0, R9
-	FMOVS (R13)(R2), F20
+	ADD R7, R14
+	FMOVS (R0)(R5), F20
 	WORD $0x4f9412c0 // fmla v0.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412e1 // fmla v1.4s, v23.4s, v20.s[0]
 	WORD $0x4f941302 // fmla v2.4s, v24.4s, v20.s[0]
 	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
-	FMOVS (R14)(R2), F21
+	FMOVS (R1)(R5), F21
 	WORD $0x4f9512c4 // fmla v4.4s, v22.4s, v21.s[0]
 	WORD $0x4f9512e5 // fmla v5.4s, v23.4s, v21.s[0]
 	WORD $0x4f951306 // fmla v6.4s, v24.4s, v21.s[0]
 	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
-	FMOVS (R15)(R2), F20
+	FMOVS (R2)(R5), F20
 	WORD $0x4f9412c8 // fmla v8.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412e9 // fmla v9.4s, v23.4s, v20.s[0]
 	WORD $0x4f94130a // fmla v10.4s, v24.4s, v20.s[0]
 	WORD $0x4f94132b // fmla v11.4s, v25.4s, v20.s[0]
-	FMOVS (R16)(R2), F21
+	FMOVS (R3)(R5), F21
 	WORD $0x4f9512cc // fmla v12.4s, v22.4s, v21.s[0]
 	WORD $0x4f9512ed // fmla v13.4s, v23.4s, v21.s[0]
 	WORD $0x4f95130e // fmla v14.4s, v24.4s, v21.s[0]
 	WORD $0x4f95132f // fmla v15.4s, v25.4s, v21.s[0]
-	FMOVS (R17)(R2), F20
+	FMOVS (R4)(R5), F20
 	WORD $0x4f9412d0 // fmla v16.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412f1 // fmla v17.4s, v23.4s, v20.s[0]
 	WORD $0x4f941312 // fmla v18.4s, v24.4s, v20.s[0]
 	WORD $0x4f941333 // fmla v19.4s, v25.4s, v20.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R17), PLDL1KEEP
+	ADD R8, R17
+	ADDS $4, R5
 	BNE bf16
 	B store
 f16:
-	FLDPQ (R9), (F23, F25)
+	FLDPQ (R14), (F23, F25)
 	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
 	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
 	WORD $0x0e217b38 // fcvtl v24.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	ADD R0, R9
-	FMOVS (R13)(R2), F20
+	ADD R7, R14
+	FMOVS (R0)(R5), F20
 	WORD $0x4f9412c0 // fmla v0.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412e1 // fmla v1.4s, v23.4s, v20.s[0]
 	WORD $0x4f941302 // fmla v2.4s, v24.4s, v20.s[0]
 	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
-	FMOVS (R14)(R2), F21
+	FMOVS (R1)(R5), F21
 	WORD $0x4f9512c4 // fmla v4.4s, v22.4s, v21.s[0]
 	WORD $0x4f9512e5 // fmla v5.4s, v23.4s, v21.s[0]
 	WORD $0x4f951306 // fmla v6.4s, v24.4s, v21.s[0]
 	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
-	FMOVS (R15)(R2), F20
+	FMOVS (R2)(R5), F20
 	WORD $0x4f9412c8 // fmla v8.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412e9 // fmla v9.4s, v23.4s, v20.s[0]
 	WORD $0x4f94130a // fmla v10.4s, v24.4s, v20.s[0]
 	WORD $0x4f94132b // fmla v11.4s, v25.4s, v20.s[0]
-	FMOVS (R16)(R2), F21
+	FMOVS (R3)(R5), F21
 	WORD $0x4f9512cc // fmla v12.4s, v22.4s, v21.s[0]
 	WORD $0x4f9512ed // fmla v13.4s, v23.4s, v21.s[0]
 	WORD $0x4f95130e // fmla v14.4s, v24.4s, v21.s[0]
 	WORD $0x4f95132f // fmla v15.4s, v25.4s, v21.s[0]
-	FMOVS (R17)(R2), F20
+	FMOVS (R4)(R5), F20
 	WORD $0x4f9412d0 // fmla v16.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412f1 // fmla v17.4s, v23.4s, v20.s[0]
 	WORD $0x4f941312 // fmla v18.4s, v24.4s, v20.s[0]
 	WORD $0x4f941333 // fmla v19.4s, v25.4s, v20.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R17), PLDL1KEEP
+	ADD R8, R17
+	ADDS $4, R5
 	BNE f16
 	B store
 f32:
-	FLDPQ (R9), (F22, F23)
-	FLDPQ 32(R9), (F24, F25)
-	ADD R0, R9
-	FMOVS (R13)(R2), F20
+	FLDPQ (R14), (F22, F23)
+	FLDPQ 32(R14), (F24, F25)
+	ADD R7, R14
+	FMOVS (R0)(R5), F20
 	WORD $0x4f9412c0 // fmla v0.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412e1 // fmla v1.4s, v23.4s, v20.s[0]
 	WORD $0x4f941302 // fmla v2.4s, v24.4s, v20.s[0]
 	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
-	FMOVS (R14)(R2), F21
+	FMOVS (R1)(R5), F21
 	WORD $0x4f9512c4 // fmla v4.4s, v22.4s, v21.s[0]
 	WORD $0x4f9512e5 // fmla v5.4s, v23.4s, v21.s[0]
 	WORD $0x4f951306 // fmla v6.4s, v24.4s, v21.s[0]
 	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
-	FMOVS (R15)(R2), F20
+	FMOVS (R2)(R5), F20
 	WORD $0x4f9412c8 // fmla v8.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412e9 // fmla v9.4s, v23.4s, v20.s[0]
 	WORD $0x4f94130a // fmla v10.4s, v24.4s, v20.s[0]
 	WORD $0x4f94132b // fmla v11.4s, v25.4s, v20.s[0]
-	FMOVS (R16)(R2), F21
+	FMOVS (R3)(R5), F21
 	WORD $0x4f9512cc // fmla v12.4s, v22.4s, v21.s[0]
 	WORD $0x4f9512ed // fmla v13.4s, v23.4s, v21.s[0]
 	WORD $0x4f95130e // fmla v14.4s, v24.4s, v21.s[0]
 	WORD $0x4f95132f // fmla v15.4s, v25.4s, v21.s[0]
-	FMOVS (R17)(R2), F20
+	FMOVS (R4)(R5), F20
 	WORD $0x4f9412d0 // fmla v16.4s, v22.4s, v20.s[0]
 	WORD $0x4f9412f1 // fmla v17.4s, v23.4s, v20.s[0]
 	WORD $0x4f941312 // fmla v18.4s, v24.4s, v20.s[0]
 	WORD $0x4f941333 // fmla v19.4s, v25.4s, v20.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R17), PLDL1KEEP
+	ADD R8, R17
+	ADDS $4, R5
 	BNE f32
 store:
-	FSTPQ (F0, F1), (R3)
-	FSTPQ (F2, F3), 32(R3)
-	ADD R4, R3, R26
+	FSTPQ (F0, F1), (R9)
+	FSTPQ (F2, F3), 32(R9)
+	ADD R10, R9, R26
 	FSTPQ (F4, F5), (R26)
 	FSTPQ (F6, F7), 32(R26)
-	ADD R4, R26, R26
+	ADD R10, R26, R26
 	FSTPQ (F8, F9), (R26)
 	FSTPQ (F10, F11), 32(R26)
-	ADD R4, R26, R26
+	ADD R10, R26, R26
 	FSTPQ (F12, F13), (R26)
 	FSTPQ (F14, F15), 32(R26)
-	ADD R4, R26, R26
+	ADD R10, R26, R26
 	FSTPQ (F16, F17), (R26)
 	FSTPQ (F18, F19), 32(R26)
-	ADD $64, R3
-	SUB $1, R6
-	CBNZ R6, group
+	ADD $64, R9
+	SUB $1, R11
+	CBNZ R11, group
 	RET
 
 // func tile6x1NEON(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool, next uintptr, nextStep, nextPanelBytes int)
 TEXT ·tile6x1NEON(SB), NOSPLIT, $0-112
-	MOVD stepBytes+40(FP), R0
-	MOVD nextStep+96(FP), R1
-	MOVD dst+0(FP), R3
-	MOVD dstStride+8(FP), R4
-	MOVD steps+56(FP), R5
-	MOVD groups+64(FP), R6
-	MOVD w+32(FP), R7
-	MOVD panelBytes+48(FP), R8
-	MOVD next+88(FP), R10
-	MOVD nextPanelBytes+104(FP), R11
-	MOVD x+16(FP), R13
+	MOVD x+16(FP), R0
+	MOVD steps+56(FP), R7
+	MOVD stepBytes+40(FP), R8
+	MOVD dst+0(FP), R10
+	MOVD dstStride+8(FP), R11
+	MOVD groups+64(FP), R12
+	MOVD w+32(FP), R13
+	MOVD panelBytes+48(FP), R14
+	MOVD next+88(FP), R16
+	MOVD nextPanelBytes+104(FP), R17
 	MOVD $0x0, R26
 	VDUP R26, V31.S4
 	MOVD xStride+24(FP), R26
-	ADD R26, R13, R14
-	ADD R26, R14, R15
-	ADD R26, R15, R16
-	ADD R26, R16, R17
-	ADD R26, R17, R19
-	ADD R5<<2, R13
-	ADD R5<<2, R14
-	ADD R5<<2, R15
-	ADD R5<<2, R16
-	ADD R5<<2, R17
-	ADD R5<<2, R19
-	ADD $1, R1
-	LSR $1, R1
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R26, R3, R4
+	ADD R26, R4, R5
+	ADD R7<<2, R0
+	ADD R7<<2, R1
+	ADD R7<<2, R2
+	ADD R7<<2, R3
+	ADD R7<<2, R4
+	ADD R7<<2, R5
+	MOVD nextStep+96(FP), R9
+	ADD $1, R9
+	LSR $1, R9
 group:
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
@@ -792,196 +792,196 @@ group:
 	VMOVI $0, V23.B16
 	MOVBU accumulate+80(FP), R26
 	CBZ R26, started
-	FLDPQ (R3), (F0, F1)
-	FLDPQ 32(R3), (F2, F3)
-	ADD R4, R3, R26
+	FLDPQ (R10), (F0, F1)
+	FLDPQ 32(R10), (F2, F3)
+	ADD R11, R10, R26
 	FLDPQ (R26), (F4, F5)
 	FLDPQ 32(R26), (F6, F7)
-	ADD R4, R26, R26
+	ADD R11, R26, R26
 	FLDPQ (R26), (F8, F9)
 	FLDPQ 32(R26), (F10, F11)
-	ADD R4, R26, R26
+	ADD R11, R26, R26
 	FLDPQ (R26), (F12, F13)
 	FLDPQ 32(R26), (F14, F15)
-	ADD R4, R26, R26
+	ADD R11, R26, R26
 	FLDPQ (R26), (F16, F17)
 	FLDPQ 32(R26), (F18, F19)
-	ADD R4, R26, R26
+	ADD R11, R26, R26
 	FLDPQ (R26), (F20, F21)
 	FLDPQ 32(R26), (F22, F23)
 started:
-	MOVD R7, R9
-	ADD R8, R7
-	MOVD R10, R12
-	ADD R11, R10
-	NEG R5<<2, R2
+	MOVD R13, R15
+	ADD R14, R13
+	MOVD R16, R19
+	ADD R17, R16
+	NEG R7<<2, R6
 	MOVD format+72(FP), R26
 	CMP $1, R26
 	BEQ f16
 	BLT f32
 bf16:
-	FLDPQ (R9), (F28, F29)
+	FLDPQ (R15), (F28, F29)
 	VTRN1 V28.H8, V31.H8, V26.H8
 	VTRN1 V29.H8, V31.H8, V27.H8
 	VTRN2 V28.H8, V31.H8, V28.H8
 	VTRN2 V29.H8, V31.H8, V29.H8
-	ADD R0, R9
-	FMOVS (R13)(R2), F24
+	ADD R8, R15
+	FMOVS (R0)(R6), F24
 	WORD $0x4f981340 // fmla v0.4s, v26.4s, v24.s[0]
 	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
 	WORD $0x4f981382 // fmla v2.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
-	FMOVS (R14)(R2), F25
+	FMOVS (R1)(R6), F25
 	WORD $0x4f991344 // fmla v4.4s, v26.4s, v25.s[0]
 	WORD $0x4f991365 // fmla v5.4s, v27.4s, v25.s[0]
 	WORD $0x4f991386 // fmla v6.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913a7 // fmla v7.4s, v29.4s, v25.s[0]
-	FMOVS (R15)(R2), F24
+	FMOVS (R2)(R6), F24
 	WORD $0x4f981348 // fmla v8.4s, v26.4s, v24.s[0]
 	WORD $0x4f981369 // fmla v9.4s, v27.4s, v24.s[0]
 	WORD $0x4f98138a // fmla v10.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813ab // fmla v11.4s, v29.4s, v24.s[0]
-	FMOVS (R16)(R2), F25
+	FMOVS (R3)(R6), F25
 	WORD $0x4f99134c // fmla v12.4s, v26.4s, v25.s[0]
 	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
 	WORD $0x4f99138e // fmla v14.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913af // fmla v15.4s, v29.4s, v25.s[0]
-	FMOVS (R17)(R2), F24
+	FMOVS (R4)(R6), F24
 	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
 	WORD $0x4f981371 // fmla v17.4s, v27.4s, v24.s[0]
 	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813b3 // fmla v19.4s, v29.4s, v24.s[0]
-	FMOVS (R19)(R2), F25
+	FMOVS (R5)(R6), F25
 	WORD $0x4f991354 // fmla v20.4s, v26.4s, v25.s[0]
 	WORD $0x4f991375 // fmla v21.4s, v27.4s, v25.s[0]
 	WORD $0x4f991396 // fmla v22.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913b7 // fmla v23.4s, v29.4s, v25.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R19), PLDL1KEEP
+	ADD R9, R19
+	ADDS $4, R6
 	BNE bf16
 	B store
 f16:
-	FLDPQ (R9), (F27, F29)
+	FLDPQ (R15), (F27, F29)
 	WORD $0x0e217b7a // fcvtl v26.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	ADD R0, R9
-	FMOVS (R13)(R2), F24
+	ADD R8, R15
+	FMOVS (R0)(R6), F24
 	WORD $0x4f981340 // fmla v0.4s, v26.4s, v24.s[0]
 	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
 	WORD $0x4f981382 // fmla v2.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
-	FMOVS (R14)(R2), F25
+	FMOVS (R1)(R6), F25
 	WORD $0x4f991344 // fmla v4.4s, v26.4s, v25.s[0]
 	WORD $0x4f991365 // fmla v5.4s, v27.4s, v25.s[0]
 	WORD $0x4f991386 // fmla v6.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913a7 // fmla v7.4s, v29.4s, v25.s[0]
-	FMOVS (R15)(R2), F24
+	FMOVS (R2)(R6), F24
 	WORD $0x4f981348 // fmla v8.4s, v26.4s, v24.s[0]
 	WORD $0x4f981369 // fmla v9.4s, v27.4s, v24.s[0]
 	WORD $0x4f98138a // fmla v10.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813ab // fmla v11.4s, v29.4s, v24.s[0]
-	FMOVS (R16)(R2), F25
+	FMOVS (R3)(R6), F25
 	WORD $0x4f99134c // fmla v12.4s, v26.4s, v25.s[0]
 	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
 	WORD $0x4f99138e // fmla v14.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913af // fmla v15.4s, v29.4s, v25.s[0]
-	FMOVS (R17)(R2), F24
+	FMOVS (R4)(R6), F24
 	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
 	WORD $0x4f981371 // fmla v17.4s, v27.4s, v24.s[0]
 	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813b3 // fmla v19.4s, v29.4s, v24.s[0]
-	FMOVS (R19)(R2), F25
+	FMOVS (R5)(R6), F25
 	WORD $0x4f991354 // fmla v20.4s, v26.4s, v25.s[0]
 	WORD $0x4f991375 // fmla v21.4s, v27.4s, v25.s[0]
 	WORD $0x4f991396 // fmla v22.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913b7 // fmla v23.4s, v29.4s, v25.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R19), PLDL1KEEP
+	ADD R9, R19
+	ADDS $4, R6
 	BNE f16
 	B store
 f32:
-	FLDPQ (R9), (F26, F27)
-	FLDPQ 32(R9), (F28, F29)
-	ADD R0, R9
-	FMOVS (R13)(R2), F24
+	FLDPQ (R15), (F26, F27)
+	FLDPQ 32(R15), (F28, F29)
+	ADD R8, R15
+	FMOVS (R0)(R6), F24
 	WORD $0x4f981340 // fmla v0.4s, v26.4s, v24.s[0]
 	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
 	WORD $0x4f981382 // fmla v2.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
-	FMOVS (R14)(R2), F25
+	FMOVS (R1)(R6), F25
 	WORD $0x4f991344 // fmla v4.4s, v26.4s, v25.s[0]
 	WORD $0x4f991365 // fmla v5.4s, v27.4s, v25.s[0]
 	WORD $0x4f991386 // fmla v6.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913a7 // fmla v7.4s, v29.4s, v25.s[0]
-	FMOVS (R15)(R2), F24
+	FMOVS (R2)(R6), F24
 	WORD $0x4f981348 // fmla v8.4s, v26.4s, v24.s[0]
 	WORD $0x4f981369 // fmla v9.4s, v27.4s, v24.s[0]
 	WORD $0x4f98138a // fmla v10.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813ab // fmla v11.4s, v29.4s, v24.s[0]
-	FMOVS (R16)(R2), F25
+	FMOVS (R3)(R6), F25
 	WORD $0x4f99134c // fmla v12.4s, v26.4s, v25.s[0]
 	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
 	WORD $0x4f99138e // fmla v14.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913af // fmla v15.4s, v29.4s, v25.s[0]
-	FMOVS (R17)(R2), F24
+	FMOVS (R4)(R6), F24
 	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
 	WORD $0x4f981371 // fmla v17.4s, v27.4s, v24.s[0]
 	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
 	WORD $0x4f9813b3 // fmla v19.4s, v29.4s, v24.s[0]
-	FMOVS (R19)(R2), F25
+	FMOVS (R5)(R6), F25
 	WORD $0x4f991354 // fmla v20.4s, v26.4s, v25.s[0]
 	WORD $0x4f991375 // fmla v21.4s, v27.4s, v25.s[0]
 	WORD $0x4f991396 // fmla v22.4s, v28.4s, v25.s[0]
 	WORD $0x4f9913b7 // fmla v23.4s, v29.4s, v25.s[0]
-	PRFM (R12), PLDL1KEEP
-	ADD R1, R12
-	ADDS $4, R2
+	PRFM (R19), PLDL1KEEP
+	ADD R9, R19
+	ADDS $4, R6
 	BNE f32
 store:
-	FSTPQ (F0, F1), (R3)
-	FSTPQ (F2, F3), 32(R3)
-	ADD R4, R3, R26
+	FSTPQ (F0, F1), (R10)
+	FSTPQ (F2, F3), 32(R10)
+	ADD R11, R10, R26
 	FSTPQ (F4, F5), (R26)
 	FSTPQ (F6, F7), 32(R26)
-	ADD R4, R26, R26
+	ADD R11, R26, R26
 	FSTPQ (F8, F9), (R26)
 	FSTPQ (F10, F11), 32(R26)
-	ADD R4, R26, R26
+	ADD R11, R26, R26
 	FSTPQ (F12, F13), (R26)
 	FSTPQ (F14, F15), 32(R26)
-	ADD R4, R26, R26
+	ADD R11, R26, R26
 	FSTPQ (F16, F17), (R26)
 	FSTPQ (F18, F19), 32(R26)
-	ADD R4, R26, R26
+	ADD R11, R26, R26
 	FSTPQ (F20, F21), (R26)
 	FSTPQ (F22, F23), 32(R26)
-	ADD $64, R3
-	SUB $1, R6
-	CBNZ R6, group
+	ADD $64, R10
+	SUB $1, R12
+	CBNZ R12, group
 	RET
 
 // func tile1x2NEON(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool, next uintptr, nextStep, nextPanelBytes int)
 TEXT ·tile1x2NEON(SB), NOSPLIT, $0-112
-	MOVD stepBytes+40(FP), R0
-	MOVD nextStep+96(FP), R1
-	MOVD dst+0(FP), R3
-	MOVD dstStride+8(FP), R4
-	MOVD steps+56(FP), R5
-	MOVD groups+64(FP), R6
-	MOVD w+32(FP), R7
-	MOVD panelBytes+48(FP), R8
-	MOVD next+88(FP), R11
-	MOVD nextPanelBytes+104(FP), R12
-	MOVD x+16(FP), R15
+	MOVD x+16(FP), R0
+	MOVD steps+56(FP), R2
+	MOVD stepBytes+40(FP), R3
+	MOVD dst+0(FP), R5
+	MOVD dstStride+8(FP), R6
+	MOVD groups+64(FP), R7
+	MOVD w+32(FP), R8
+	MOVD panelBytes+48(FP), R9
+	MOVD next+88(FP), R12
+	MOVD nextPanelBytes+104(FP), R13
 	MOVD $0x0, R26
 	VDUP R26, V31.S4
-	ADD R5<<2, R15
-	ADD $1, R1
-	LSR $1, R1
+	ADD R2<<2, R0
+	MOVD nextStep+96(FP), R4
+	ADD $1, R4
+	LSR $1, R4
 group:
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
@@ -993,135 +993,135 @@ group:
 	VMOVI $0, V7.B16
 	MOVBU accumulate+80(FP), R26
 	CBZ R26, started
-	FLDPQ (R3), (F0, F1)
-	FLDPQ 32(R3), (F2, F3)
-	FLDPQ 64(R3), (F4, F5)
-	FLDPQ 96(R3), (F6, F7)
+	FLDPQ (R5), (F0, F1)
+	FLDPQ 32(R5), (F2, F3)
+	FLDPQ 64(R5), (F4, F5)
+	FLDPQ 96(R5), (F6, F7)
 started:
-	MOVD R7, R9
-	ADD R8, R7
-	MOVD R7, R10
-	ADD R8, R7
-	MOVD R11, R13
-	ADD R12, R11
-	MOVD R11, R14
-	ADD R12, R11
-	NEG R5<<2, R2
+	MOVD R8, R10
+	ADD R9, R8
+	MOVD R8, R11
+	ADD R9, R8
+	MOVD R12, R14
+	ADD R13, R12
+	MOVD R12, R15
+	ADD R13, R12
+	NEG R2<<2, R1
 	MOVD format+72(FP), R26
 	CMP $1, R26
 	BEQ f16
 	BLT f32
 bf16:
-	FLDPQ (R9), (F11, F12)
-	VTRN1 V11.H8, V31.H8, V9.H8
-	VTRN1 V12.H8, V31.H8, V10.H8
-	VTRN2 V11.H8, V31.H8, V11.H8
-	VTRN2 V12.H8, V31.H8, V12.H8
-	ADD R0, R9
-	FMOVS (R15)(R2), F8
-	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
-	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
-	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
-	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
 	FLDPQ (R10), (F11, F12)
 	VTRN1 V11.H8, V31.H8, V9.H8
 	VTRN1 V12.H8, V31.H8, V10.H8
 	VTRN2 V11.H8, V31.H8, V11.H8
 	VTRN2 V12.H8, V31.H8, V12.H8
-	ADD R0, R10
-	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
-	WORD $0x4f881145 // fmla v5.4s, v10.4s, v8.s[0]
-	WORD $0x4f881166 // fmla v6.4s, v11.4s, v8.s[0]
-	WORD $0x4f881187 // fmla v7.4s, v12.4s, v8.s[0]
-	PRFM (R13), PLDL1KEEP
-	ADD R1, R13
-	PRFM (R14), PLDL1KEEP
-	ADD R1, R14
-	ADDS $4, R2
-	BNE bf16
-	B store
-f16:
-	FLDPQ (R9), (F10, F12)
-	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
-	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
-	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
-	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
-	ADD R0, R9
-	FMOVS (R15)(R2), F8
+	ADD R3, R10
+	FMOVS (R0)(R1), F8
 	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
 	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
 	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
 	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
+	FLDPQ (R11), (F11, F12)
+	VTRN1 V11.H8, V31.H8, V9.H8
+	VTRN1 V12.H8, V31.H8, V10.H8
+	VTRN2 V11.H8, V31.H8, V11.H8
+	VTRN2 V12.H8, V31.H8, V12.H8
+	ADD R3, R11
+	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
+	WORD $0x4f881145 // fmla v5.4s, v10.4s, v8.s[0]
+	WORD $0x4f881166 // fmla v6.4s, v11.4s, v8.s[0]
+	WORD $0x4f881187 // fmla v7.4s, v12.4s, v8.s[0]
+	PRFM (R14), PLDL1KEEP
+	ADD R4, R14
+	PRFM (R15), PLDL1KEEP
+	ADD R4, R15
+	ADDS $4, R1
+	BNE bf16
+	B store
+f16:
 	FLDPQ (R10), (F10, F12)
 	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
 	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
-	ADD R0, R10
-	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
-	WORD $0x4f881145 // fmla v5.4s, v10.4s, v8.s[0]
-	WORD $0x4f881166 // fmla v6.4s, v11.4s, v8.s[0]
-	WORD $0x4f881187 // fmla v7.4s, v12.4s, v8.s[0]
-	PRFM (R13), PLDL1KEEP
-	ADD R1, R13
-	PRFM (R14), PLDL1KEEP
-	ADD R1, R14
-	ADDS $4, R2
-	BNE f16
-	B store
-f32:
-	FLDPQ (R9), (F9, F10)
-	FLDPQ 32(R9), (F11, F12)
-	ADD R0, R9
-	FMOVS (R15)(R2), F8
+	ADD R3, R10
+	FMOVS (R0)(R1), F8
 	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
 	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
 	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
 	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
-	FLDPQ (R10), (F9, F10)
-	FLDPQ 32(R10), (F11, F12)
-	ADD R0, R10
+	FLDPQ (R11), (F10, F12)
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	ADD R3, R11
 	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
 	WORD $0x4f881145 // fmla v5.4s, v10.4s, v8.s[0]
 	WORD $0x4f881166 // fmla v6.4s, v11.4s, v8.s[0]
 	WORD $0x4f881187 // fmla v7.4s, v12.4s, v8.s[0]
-	PRFM (R13), PLDL1KEEP
-	ADD R1, R13
 	PRFM (R14), PLDL1KEEP
-	ADD R1, R14
-	ADDS $4, R2
+	ADD R4, R14
+	PRFM (R15), PLDL1KEEP
+	ADD R4, R15
+	ADDS $4, R1
+	BNE f16
+	B store
+f32:
+	FLDPQ (R10), (F9, F10)
+	FLDPQ 32(R10), (F11, F12)
+	ADD R3, R10
+	FMOVS (R0)(R1), F8
+	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
+	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
+	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
+	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
+	FLDPQ (R11), (F9, F10)
+	FLDPQ 32(R11), (F11, F12)
+	ADD R3, R11
+	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
+	WORD $0x4f881145 // fmla v5.4s, v10.4s, v8.s[0]
+	WORD $0x4f881166 // fmla v6.4s, v11.4s, v8.s[0]
+	WORD $0x4f881187 // fmla v7.4s, v12.4s, v8.s[0]
+	PRFM (R14), PLDL1KEEP
+	ADD R4, R14
+	PRFM (R15), PLDL1KEEP
+	ADD R4, R15
+	ADDS $4, R1
 	BNE f32
 store:
-	FSTPQ (F0, F1), (R3)
-	FSTPQ (F2, F3), 32(R3)
-	FSTPQ (F4, F5), 64(R3)
-	FSTPQ (F6, F7), 96(R3)
-	ADD $128, R3
-	SUB $1, R6
-	CBNZ R6, group
+	FSTPQ (F0, F1), (R5)
+	FSTPQ (F2, F3), 32(R5)
+	FSTPQ (F4, F5), 64(R5)
+	FSTPQ (F6, F7), 96(R5)
+	ADD $128, R5
+	SUB $1, R7
+	CBNZ R7, group
 	RET
 
 // func tile2x2NEON(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool, next uintptr, nextStep, nextPanelBytes int)
 TEXT ·tile2x2NEON(SB), NOSPLIT, $0-112
-	MOVD stepBytes+40(FP), R0
-	MOVD nextStep+96(FP), R1
-	MOVD dst+0(FP), R3
-	MOVD dstStride+8(FP), R4
-	MOVD steps+56(FP), R5
-	MOVD groups+64(FP), R6
-	MOVD w+32(FP), R7
-	MOVD panelBytes+48(FP), R8
-	MOVD next+88(FP), R11
-	MOVD nextPanelBytes+104(FP), R12
-	MOVD x+16(FP), R15
+	MOVD x+16(FP), R0
+	MOVD steps+56(FP), R3
+	MOVD stepBytes+40(FP), R4
+	MOVD dst+0(FP), R6
+	MOVD dstStride+8(FP), R7
+	MOVD groups+64(FP), R8
+	MOVD w+32(FP), R9
+	MOVD panelBytes+48(FP), R10
+	MOVD next+88(FP), R13
+	MOVD nextPanelBytes+104(FP), R14
 	MOVD $0x0, R26
 	VDUP R26, V31.S4
 	MOVD xStride+24(FP), R26
-	ADD R26, R15, R16
-	ADD R5<<2, R15
-	ADD R5<<2, R16
-	ADD $1, R1
-	LSR $1, R1
+	ADD R26, R0, R1
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+	MOVD nextStep+96(FP), R5
+	ADD $1, R5
+	LSR $1, R5
 group:
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
@@ -1141,52 +1141,52 @@ group:
 	VMOVI $0, V15.B16
 	MOVBU accumulate+80(FP), R26
 	CBZ R26, started
-	FLDPQ (R3), (F0, F1)
-	FLDPQ 32(R3), (F2, F3)
-	FLDPQ 64(R3), (F4, F5)
-	FLDPQ 96(R3), (F6, F7)
-	ADD R4, R3, R26
+	FLDPQ (R6), (F0, F1)
+	FLDPQ 32(R6), (F2, F3)
+	FLDPQ 64(R6), (F4, F5)
+	FLDPQ 96(R6), (F6, F7)
+	ADD R7, R6, R26
 	FLDPQ (R26), (F8, F9)
 	FLDPQ 32(R26), (F10, F11)
 	FLDPQ 64(R26), (F12, F13)
 	FLDPQ 96(R26), (F14, F15)
 started:
-	MOVD R7, R9
-	ADD R8, R7
-	MOVD R7, R10
-	ADD R8, R7
-	MOVD R11, R13
-	ADD R12, R11
-	MOVD R11, R14
-	ADD R12, R11
-	NEG R5<<2, R2
+	MOVD R9, R11
+	ADD R10, R9
+	MOVD R9, R12
+	ADD R10, R9
+	MOVD R13, R15
+	ADD R14, R13
+	MOVD R13, R16
+	ADD R14, R13
+	NEG R3<<2, R2
 	MOVD format+72(FP), R26
 	CMP $1, R26
 	BEQ f16
 	BLT f32
 bf16:
-	FLDPQ (R9), (F20, F21)
+	FLDPQ (R11), (F20, F21)
 	VTRN1 V20.H8, V31.H8, V18.H8
 	VTRN1 V21.H8, V31.H8, V19.H8
 	VTRN2 V20.H8, V31.H8, V20.H8
 	VTRN2 V21.H8, V31.H8, V21.H8
-	ADD R0, R9
-	FMOVS (R15)(R2), F16
+	ADD R4, R11
+	FMOVS (R0)(R2), F16
 	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
 	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
-	FMOVS (R16)(R2), F17
+	FMOVS (R1)(R2), F17
 	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
 	WORD $0x4f911269 // fmla v9.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128a // fmla v10.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112ab // fmla v11.4s, v21.4s, v17.s[0]
-	FLDPQ (R10), (F20, F21)
+	FLDPQ (R12), (F20, F21)
 	VTRN1 V20.H8, V31.H8, V18.H8
 	VTRN1 V21.H8, V31.H8, V19.H8
 	VTRN2 V20.H8, V31.H8, V20.H8
 	VTRN2 V21.H8, V31.H8, V21.H8
-	ADD R0, R10
+	ADD R4, R12
 	WORD $0x4f901244 // fmla v4.4s, v18.4s, v16.s[0]
 	WORD $0x4f901265 // fmla v5.4s, v19.4s, v16.s[0]
 	WORD $0x4f901286 // fmla v6.4s, v20.4s, v16.s[0]
@@ -1195,36 +1195,36 @@ bf16:
 	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
-	PRFM (R13), PLDL1KEEP
-	ADD R1, R13
-	PRFM (R14), PLDL1KEEP
-	ADD R1, R14
+	PRFM (R15), PLDL1KEEP
+	ADD R5, R15
+	PRFM (R16), PLDL1KEEP
+	ADD R5, R16
 	ADDS $4, R2
 	BNE bf16
 	B store
 f16:
-	FLDPQ (R9), (F19, F21)
+	FLDPQ (R11), (F19, F21)
 	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	ADD R0, R9
-	FMOVS (R15)(R2), F16
+	ADD R4, R11
+	FMOVS (R0)(R2), F16
 	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
 	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
-	FMOVS (R16)(R2), F17
+	FMOVS (R1)(R2), F17
 	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
 	WORD $0x4f911269 // fmla v9.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128a // fmla v10.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112ab // fmla v11.4s, v21.4s, v17.s[0]
-	FLDPQ (R10), (F19, F21)
+	FLDPQ (R12), (F19, F21)
 	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	ADD R0, R10
+	ADD R4, R12
 	WORD $0x4f901244 // fmla v4.4s, v18.4s, v16.s[0]
 	WORD $0x4f901265 // fmla v5.4s, v19.4s, v16.s[0]
 	WORD $0x4f901286 // fmla v6.4s, v20.4s, v16.s[0]
@@ -1233,30 +1233,30 @@ f16:
 	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
-	PRFM (R13), PLDL1KEEP
-	ADD R1, R13
-	PRFM (R14), PLDL1KEEP
-	ADD R1, R14
+	PRFM (R15), PLDL1KEEP
+	ADD R5, R15
+	PRFM (R16), PLDL1KEEP
+	ADD R5, R16
 	ADDS $4, R2
 	BNE f16
 	B store
 f32:
-	FLDPQ (R9), (F18, F19)
-	FLDPQ 32(R9), (F20, F21)
-	ADD R0, R9
-	FMOVS (R15)(R2), F16
+	FLDPQ (R11), (F18, F19)
+	FLDPQ 32(R11), (F20, F21)
+	ADD R4, R11
+	FMOVS (R0)(R2), F16
 	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
 	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
-	FMOVS (R16)(R2), F17
+	FMOVS (R1)(R2), F17
 	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
 	WORD $0x4f911269 // fmla v9.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128a // fmla v10.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112ab // fmla v11.4s, v21.4s, v17.s[0]
-	FLDPQ (R10), (F18, F19)
-	FLDPQ 32(R10), (F20, F21)
-	ADD R0, R10
+	FLDPQ (R12), (F18, F19)
+	FLDPQ 32(R12), (F20, F21)
+	ADD R4, R12
 	WORD $0x4f901244 // fmla v4.4s, v18.4s, v16.s[0]
 	WORD $0x4f901265 // fmla v5.4s, v19.4s, v16.s[0]
 	WORD $0x4f901286 // fmla v6.4s, v20.4s, v16.s[0]
@@ -1265,25 +1265,25 @@ f32:
 	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
 	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
 	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
-	PRFM (R13), PLDL1KEEP
-	ADD R1, R13
-	PRFM (R14), PLDL1KEEP
-	ADD R1, R14
+	PRFM (R15), PLDL1KEEP
+	ADD R5, R15
+	PRFM (R16), PLDL1KEEP
+	ADD R5, R16
 	ADDS $4, R2
 	BNE f32
 store:
-	FSTPQ (F0, F1), (R3)
-	FSTPQ (F2, F3), 32(R3)
-	FSTPQ (F4, F5), 64(R3)
-	FSTPQ (F6, F7), 96(R3)
-	ADD R4, R3, R26
+	FSTPQ (F0, F1), (R6)
+	FSTPQ (F2, F3), 32(R6)
+	FSTPQ (F4, F5), 64(R6)
+	FSTPQ (F6, F7), 96(R6)
+	ADD R7, R6, R26
 	FSTPQ (F8, F9), (R26)
 	FSTPQ (F10, F11), 32(R26)
 	FSTPQ (F12, F13), 64(R26)
 	FSTPQ (F14, F15), 96(R26)
-	ADD $128, R3
-	SUB $1, R6
-	CBNZ R6, group
+	ADD $128, R6
+	SUB $1, R8
+	CBNZ R8, group
 	RET
 
 // func addNEON(dst, src []float32)
@@ -2263,6 +2263,1896 @@ square:
 	CBNZ R8, square
 	RET
 
+// func pages1x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages1x1BF16NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R2
+	MOVD stepBytes+64(FP), R3
+	MOVD dst+0(FP), R5
+	MOVD dstStride+8(FP), R6
+	MOVD pages+40(FP), R7
+	MOVD cache+32(FP), R8
+	MOVD panelBytes+72(FP), R9
+	MOVD $0x0, R26
+	VDUP R26, V31.S4
+	ADD R2<<2, R0
+	MOVD $32, R4
+	MOVD count+48(FP), R12
+page:
+	MOVD cache+32(FP), R8
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R7, R26
+	LDP (R26), (R11, R26)
+	ADD R8, R11
+	MOVD (R7), R26
+	ADD R26, R8
+	MOVD groups+88(FP), R13
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R5), (F0, F1)
+	FLDPQ 32(R5), (F2, F3)
+started:
+	MOVD R8, R10
+	ADD R9, R8
+	NEG R2<<2, R1
+bf16:
+	FLDPQ (R10), (F7, F8)
+	VTRN1 V7.H8, V31.H8, V5.H8
+	VTRN1 V8.H8, V31.H8, V6.H8
+	VTRN2 V7.H8, V31.H8, V7.H8
+	VTRN2 V8.H8, V31.H8, V8.H8
+	ADD R3, R10
+	FMOVS (R0)(R1), F4
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410e2 // fmla v2.4s, v7.4s, v4.s[0]
+	WORD $0x4f841103 // fmla v3.4s, v8.4s, v4.s[0]
+	PRFM (R11), PLDL2KEEP
+	ADD R4, R11
+	ADDS $4, R1
+	BNE bf16
+	FSTPQ (F0, F1), (R5)
+	FSTPQ (F2, F3), 32(R5)
+	ADD $64, R5
+	SUB $1, R13
+	CBNZ R13, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R5
+	ADD R2<<2, R0
+turn:
+	ADD $16, R7
+	SUB $1, R12
+	CBNZ R12, page
+	RET
+
+// func pages2x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages2x1BF16NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R3
+	MOVD stepBytes+64(FP), R4
+	MOVD dst+0(FP), R6
+	MOVD dstStride+8(FP), R7
+	MOVD pages+40(FP), R8
+	MOVD cache+32(FP), R9
+	MOVD panelBytes+72(FP), R10
+	MOVD $0x0, R26
+	VDUP R26, V31.S4
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+	MOVD $32, R5
+	MOVD count+48(FP), R13
+page:
+	MOVD cache+32(FP), R9
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R8, R26
+	LDP (R26), (R12, R26)
+	ADD R9, R12
+	MOVD (R8), R26
+	ADD R26, R9
+	MOVD groups+88(FP), R14
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R6), (F0, F1)
+	FLDPQ 32(R6), (F2, F3)
+	ADD R7, R6, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+started:
+	MOVD R9, R11
+	ADD R10, R9
+	NEG R3<<2, R2
+bf16:
+	FLDPQ (R11), (F12, F13)
+	VTRN1 V12.H8, V31.H8, V10.H8
+	VTRN1 V13.H8, V31.H8, V11.H8
+	VTRN2 V12.H8, V31.H8, V12.H8
+	VTRN2 V13.H8, V31.H8, V13.H8
+	ADD R4, R11
+	FMOVS (R0)(R2), F8
+	WORD $0x4f881140 // fmla v0.4s, v10.4s, v8.s[0]
+	WORD $0x4f881161 // fmla v1.4s, v11.4s, v8.s[0]
+	WORD $0x4f881182 // fmla v2.4s, v12.4s, v8.s[0]
+	WORD $0x4f8811a3 // fmla v3.4s, v13.4s, v8.s[0]
+	FMOVS (R1)(R2), F9
+	WORD $0x4f891144 // fmla v4.4s, v10.4s, v9.s[0]
+	WORD $0x4f891165 // fmla v5.4s, v11.4s, v9.s[0]
+	WORD $0x4f891186 // fmla v6.4s, v12.4s, v9.s[0]
+	WORD $0x4f8911a7 // fmla v7.4s, v13.4s, v9.s[0]
+	PRFM (R12), PLDL2KEEP
+	ADD R5, R12
+	ADDS $4, R2
+	BNE bf16
+	FSTPQ (F0, F1), (R6)
+	FSTPQ (F2, F3), 32(R6)
+	ADD R7, R6, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD $64, R6
+	SUB $1, R14
+	CBNZ R14, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R6
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+turn:
+	ADD $16, R8
+	SUB $1, R13
+	CBNZ R13, page
+	RET
+
+// func pages3x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages3x1BF16NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R4
+	MOVD stepBytes+64(FP), R5
+	MOVD dst+0(FP), R7
+	MOVD dstStride+8(FP), R8
+	MOVD pages+40(FP), R9
+	MOVD cache+32(FP), R10
+	MOVD panelBytes+72(FP), R11
+	MOVD $0x0, R26
+	VDUP R26, V31.S4
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R4<<2, R0
+	ADD R4<<2, R1
+	ADD R4<<2, R2
+	MOVD $32, R6
+	MOVD count+48(FP), R14
+page:
+	MOVD cache+32(FP), R10
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R9, R26
+	LDP (R26), (R13, R26)
+	ADD R10, R13
+	MOVD (R9), R26
+	ADD R26, R10
+	MOVD groups+88(FP), R15
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R7), (F0, F1)
+	FLDPQ 32(R7), (F2, F3)
+	ADD R8, R7, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+	ADD R8, R26, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+started:
+	MOVD R10, R12
+	ADD R11, R10
+	NEG R4<<2, R3
+bf16:
+	FLDPQ (R12), (F16, F17)
+	VTRN1 V16.H8, V31.H8, V14.H8
+	VTRN1 V17.H8, V31.H8, V15.H8
+	VTRN2 V16.H8, V31.H8, V16.H8
+	VTRN2 V17.H8, V31.H8, V17.H8
+	ADD R5, R12
+	FMOVS (R0)(R3), F12
+	WORD $0x4f8c11c0 // fmla v0.4s, v14.4s, v12.s[0]
+	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
+	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
+	WORD $0x4f8c1223 // fmla v3.4s, v17.4s, v12.s[0]
+	FMOVS (R1)(R3), F13
+	WORD $0x4f8d11c4 // fmla v4.4s, v14.4s, v13.s[0]
+	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
+	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
+	WORD $0x4f8d1227 // fmla v7.4s, v17.4s, v13.s[0]
+	FMOVS (R2)(R3), F12
+	WORD $0x4f8c11c8 // fmla v8.4s, v14.4s, v12.s[0]
+	WORD $0x4f8c11e9 // fmla v9.4s, v15.4s, v12.s[0]
+	WORD $0x4f8c120a // fmla v10.4s, v16.4s, v12.s[0]
+	WORD $0x4f8c122b // fmla v11.4s, v17.4s, v12.s[0]
+	PRFM (R13), PLDL2KEEP
+	ADD R6, R13
+	ADDS $4, R3
+	BNE bf16
+	FSTPQ (F0, F1), (R7)
+	FSTPQ (F2, F3), 32(R7)
+	ADD R8, R7, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD R8, R26, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	ADD $64, R7
+	SUB $1, R15
+	CBNZ R15, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R7
+	ADD R4<<2, R0
+	ADD R4<<2, R1
+	ADD R4<<2, R2
+turn:
+	ADD $16, R9
+	SUB $1, R14
+	CBNZ R14, page
+	RET
+
+// func pages4x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages4x1BF16NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R5
+	MOVD stepBytes+64(FP), R6
+	MOVD dst+0(FP), R8
+	MOVD dstStride+8(FP), R9
+	MOVD pages+40(FP), R10
+	MOVD cache+32(FP), R11
+	MOVD panelBytes+72(FP), R12
+	MOVD $0x0, R26
+	VDUP R26, V31.S4
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R5<<2, R0
+	ADD R5<<2, R1
+	ADD R5<<2, R2
+	ADD R5<<2, R3
+	MOVD $32, R7
+	MOVD count+48(FP), R15
+page:
+	MOVD cache+32(FP), R11
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R10, R26
+	LDP (R26), (R14, R26)
+	ADD R11, R14
+	MOVD (R10), R26
+	ADD R26, R11
+	MOVD groups+88(FP), R16
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R8), (F0, F1)
+	FLDPQ 32(R8), (F2, F3)
+	ADD R9, R8, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+	ADD R9, R26, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+	ADD R9, R26, R26
+	FLDPQ (R26), (F12, F13)
+	FLDPQ 32(R26), (F14, F15)
+started:
+	MOVD R11, R13
+	ADD R12, R11
+	NEG R5<<2, R4
+bf16:
+	FLDPQ (R13), (F20, F21)
+	VTRN1 V20.H8, V31.H8, V18.H8
+	VTRN1 V21.H8, V31.H8, V19.H8
+	VTRN2 V20.H8, V31.H8, V20.H8
+	VTRN2 V21.H8, V31.H8, V21.H8
+	ADD R6, R13
+	FMOVS (R0)(R4), F16
+	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
+	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
+	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
+	FMOVS (R1)(R4), F17
+	WORD $0x4f911244 // fmla v4.4s, v18.4s, v17.s[0]
+	WORD $0x4f911265 // fmla v5.4s, v19.4s, v17.s[0]
+	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112a7 // fmla v7.4s, v21.4s, v17.s[0]
+	FMOVS (R2)(R4), F16
+	WORD $0x4f901248 // fmla v8.4s, v18.4s, v16.s[0]
+	WORD $0x4f901269 // fmla v9.4s, v19.4s, v16.s[0]
+	WORD $0x4f90128a // fmla v10.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012ab // fmla v11.4s, v21.4s, v16.s[0]
+	FMOVS (R3)(R4), F17
+	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
+	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
+	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
+	PRFM (R14), PLDL2KEEP
+	ADD R7, R14
+	ADDS $4, R4
+	BNE bf16
+	FSTPQ (F0, F1), (R8)
+	FSTPQ (F2, F3), 32(R8)
+	ADD R9, R8, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD R9, R26, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	ADD R9, R26, R26
+	FSTPQ (F12, F13), (R26)
+	FSTPQ (F14, F15), 32(R26)
+	ADD $64, R8
+	SUB $1, R16
+	CBNZ R16, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R8
+	ADD R5<<2, R0
+	ADD R5<<2, R1
+	ADD R5<<2, R2
+	ADD R5<<2, R3
+turn:
+	ADD $16, R10
+	SUB $1, R15
+	CBNZ R15, page
+	RET
+
+// func pages5x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages5x1BF16NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R6
+	MOVD stepBytes+64(FP), R7
+	MOVD dst+0(FP), R9
+	MOVD dstStride+8(FP), R10
+	MOVD pages+40(FP), R11
+	MOVD cache+32(FP), R12
+	MOVD panelBytes+72(FP), R13
+	MOVD $0x0, R26
+	VDUP R26, V31.S4
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R26, R3, R4
+	ADD R6<<2, R0
+	ADD R6<<2, R1
+	ADD R6<<2, R2
+	ADD R6<<2, R3
+	ADD R6<<2, R4
+	MOVD $32, R8
+	MOVD count+48(FP), R16
+page:
+	MOVD cache+32(FP), R12
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R11, R26
+	LDP (R26), (R15, R26)
+	ADD R12, R15
+	MOVD (R11), R26
+	ADD R26, R12
+	MOVD groups+88(FP), R17
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R9), (F0, F1)
+	FLDPQ 32(R9), (F2, F3)
+	ADD R10, R9, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+	ADD R10, R26, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+	ADD R10, R26, R26
+	FLDPQ (R26), (F12, F13)
+	FLDPQ 32(R26), (F14, F15)
+	ADD R10, R26, R26
+	FLDPQ (R26), (F16, F17)
+	FLDPQ 32(R26), (F18, F19)
+started:
+	MOVD R12, R14
+	ADD R13, R12
+	NEG R6<<2, R5
+bf16:
+	FLDPQ (R14), (F24, F25)
+	VTRN1 V24.H8, V31.H8, V22.H8
+	VTRN1 V25.H8, V31.H8, V23.H8
+	VTRN2 V24.H8, V31.H8, V24.H8
+	VTRN2 V25.H8, V31.H8, V25.H8
+	ADD R7, R14
+	FMOVS (R0)(R5), F20
+	WORD $0x4f9412c0 // fmla v0.4s, v22.4s, v20.s[0]
+	WORD $0x4f9412e1 // fmla v1.4s, v23.4s, v20.s[0]
+	WORD $0x4f941302 // fmla v2.4s, v24.4s, v20.s[0]
+	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
+	FMOVS (R1)(R5), F21
+	WORD $0x4f9512c4 // fmla v4.4s, v22.4s, v21.s[0]
+	WORD $0x4f9512e5 // fmla v5.4s, v23.4s, v21.s[0]
+	WORD $0x4f951306 // fmla v6.4s, v24.4s, v21.s[0]
+	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
+	FMOVS (R2)(R5), F20
+	WORD $0x4f9412c8 // fmla v8.4s, v22.4s, v20.s[0]
+	WORD $0x4f9412e9 // fmla v9.4s, v23.4s, v20.s[0]
+	WORD $0x4f94130a // fmla v10.4s, v24.4s, v20.s[0]
+	WORD $0x4f94132b // fmla v11.4s, v25.4s, v20.s[0]
+	FMOVS (R3)(R5), F21
+	WORD $0x4f9512cc // fmla v12.4s, v22.4s, v21.s[0]
+	WORD $0x4f9512ed // fmla v13.4s, v23.4s, v21.s[0]
+	WORD $0x4f95130e // fmla v14.4s, v24.4s, v21.s[0]
+	WORD $0x4f95132f // fmla v15.4s, v25.4s, v21.s[0]
+	FMOVS (R4)(R5), F20
+	WORD $0x4f9412d0 // fmla v16.4s, v22.4s, v20.s[0]
+	WORD $0x4f9412f1 // fmla v17.4s, v23.4s, v20.s[0]
+	WORD $0x4f941312 // fmla v18.4s, v24.4s, v20.s[0]
+	WORD $0x4f941333 // fmla v19.4s, v25.4s, v20.s[0]
+	PRFM (R15), PLDL2KEEP
+	ADD R8, R15
+	ADDS $4, R5
+	BNE bf16
+	FSTPQ (F0, F1), (R9)
+	FSTPQ (F2, F3), 32(R9)
+	ADD R10, R9, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD R10, R26, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	ADD R10, R26, R26
+	FSTPQ (F12, F13), (R26)
+	FSTPQ (F14, F15), 32(R26)
+	ADD R10, R26, R26
+	FSTPQ (F16, F17), (R26)
+	FSTPQ (F18, F19), 32(R26)
+	ADD $64, R9
+	SUB $1, R17
+	CBNZ R17, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R9
+	ADD R6<<2, R0
+	ADD R6<<2, R1
+	ADD R6<<2, R2
+	ADD R6<<2, R3
+	ADD R6<<2, R4
+turn:
+	ADD $16, R11
+	SUB $1, R16
+	CBNZ R16, page
+	RET
+
+// func pages6x1BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages6x1BF16NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R7
+	MOVD stepBytes+64(FP), R8
+	MOVD dst+0(FP), R10
+	MOVD dstStride+8(FP), R11
+	MOVD pages+40(FP), R12
+	MOVD cache+32(FP), R13
+	MOVD panelBytes+72(FP), R14
+	MOVD $0x0, R26
+	VDUP R26, V31.S4
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R26, R3, R4
+	ADD R26, R4, R5
+	ADD R7<<2, R0
+	ADD R7<<2, R1
+	ADD R7<<2, R2
+	ADD R7<<2, R3
+	ADD R7<<2, R4
+	ADD R7<<2, R5
+	MOVD $32, R9
+	MOVD count+48(FP), R17
+page:
+	MOVD cache+32(FP), R13
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R12, R26
+	LDP (R26), (R16, R26)
+	ADD R13, R16
+	MOVD (R12), R26
+	ADD R26, R13
+	MOVD groups+88(FP), R19
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R10), (F0, F1)
+	FLDPQ 32(R10), (F2, F3)
+	ADD R11, R10, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+	ADD R11, R26, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+	ADD R11, R26, R26
+	FLDPQ (R26), (F12, F13)
+	FLDPQ 32(R26), (F14, F15)
+	ADD R11, R26, R26
+	FLDPQ (R26), (F16, F17)
+	FLDPQ 32(R26), (F18, F19)
+	ADD R11, R26, R26
+	FLDPQ (R26), (F20, F21)
+	FLDPQ 32(R26), (F22, F23)
+started:
+	MOVD R13, R15
+	ADD R14, R13
+	NEG R7<<2, R6
+bf16:
+	FLDPQ (R15), (F28, F29)
+	VTRN1 V28.H8, V31.H8, V26.H8
+	VTRN1 V29.H8, V31.H8, V27.H8
+	VTRN2 V28.H8, V31.H8, V28.H8
+	VTRN2 V29.H8, V31.H8, V29.H8
+	ADD R8, R15
+	FMOVS (R0)(R6), F24
+	WORD $0x4f981340 // fmla v0.4s, v26.4s, v24.s[0]
+	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
+	WORD $0x4f981382 // fmla v2.4s, v28.4s, v24.s[0]
+	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
+	FMOVS (R1)(R6), F25
+	WORD $0x4f991344 // fmla v4.4s, v26.4s, v25.s[0]
+	WORD $0x4f991365 // fmla v5.4s, v27.4s, v25.s[0]
+	WORD $0x4f991386 // fmla v6.4s, v28.4s, v25.s[0]
+	WORD $0x4f9913a7 // fmla v7.4s, v29.4s, v25.s[0]
+	FMOVS (R2)(R6), F24
+	WORD $0x4f981348 // fmla v8.4s, v26.4s, v24.s[0]
+	WORD $0x4f981369 // fmla v9.4s, v27.4s, v24.s[0]
+	WORD $0x4f98138a // fmla v10.4s, v28.4s, v24.s[0]
+	WORD $0x4f9813ab // fmla v11.4s, v29.4s, v24.s[0]
+	FMOVS (R3)(R6), F25
+	WORD $0x4f99134c // fmla v12.4s, v26.4s, v25.s[0]
+	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
+	WORD $0x4f99138e // fmla v14.4s, v28.4s, v25.s[0]
+	WORD $0x4f9913af // fmla v15.4s, v29.4s, v25.s[0]
+	FMOVS (R4)(R6), F24
+	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
+	WORD $0x4f981371 // fmla v17.4s, v27.4s, v24.s[0]
+	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
+	WORD $0x4f9813b3 // fmla v19.4s, v29.4s, v24.s[0]
+	FMOVS (R5)(R6), F25
+	WORD $0x4f991354 // fmla v20.4s, v26.4s, v25.s[0]
+	WORD $0x4f991375 // fmla v21.4s, v27.4s, v25.s[0]
+	WORD $0x4f991396 // fmla v22.4s, v28.4s, v25.s[0]
+	WORD $0x4f9913b7 // fmla v23.4s, v29.4s, v25.s[0]
+	PRFM (R16), PLDL2KEEP
+	ADD R9, R16
+	ADDS $4, R6
+	BNE bf16
+	FSTPQ (F0, F1), (R10)
+	FSTPQ (F2, F3), 32(R10)
+	ADD R11, R10, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD R11, R26, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	ADD R11, R26, R26
+	FSTPQ (F12, F13), (R26)
+	FSTPQ (F14, F15), 32(R26)
+	ADD R11, R26, R26
+	FSTPQ (F16, F17), (R26)
+	FSTPQ (F18, F19), 32(R26)
+	ADD R11, R26, R26
+	FSTPQ (F20, F21), (R26)
+	FSTPQ (F22, F23), 32(R26)
+	ADD $64, R10
+	SUB $1, R19
+	CBNZ R19, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R10
+	ADD R7<<2, R0
+	ADD R7<<2, R1
+	ADD R7<<2, R2
+	ADD R7<<2, R3
+	ADD R7<<2, R4
+	ADD R7<<2, R5
+turn:
+	ADD $16, R12
+	SUB $1, R17
+	CBNZ R17, page
+	RET
+
+// func pages1x2BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages1x2BF16NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R2
+	MOVD stepBytes+64(FP), R3
+	MOVD dst+0(FP), R5
+	MOVD dstStride+8(FP), R6
+	MOVD pages+40(FP), R7
+	MOVD cache+32(FP), R8
+	MOVD panelBytes+72(FP), R9
+	MOVD $0x0, R26
+	VDUP R26, V31.S4
+	ADD R2<<2, R0
+	MOVD $64, R4
+	MOVD count+48(FP), R13
+page:
+	MOVD cache+32(FP), R8
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R7, R26
+	LDP (R26), (R12, R26)
+	ADD R8, R12
+	MOVD (R7), R26
+	ADD R26, R8
+	MOVD groups+88(FP), R14
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R5), (F0, F1)
+	FLDPQ 32(R5), (F2, F3)
+	FLDPQ 64(R5), (F4, F5)
+	FLDPQ 96(R5), (F6, F7)
+started:
+	MOVD R8, R10
+	ADD R9, R8
+	MOVD R8, R11
+	ADD R9, R8
+	NEG R2<<2, R1
+bf16:
+	FLDPQ (R10), (F11, F12)
+	VTRN1 V11.H8, V31.H8, V9.H8
+	VTRN1 V12.H8, V31.H8, V10.H8
+	VTRN2 V11.H8, V31.H8, V11.H8
+	VTRN2 V12.H8, V31.H8, V12.H8
+	ADD R3, R10
+	FMOVS (R0)(R1), F8
+	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
+	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
+	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
+	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
+	FLDPQ (R11), (F11, F12)
+	VTRN1 V11.H8, V31.H8, V9.H8
+	VTRN1 V12.H8, V31.H8, V10.H8
+	VTRN2 V11.H8, V31.H8, V11.H8
+	VTRN2 V12.H8, V31.H8, V12.H8
+	ADD R3, R11
+	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
+	WORD $0x4f881145 // fmla v5.4s, v10.4s, v8.s[0]
+	WORD $0x4f881166 // fmla v6.4s, v11.4s, v8.s[0]
+	WORD $0x4f881187 // fmla v7.4s, v12.4s, v8.s[0]
+	PRFM (R12), PLDL2KEEP
+	ADD R4, R12
+	ADDS $4, R1
+	BNE bf16
+	FSTPQ (F0, F1), (R5)
+	FSTPQ (F2, F3), 32(R5)
+	FSTPQ (F4, F5), 64(R5)
+	FSTPQ (F6, F7), 96(R5)
+	ADD $128, R5
+	SUB $1, R14
+	CBNZ R14, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R5
+	ADD R2<<2, R0
+turn:
+	ADD $16, R7
+	SUB $1, R13
+	CBNZ R13, page
+	RET
+
+// func pages2x2BF16NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages2x2BF16NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R3
+	MOVD stepBytes+64(FP), R4
+	MOVD dst+0(FP), R6
+	MOVD dstStride+8(FP), R7
+	MOVD pages+40(FP), R8
+	MOVD cache+32(FP), R9
+	MOVD panelBytes+72(FP), R10
+	MOVD $0x0, R26
+	VDUP R26, V31.S4
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+	MOVD $64, R5
+	MOVD count+48(FP), R14
+page:
+	MOVD cache+32(FP), R9
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R8, R26
+	LDP (R26), (R13, R26)
+	ADD R9, R13
+	MOVD (R8), R26
+	ADD R26, R9
+	MOVD groups+88(FP), R15
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R6), (F0, F1)
+	FLDPQ 32(R6), (F2, F3)
+	FLDPQ 64(R6), (F4, F5)
+	FLDPQ 96(R6), (F6, F7)
+	ADD R7, R6, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+	FLDPQ 64(R26), (F12, F13)
+	FLDPQ 96(R26), (F14, F15)
+started:
+	MOVD R9, R11
+	ADD R10, R9
+	MOVD R9, R12
+	ADD R10, R9
+	NEG R3<<2, R2
+bf16:
+	FLDPQ (R11), (F20, F21)
+	VTRN1 V20.H8, V31.H8, V18.H8
+	VTRN1 V21.H8, V31.H8, V19.H8
+	VTRN2 V20.H8, V31.H8, V20.H8
+	VTRN2 V21.H8, V31.H8, V21.H8
+	ADD R4, R11
+	FMOVS (R0)(R2), F16
+	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
+	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
+	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
+	FMOVS (R1)(R2), F17
+	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
+	WORD $0x4f911269 // fmla v9.4s, v19.4s, v17.s[0]
+	WORD $0x4f91128a // fmla v10.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112ab // fmla v11.4s, v21.4s, v17.s[0]
+	FLDPQ (R12), (F20, F21)
+	VTRN1 V20.H8, V31.H8, V18.H8
+	VTRN1 V21.H8, V31.H8, V19.H8
+	VTRN2 V20.H8, V31.H8, V20.H8
+	VTRN2 V21.H8, V31.H8, V21.H8
+	ADD R4, R12
+	WORD $0x4f901244 // fmla v4.4s, v18.4s, v16.s[0]
+	WORD $0x4f901265 // fmla v5.4s, v19.4s, v16.s[0]
+	WORD $0x4f901286 // fmla v6.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a7 // fmla v7.4s, v21.4s, v16.s[0]
+	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
+	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
+	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
+	PRFM (R13), PLDL2KEEP
+	ADD R5, R13
+	ADDS $4, R2
+	BNE bf16
+	FSTPQ (F0, F1), (R6)
+	FSTPQ (F2, F3), 32(R6)
+	FSTPQ (F4, F5), 64(R6)
+	FSTPQ (F6, F7), 96(R6)
+	ADD R7, R6, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	FSTPQ (F12, F13), 64(R26)
+	FSTPQ (F14, F15), 96(R26)
+	ADD $128, R6
+	SUB $1, R15
+	CBNZ R15, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R6
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+turn:
+	ADD $16, R8
+	SUB $1, R14
+	CBNZ R14, page
+	RET
+
+// func pages1x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages1x1Int8NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R2
+	MOVD stepBytes+64(FP), R3
+	MOVD dst+0(FP), R5
+	MOVD dstStride+8(FP), R6
+	MOVD pages+40(FP), R7
+	MOVD cache+32(FP), R8
+	MOVD panelBytes+72(FP), R9
+	ADD R2<<2, R0
+	MOVD $16, R4
+	MOVD count+48(FP), R12
+page:
+	MOVD cache+32(FP), R8
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R7, R26
+	LDP (R26), (R11, R26)
+	ADD R8, R11
+	ADD R8, R26
+	PRFM (R26), PLDL2KEEP
+	PRFM 64(R26), PLDL2KEEP
+	PRFM 128(R26), PLDL2KEEP
+	PRFM 192(R26), PLDL2KEEP
+	MOVD (R7), R26
+	ADD R26, R8
+	MOVD groups+88(FP), R13
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R5), (F0, F1)
+	FLDPQ 32(R5), (F2, F3)
+started:
+	MOVD R8, R10
+	ADD R9, R8
+	NEG R2<<2, R1
+int8:
+	FMOVQ (R10), F8
+	VSXTL V8.B8, V6.H8
+	VSXTL2 V8.B16, V8.H8
+	VSXTL V6.H4, V5.S4
+	VSXTL2 V6.H8, V6.S4
+	VSCVTF V5.S4, V5.S4
+	VSCVTF V6.S4, V6.S4
+	VSXTL V8.H4, V7.S4
+	VSXTL2 V8.H8, V8.S4
+	VSCVTF V7.S4, V7.S4
+	VSCVTF V8.S4, V8.S4
+	ADD R3, R10
+	FMOVS (R0)(R1), F4
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410e2 // fmla v2.4s, v7.4s, v4.s[0]
+	WORD $0x4f841103 // fmla v3.4s, v8.4s, v4.s[0]
+	PRFM (R11), PLDL2KEEP
+	ADD R4, R11
+	ADDS $4, R1
+	BNE int8
+	FSTPQ (F0, F1), (R5)
+	FSTPQ (F2, F3), 32(R5)
+	ADD $64, R5
+	SUB $1, R13
+	CBNZ R13, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R5
+	ADD R2<<2, R0
+turn:
+	ADD $16, R7
+	SUB $1, R12
+	CBNZ R12, page
+	RET
+
+// func pages2x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages2x1Int8NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R3
+	MOVD stepBytes+64(FP), R4
+	MOVD dst+0(FP), R6
+	MOVD dstStride+8(FP), R7
+	MOVD pages+40(FP), R8
+	MOVD cache+32(FP), R9
+	MOVD panelBytes+72(FP), R10
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+	MOVD $16, R5
+	MOVD count+48(FP), R13
+page:
+	MOVD cache+32(FP), R9
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R8, R26
+	LDP (R26), (R12, R26)
+	ADD R9, R12
+	ADD R9, R26
+	PRFM (R26), PLDL2KEEP
+	PRFM 64(R26), PLDL2KEEP
+	PRFM 128(R26), PLDL2KEEP
+	PRFM 192(R26), PLDL2KEEP
+	MOVD (R8), R26
+	ADD R26, R9
+	MOVD groups+88(FP), R14
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R6), (F0, F1)
+	FLDPQ 32(R6), (F2, F3)
+	ADD R7, R6, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+started:
+	MOVD R9, R11
+	ADD R10, R9
+	NEG R3<<2, R2
+int8:
+	FMOVQ (R11), F13
+	VSXTL V13.B8, V11.H8
+	VSXTL2 V13.B16, V13.H8
+	VSXTL V11.H4, V10.S4
+	VSXTL2 V11.H8, V11.S4
+	VSCVTF V10.S4, V10.S4
+	VSCVTF V11.S4, V11.S4
+	VSXTL V13.H4, V12.S4
+	VSXTL2 V13.H8, V13.S4
+	VSCVTF V12.S4, V12.S4
+	VSCVTF V13.S4, V13.S4
+	ADD R4, R11
+	FMOVS (R0)(R2), F8
+	WORD $0x4f881140 // fmla v0.4s, v10.4s, v8.s[0]
+	WORD $0x4f881161 // fmla v1.4s, v11.4s, v8.s[0]
+	WORD $0x4f881182 // fmla v2.4s, v12.4s, v8.s[0]
+	WORD $0x4f8811a3 // fmla v3.4s, v13.4s, v8.s[0]
+	FMOVS (R1)(R2), F9
+	WORD $0x4f891144 // fmla v4.4s, v10.4s, v9.s[0]
+	WORD $0x4f891165 // fmla v5.4s, v11.4s, v9.s[0]
+	WORD $0x4f891186 // fmla v6.4s, v12.4s, v9.s[0]
+	WORD $0x4f8911a7 // fmla v7.4s, v13.4s, v9.s[0]
+	PRFM (R12), PLDL2KEEP
+	ADD R5, R12
+	ADDS $4, R2
+	BNE int8
+	FSTPQ (F0, F1), (R6)
+	FSTPQ (F2, F3), 32(R6)
+	ADD R7, R6, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD $64, R6
+	SUB $1, R14
+	CBNZ R14, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R6
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+turn:
+	ADD $16, R8
+	SUB $1, R13
+	CBNZ R13, page
+	RET
+
+// func pages3x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages3x1Int8NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R4
+	MOVD stepBytes+64(FP), R5
+	MOVD dst+0(FP), R7
+	MOVD dstStride+8(FP), R8
+	MOVD pages+40(FP), R9
+	MOVD cache+32(FP), R10
+	MOVD panelBytes+72(FP), R11
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R4<<2, R0
+	ADD R4<<2, R1
+	ADD R4<<2, R2
+	MOVD $16, R6
+	MOVD count+48(FP), R14
+page:
+	MOVD cache+32(FP), R10
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R9, R26
+	LDP (R26), (R13, R26)
+	ADD R10, R13
+	ADD R10, R26
+	PRFM (R26), PLDL2KEEP
+	PRFM 64(R26), PLDL2KEEP
+	PRFM 128(R26), PLDL2KEEP
+	PRFM 192(R26), PLDL2KEEP
+	MOVD (R9), R26
+	ADD R26, R10
+	MOVD groups+88(FP), R15
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R7), (F0, F1)
+	FLDPQ 32(R7), (F2, F3)
+	ADD R8, R7, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+	ADD R8, R26, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+started:
+	MOVD R10, R12
+	ADD R11, R10
+	NEG R4<<2, R3
+int8:
+	FMOVQ (R12), F17
+	VSXTL V17.B8, V15.H8
+	VSXTL2 V17.B16, V17.H8
+	VSXTL V15.H4, V14.S4
+	VSXTL2 V15.H8, V15.S4
+	VSCVTF V14.S4, V14.S4
+	VSCVTF V15.S4, V15.S4
+	VSXTL V17.H4, V16.S4
+	VSXTL2 V17.H8, V17.S4
+	VSCVTF V16.S4, V16.S4
+	VSCVTF V17.S4, V17.S4
+	ADD R5, R12
+	FMOVS (R0)(R3), F12
+	WORD $0x4f8c11c0 // fmla v0.4s, v14.4s, v12.s[0]
+	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
+	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
+	WORD $0x4f8c1223 // fmla v3.4s, v17.4s, v12.s[0]
+	FMOVS (R1)(R3), F13
+	WORD $0x4f8d11c4 // fmla v4.4s, v14.4s, v13.s[0]
+	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
+	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
+	WORD $0x4f8d1227 // fmla v7.4s, v17.4s, v13.s[0]
+	FMOVS (R2)(R3), F12
+	WORD $0x4f8c11c8 // fmla v8.4s, v14.4s, v12.s[0]
+	WORD $0x4f8c11e9 // fmla v9.4s, v15.4s, v12.s[0]
+	WORD $0x4f8c120a // fmla v10.4s, v16.4s, v12.s[0]
+	WORD $0x4f8c122b // fmla v11.4s, v17.4s, v12.s[0]
+	PRFM (R13), PLDL2KEEP
+	ADD R6, R13
+	ADDS $4, R3
+	BNE int8
+	FSTPQ (F0, F1), (R7)
+	FSTPQ (F2, F3), 32(R7)
+	ADD R8, R7, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD R8, R26, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	ADD $64, R7
+	SUB $1, R15
+	CBNZ R15, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R7
+	ADD R4<<2, R0
+	ADD R4<<2, R1
+	ADD R4<<2, R2
+turn:
+	ADD $16, R9
+	SUB $1, R14
+	CBNZ R14, page
+	RET
+
+// func pages4x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages4x1Int8NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R5
+	MOVD stepBytes+64(FP), R6
+	MOVD dst+0(FP), R8
+	MOVD dstStride+8(FP), R9
+	MOVD pages+40(FP), R10
+	MOVD cache+32(FP), R11
+	MOVD panelBytes+72(FP), R12
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R5<<2, R0
+	ADD R5<<2, R1
+	ADD R5<<2, R2
+	ADD R5<<2, R3
+	MOVD $16, R7
+	MOVD count+48(FP), R15
+page:
+	MOVD cache+32(FP), R11
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R10, R26
+	LDP (R26), (R14, R26)
+	ADD R11, R14
+	ADD R11, R26
+	PRFM (R26), PLDL2KEEP
+	PRFM 64(R26), PLDL2KEEP
+	PRFM 128(R26), PLDL2KEEP
+	PRFM 192(R26), PLDL2KEEP
+	MOVD (R10), R26
+	ADD R26, R11
+	MOVD groups+88(FP), R16
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R8), (F0, F1)
+	FLDPQ 32(R8), (F2, F3)
+	ADD R9, R8, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+	ADD R9, R26, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+	ADD R9, R26, R26
+	FLDPQ (R26), (F12, F13)
+	FLDPQ 32(R26), (F14, F15)
+started:
+	MOVD R11, R13
+	ADD R12, R11
+	NEG R5<<2, R4
+int8:
+	FMOVQ (R13), F21
+	VSXTL V21.B8, V19.H8
+	VSXTL2 V21.B16, V21.H8
+	VSXTL V19.H4, V18.S4
+	VSXTL2 V19.H8, V19.S4
+	VSCVTF V18.S4, V18.S4
+	VSCVTF V19.S4, V19.S4
+	VSXTL V21.H4, V20.S4
+	VSXTL2 V21.H8, V21.S4
+	VSCVTF V20.S4, V20.S4
+	VSCVTF V21.S4, V21.S4
+	ADD R6, R13
+	FMOVS (R0)(R4), F16
+	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
+	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
+	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
+	FMOVS (R1)(R4), F17
+	WORD $0x4f911244 // fmla v4.4s, v18.4s, v17.s[0]
+	WORD $0x4f911265 // fmla v5.4s, v19.4s, v17.s[0]
+	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112a7 // fmla v7.4s, v21.4s, v17.s[0]
+	FMOVS (R2)(R4), F16
+	WORD $0x4f901248 // fmla v8.4s, v18.4s, v16.s[0]
+	WORD $0x4f901269 // fmla v9.4s, v19.4s, v16.s[0]
+	WORD $0x4f90128a // fmla v10.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012ab // fmla v11.4s, v21.4s, v16.s[0]
+	FMOVS (R3)(R4), F17
+	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
+	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
+	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
+	PRFM (R14), PLDL2KEEP
+	ADD R7, R14
+	ADDS $4, R4
+	BNE int8
+	FSTPQ (F0, F1), (R8)
+	FSTPQ (F2, F3), 32(R8)
+	ADD R9, R8, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD R9, R26, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	ADD R9, R26, R26
+	FSTPQ (F12, F13), (R26)
+	FSTPQ (F14, F15), 32(R26)
+	ADD $64, R8
+	SUB $1, R16
+	CBNZ R16, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R8
+	ADD R5<<2, R0
+	ADD R5<<2, R1
+	ADD R5<<2, R2
+	ADD R5<<2, R3
+turn:
+	ADD $16, R10
+	SUB $1, R15
+	CBNZ R15, page
+	RET
+
+// func pages5x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages5x1Int8NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R6
+	MOVD stepBytes+64(FP), R7
+	MOVD dst+0(FP), R9
+	MOVD dstStride+8(FP), R10
+	MOVD pages+40(FP), R11
+	MOVD cache+32(FP), R12
+	MOVD panelBytes+72(FP), R13
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R26, R3, R4
+	ADD R6<<2, R0
+	ADD R6<<2, R1
+	ADD R6<<2, R2
+	ADD R6<<2, R3
+	ADD R6<<2, R4
+	MOVD $16, R8
+	MOVD count+48(FP), R16
+page:
+	MOVD cache+32(FP), R12
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R11, R26
+	LDP (R26), (R15, R26)
+	ADD R12, R15
+	ADD R12, R26
+	PRFM (R26), PLDL2KEEP
+	PRFM 64(R26), PLDL2KEEP
+	PRFM 128(R26), PLDL2KEEP
+	PRFM 192(R26), PLDL2KEEP
+	MOVD (R11), R26
+	ADD R26, R12
+	MOVD groups+88(FP), R17
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R9), (F0, F1)
+	FLDPQ 32(R9), (F2, F3)
+	ADD R10, R9, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+	ADD R10, R26, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+	ADD R10, R26, R26
+	FLDPQ (R26), (F12, F13)
+	FLDPQ 32(R26), (F14, F15)
+	ADD R10, R26, R26
+	FLDPQ (R26), (F16, F17)
+	FLDPQ 32(R26), (F18, F19)
+started:
+	MOVD R12, R14
+	ADD R13, R12
+	NEG R6<<2, R5
+int8:
+	FMOVQ (R14), F25
+	VSXTL V25.B8, V23.H8
+	VSXTL2 V25.B16, V25.H8
+	VSXTL V23.H4, V22.S4
+	VSXTL2 V23.H8, V23.S4
+	VSCVTF V22.S4, V22.S4
+	VSCVTF V23.S4, V23.S4
+	VSXTL V25.H4, V24.S4
+	VSXTL2 V25.H8, V25.S4
+	VSCVTF V24.S4, V24.S4
+	VSCVTF V25.S4, V25.S4
+	ADD R7, R14
+	FMOVS (R0)(R5), F20
+	WORD $0x4f9412c0 // fmla v0.4s, v22.4s, v20.s[0]
+	WORD $0x4f9412e1 // fmla v1.4s, v23.4s, v20.s[0]
+	WORD $0x4f941302 // fmla v2.4s, v24.4s, v20.s[0]
+	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
+	FMOVS (R1)(R5), F21
+	WORD $0x4f9512c4 // fmla v4.4s, v22.4s, v21.s[0]
+	WORD $0x4f9512e5 // fmla v5.4s, v23.4s, v21.s[0]
+	WORD $0x4f951306 // fmla v6.4s, v24.4s, v21.s[0]
+	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
+	FMOVS (R2)(R5), F20
+	WORD $0x4f9412c8 // fmla v8.4s, v22.4s, v20.s[0]
+	WORD $0x4f9412e9 // fmla v9.4s, v23.4s, v20.s[0]
+	WORD $0x4f94130a // fmla v10.4s, v24.4s, v20.s[0]
+	WORD $0x4f94132b // fmla v11.4s, v25.4s, v20.s[0]
+	FMOVS (R3)(R5), F21
+	WORD $0x4f9512cc // fmla v12.4s, v22.4s, v21.s[0]
+	WORD $0x4f9512ed // fmla v13.4s, v23.4s, v21.s[0]
+	WORD $0x4f95130e // fmla v14.4s, v24.4s, v21.s[0]
+	WORD $0x4f95132f // fmla v15.4s, v25.4s, v21.s[0]
+	FMOVS (R4)(R5), F20
+	WORD $0x4f9412d0 // fmla v16.4s, v22.4s, v20.s[0]
+	WORD $0x4f9412f1 // fmla v17.4s, v23.4s, v20.s[0]
+	WORD $0x4f941312 // fmla v18.4s, v24.4s, v20.s[0]
+	WORD $0x4f941333 // fmla v19.4s, v25.4s, v20.s[0]
+	PRFM (R15), PLDL2KEEP
+	ADD R8, R15
+	ADDS $4, R5
+	BNE int8
+	FSTPQ (F0, F1), (R9)
+	FSTPQ (F2, F3), 32(R9)
+	ADD R10, R9, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD R10, R26, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	ADD R10, R26, R26
+	FSTPQ (F12, F13), (R26)
+	FSTPQ (F14, F15), 32(R26)
+	ADD R10, R26, R26
+	FSTPQ (F16, F17), (R26)
+	FSTPQ (F18, F19), 32(R26)
+	ADD $64, R9
+	SUB $1, R17
+	CBNZ R17, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R9
+	ADD R6<<2, R0
+	ADD R6<<2, R1
+	ADD R6<<2, R2
+	ADD R6<<2, R3
+	ADD R6<<2, R4
+turn:
+	ADD $16, R11
+	SUB $1, R16
+	CBNZ R16, page
+	RET
+
+// func pages6x1Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages6x1Int8NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R7
+	MOVD stepBytes+64(FP), R8
+	MOVD dst+0(FP), R10
+	MOVD dstStride+8(FP), R11
+	MOVD pages+40(FP), R12
+	MOVD cache+32(FP), R13
+	MOVD panelBytes+72(FP), R14
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R26, R1, R2
+	ADD R26, R2, R3
+	ADD R26, R3, R4
+	ADD R26, R4, R5
+	ADD R7<<2, R0
+	ADD R7<<2, R1
+	ADD R7<<2, R2
+	ADD R7<<2, R3
+	ADD R7<<2, R4
+	ADD R7<<2, R5
+	MOVD $16, R9
+	MOVD count+48(FP), R17
+page:
+	MOVD cache+32(FP), R13
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R12, R26
+	LDP (R26), (R16, R26)
+	ADD R13, R16
+	ADD R13, R26
+	PRFM (R26), PLDL2KEEP
+	PRFM 64(R26), PLDL2KEEP
+	PRFM 128(R26), PLDL2KEEP
+	PRFM 192(R26), PLDL2KEEP
+	MOVD (R12), R26
+	ADD R26, R13
+	MOVD groups+88(FP), R19
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R10), (F0, F1)
+	FLDPQ 32(R10), (F2, F3)
+	ADD R11, R10, R26
+	FLDPQ (R26), (F4, F5)
+	FLDPQ 32(R26), (F6, F7)
+	ADD R11, R26, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+	ADD R11, R26, R26
+	FLDPQ (R26), (F12, F13)
+	FLDPQ 32(R26), (F14, F15)
+	ADD R11, R26, R26
+	FLDPQ (R26), (F16, F17)
+	FLDPQ 32(R26), (F18, F19)
+	ADD R11, R26, R26
+	FLDPQ (R26), (F20, F21)
+	FLDPQ 32(R26), (F22, F23)
+started:
+	MOVD R13, R15
+	ADD R14, R13
+	NEG R7<<2, R6
+int8:
+	FMOVQ (R15), F29
+	VSXTL V29.B8, V27.H8
+	VSXTL2 V29.B16, V29.H8
+	VSXTL V27.H4, V26.S4
+	VSXTL2 V27.H8, V27.S4
+	VSCVTF V26.S4, V26.S4
+	VSCVTF V27.S4, V27.S4
+	VSXTL V29.H4, V28.S4
+	VSXTL2 V29.H8, V29.S4
+	VSCVTF V28.S4, V28.S4
+	VSCVTF V29.S4, V29.S4
+	ADD R8, R15
+	FMOVS (R0)(R6), F24
+	WORD $0x4f981340 // fmla v0.4s, v26.4s, v24.s[0]
+	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
+	WORD $0x4f981382 // fmla v2.4s, v28.4s, v24.s[0]
+	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
+	FMOVS (R1)(R6), F25
+	WORD $0x4f991344 // fmla v4.4s, v26.4s, v25.s[0]
+	WORD $0x4f991365 // fmla v5.4s, v27.4s, v25.s[0]
+	WORD $0x4f991386 // fmla v6.4s, v28.4s, v25.s[0]
+	WORD $0x4f9913a7 // fmla v7.4s, v29.4s, v25.s[0]
+	FMOVS (R2)(R6), F24
+	WORD $0x4f981348 // fmla v8.4s, v26.4s, v24.s[0]
+	WORD $0x4f981369 // fmla v9.4s, v27.4s, v24.s[0]
+	WORD $0x4f98138a // fmla v10.4s, v28.4s, v24.s[0]
+	WORD $0x4f9813ab // fmla v11.4s, v29.4s, v24.s[0]
+	FMOVS (R3)(R6), F25
+	WORD $0x4f99134c // fmla v12.4s, v26.4s, v25.s[0]
+	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
+	WORD $0x4f99138e // fmla v14.4s, v28.4s, v25.s[0]
+	WORD $0x4f9913af // fmla v15.4s, v29.4s, v25.s[0]
+	FMOVS (R4)(R6), F24
+	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
+	WORD $0x4f981371 // fmla v17.4s, v27.4s, v24.s[0]
+	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
+	WORD $0x4f9813b3 // fmla v19.4s, v29.4s, v24.s[0]
+	FMOVS (R5)(R6), F25
+	WORD $0x4f991354 // fmla v20.4s, v26.4s, v25.s[0]
+	WORD $0x4f991375 // fmla v21.4s, v27.4s, v25.s[0]
+	WORD $0x4f991396 // fmla v22.4s, v28.4s, v25.s[0]
+	WORD $0x4f9913b7 // fmla v23.4s, v29.4s, v25.s[0]
+	PRFM (R16), PLDL2KEEP
+	ADD R9, R16
+	ADDS $4, R6
+	BNE int8
+	FSTPQ (F0, F1), (R10)
+	FSTPQ (F2, F3), 32(R10)
+	ADD R11, R10, R26
+	FSTPQ (F4, F5), (R26)
+	FSTPQ (F6, F7), 32(R26)
+	ADD R11, R26, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	ADD R11, R26, R26
+	FSTPQ (F12, F13), (R26)
+	FSTPQ (F14, F15), 32(R26)
+	ADD R11, R26, R26
+	FSTPQ (F16, F17), (R26)
+	FSTPQ (F18, F19), 32(R26)
+	ADD R11, R26, R26
+	FSTPQ (F20, F21), (R26)
+	FSTPQ (F22, F23), 32(R26)
+	ADD $64, R10
+	SUB $1, R19
+	CBNZ R19, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R10
+	ADD R7<<2, R0
+	ADD R7<<2, R1
+	ADD R7<<2, R2
+	ADD R7<<2, R3
+	ADD R7<<2, R4
+	ADD R7<<2, R5
+turn:
+	ADD $16, R12
+	SUB $1, R17
+	CBNZ R17, page
+	RET
+
+// func pages1x2Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages1x2Int8NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R2
+	MOVD stepBytes+64(FP), R3
+	MOVD dst+0(FP), R5
+	MOVD dstStride+8(FP), R6
+	MOVD pages+40(FP), R7
+	MOVD cache+32(FP), R8
+	MOVD panelBytes+72(FP), R9
+	ADD R2<<2, R0
+	MOVD $32, R4
+	MOVD count+48(FP), R13
+page:
+	MOVD cache+32(FP), R8
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R7, R26
+	LDP (R26), (R12, R26)
+	ADD R8, R12
+	ADD R8, R26
+	PRFM (R26), PLDL2KEEP
+	PRFM 64(R26), PLDL2KEEP
+	PRFM 128(R26), PLDL2KEEP
+	PRFM 192(R26), PLDL2KEEP
+	MOVD (R7), R26
+	ADD R26, R8
+	MOVD groups+88(FP), R14
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R5), (F0, F1)
+	FLDPQ 32(R5), (F2, F3)
+	FLDPQ 64(R5), (F4, F5)
+	FLDPQ 96(R5), (F6, F7)
+started:
+	MOVD R8, R10
+	ADD R9, R8
+	MOVD R8, R11
+	ADD R9, R8
+	NEG R2<<2, R1
+int8:
+	FMOVQ (R10), F12
+	VSXTL V12.B8, V10.H8
+	VSXTL2 V12.B16, V12.H8
+	VSXTL V10.H4, V9.S4
+	VSXTL2 V10.H8, V10.S4
+	VSCVTF V9.S4, V9.S4
+	VSCVTF V10.S4, V10.S4
+	VSXTL V12.H4, V11.S4
+	VSXTL2 V12.H8, V12.S4
+	VSCVTF V11.S4, V11.S4
+	VSCVTF V12.S4, V12.S4
+	ADD R3, R10
+	FMOVS (R0)(R1), F8
+	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
+	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
+	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
+	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
+	FMOVQ (R11), F12
+	VSXTL V12.B8, V10.H8
+	VSXTL2 V12.B16, V12.H8
+	VSXTL V10.H4, V9.S4
+	VSXTL2 V10.H8, V10.S4
+	VSCVTF V9.S4, V9.S4
+	VSCVTF V10.S4, V10.S4
+	VSXTL V12.H4, V11.S4
+	VSXTL2 V12.H8, V12.S4
+	VSCVTF V11.S4, V11.S4
+	VSCVTF V12.S4, V12.S4
+	ADD R3, R11
+	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
+	WORD $0x4f881145 // fmla v5.4s, v10.4s, v8.s[0]
+	WORD $0x4f881166 // fmla v6.4s, v11.4s, v8.s[0]
+	WORD $0x4f881187 // fmla v7.4s, v12.4s, v8.s[0]
+	PRFM (R12), PLDL2KEEP
+	ADD R4, R12
+	ADDS $4, R1
+	BNE int8
+	FSTPQ (F0, F1), (R5)
+	FSTPQ (F2, F3), 32(R5)
+	FSTPQ (F4, F5), 64(R5)
+	FSTPQ (F6, F7), 96(R5)
+	ADD $128, R5
+	SUB $1, R14
+	CBNZ R14, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R5
+	ADD R2<<2, R0
+turn:
+	ADD $16, R7
+	SUB $1, R13
+	CBNZ R13, page
+	RET
+
+// func pages2x2Int8NEON(dst *float32, dstStride int, x *float32, xStride int, cache *byte, pages *[2]int, count, lead, stepBytes, panelBytes, steps, groups int, weigh bool)
+TEXT ·pages2x2Int8NEON(SB), NOSPLIT, $0-97
+	MOVD x+16(FP), R0
+	MOVD steps+80(FP), R3
+	MOVD stepBytes+64(FP), R4
+	MOVD dst+0(FP), R6
+	MOVD dstStride+8(FP), R7
+	MOVD pages+40(FP), R8
+	MOVD cache+32(FP), R9
+	MOVD panelBytes+72(FP), R10
+	MOVD xStride+24(FP), R26
+	ADD R26, R0, R1
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+	MOVD $32, R5
+	MOVD count+48(FP), R14
+page:
+	MOVD cache+32(FP), R9
+	MOVD lead+56(FP), R26
+	ADD R26<<4, R8, R26
+	LDP (R26), (R13, R26)
+	ADD R9, R13
+	ADD R9, R26
+	PRFM (R26), PLDL2KEEP
+	PRFM 64(R26), PLDL2KEEP
+	PRFM 128(R26), PLDL2KEEP
+	PRFM 192(R26), PLDL2KEEP
+	MOVD (R8), R26
+	ADD R26, R9
+	MOVD groups+88(FP), R15
+group:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVBU weigh+96(FP), R26
+	CBZ R26, started
+	FLDPQ (R6), (F0, F1)
+	FLDPQ 32(R6), (F2, F3)
+	FLDPQ 64(R6), (F4, F5)
+	FLDPQ 96(R6), (F6, F7)
+	ADD R7, R6, R26
+	FLDPQ (R26), (F8, F9)
+	FLDPQ 32(R26), (F10, F11)
+	FLDPQ 64(R26), (F12, F13)
+	FLDPQ 96(R26), (F14, F15)
+started:
+	MOVD R9, R11
+	ADD R10, R9
+	MOVD R9, R12
+	ADD R10, R9
+	NEG R3<<2, R2
+int8:
+	FMOVQ (R11), F21
+	VSXTL V21.B8, V19.H8
+	VSXTL2 V21.B16, V21.H8
+	VSXTL V19.H4, V18.S4
+	VSXTL2 V19.H8, V19.S4
+	VSCVTF V18.S4, V18.S4
+	VSCVTF V19.S4, V19.S4
+	VSXTL V21.H4, V20.S4
+	VSXTL2 V21.H8, V21.S4
+	VSCVTF V20.S4, V20.S4
+	VSCVTF V21.S4, V21.S4
+	ADD R4, R11
+	FMOVS (R0)(R2), F16
+	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
+	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
+	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
+	FMOVS (R1)(R2), F17
+	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
+	WORD $0x4f911269 // fmla v9.4s, v19.4s, v17.s[0]
+	WORD $0x4f91128a // fmla v10.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112ab // fmla v11.4s, v21.4s, v17.s[0]
+	FMOVQ (R12), F21
+	VSXTL V21.B8, V19.H8
+	VSXTL2 V21.B16, V21.H8
+	VSXTL V19.H4, V18.S4
+	VSXTL2 V19.H8, V19.S4
+	VSCVTF V18.S4, V18.S4
+	VSCVTF V19.S4, V19.S4
+	VSXTL V21.H4, V20.S4
+	VSXTL2 V21.H8, V21.S4
+	VSCVTF V20.S4, V20.S4
+	VSCVTF V21.S4, V21.S4
+	ADD R4, R12
+	WORD $0x4f901244 // fmla v4.4s, v18.4s, v16.s[0]
+	WORD $0x4f901265 // fmla v5.4s, v19.4s, v16.s[0]
+	WORD $0x4f901286 // fmla v6.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a7 // fmla v7.4s, v21.4s, v16.s[0]
+	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
+	WORD $0x4f91126d // fmla v13.4s, v19.4s, v17.s[0]
+	WORD $0x4f91128e // fmla v14.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112af // fmla v15.4s, v21.4s, v17.s[0]
+	PRFM (R13), PLDL2KEEP
+	ADD R5, R13
+	ADDS $4, R2
+	BNE int8
+	FSTPQ (F0, F1), (R6)
+	FSTPQ (F2, F3), 32(R6)
+	FSTPQ (F4, F5), 64(R6)
+	FSTPQ (F6, F7), 96(R6)
+	ADD R7, R6, R26
+	FSTPQ (F8, F9), (R26)
+	FSTPQ (F10, F11), 32(R26)
+	FSTPQ (F12, F13), 64(R26)
+	FSTPQ (F14, F15), 96(R26)
+	ADD $128, R6
+	SUB $1, R15
+	CBNZ R15, group
+	MOVBU weigh+96(FP), R26
+	CBZ R26, turn
+	MOVD dst+0(FP), R6
+	ADD R3<<2, R0
+	ADD R3<<2, R1
+turn:
+	ADD $16, R8
+	SUB $1, R14
+	CBNZ R14, page
+	RET
+
+// func widenNEON(dst *float32, src *byte, count int)
+TEXT ·widenNEON(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD count+16(FP), R2
+	LSR $4, R2
+panel:
+	FMOVQ (R1), F3
+	VSXTL V3.B8, V1.H8
+	VSXTL2 V3.B16, V3.H8
+	VSXTL V1.H4, V0.S4
+	VSXTL2 V1.H8, V1.S4
+	VSCVTF V0.S4, V0.S4
+	VSCVTF V1.S4, V1.S4
+	VSXTL V3.H4, V2.S4
+	VSXTL2 V3.H8, V3.S4
+	VSCVTF V2.S4, V2.S4
+	VSCVTF V3.S4, V3.S4
+	FSTPQ (F0, F1), (R0)
+	FSTPQ (F2, F3), 32(R0)
+	ADD $16, R1
+	ADD $64, R0
+	SUB $1, R2
+	CBNZ R2, panel
+	RET
+
 // func quantizeNEON(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
 TEXT ·quantizeNEON(SB), NOSPLIT, $0-44
 	MOVD dst+0(FP), R0
@@ -3096,16 +4986,16 @@ group:
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V2.S4, V2.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V2.S4, V2.S4
 	VFMUL V5.S4, V3.S4, V3.S4
 	FMOVD (R3), F5
 	VSXTL V5.B8, V5.H8
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V0.S4, V0.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V0.S4, V0.S4
 	VFMUL V5.S4, V1.S4, V1.S4
 	FLDPQ 32(R3), (F6, F7)
 	VAND V31.B16, V6.B16, V4.B16
@@ -3175,16 +5065,16 @@ left:
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V2.S4, V2.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V2.S4, V2.S4
 	VFMUL V5.S4, V3.S4, V3.S4
 	FMOVD 8(R3), F5
 	VSXTL V5.B8, V5.H8
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V0.S4, V0.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V0.S4, V0.S4
 	VFMUL V5.S4, V1.S4, V1.S4
 	FLDPQ 64(R3), (F6, F7)
 	VAND V31.B16, V6.B16, V4.B16
@@ -3290,16 +5180,16 @@ group:
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V2.S4, V2.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V2.S4, V2.S4
 	VFMUL V5.S4, V3.S4, V3.S4
 	FMOVD (R3), F5
 	VSXTL V5.B8, V5.H8
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V0.S4, V0.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V0.S4, V0.S4
 	VFMUL V5.S4, V1.S4, V1.S4
 	FLDPQ 32(R3), (F6, F7)
 	VAND V31.B16, V6.B16, V4.B16
@@ -3400,16 +5290,16 @@ left:
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V2.S4, V2.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V2.S4, V2.S4
 	VFMUL V5.S4, V3.S4, V3.S4
 	FMOVD 8(R3), F5
 	VSXTL V5.B8, V5.H8
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V0.S4, V0.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V0.S4, V0.S4
 	VFMUL V5.S4, V1.S4, V1.S4
 	FLDPQ 64(R3), (F6, F7)
 	VAND V31.B16, V6.B16, V4.B16
@@ -3544,16 +5434,16 @@ group:
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V0.S4, V2.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V0.S4, V2.S4
 	VFMUL V5.S4, V1.S4, V3.S4
 	FMOVD (R3), F5
 	VSXTL V5.B8, V5.H8
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V0.S4, V0.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V0.S4, V0.S4
 	VFMUL V5.S4, V1.S4, V1.S4
 	FLDPQ 32(R3), (F6, F7)
 	VAND V31.B16, V6.B16, V4.B16
@@ -3660,16 +5550,16 @@ left:
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V0.S4, V2.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V0.S4, V2.S4
 	VFMUL V5.S4, V1.S4, V3.S4
 	FMOVD 8(R3), F5
 	VSXTL V5.B8, V5.H8
 	VSXTL V5.H4, V4.S4
 	VSXTL2 V5.H8, V5.S4
 	VSCVTF V4.S4, V4.S4
-	VFMUL V4.S4, V0.S4, V0.S4
 	VSCVTF V5.S4, V5.S4
+	VFMUL V4.S4, V0.S4, V0.S4
 	VFMUL V5.S4, V1.S4, V1.S4
 	FLDPQ 64(R3), (F6, F7)
 	VAND V31.B16, V6.B16, V4.B16

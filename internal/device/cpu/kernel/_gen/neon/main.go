@@ -28,9 +28,10 @@ func main() {
 	var o output
 	o.assembly.WriteString(header + "#include \"textflag.h\"\n")
 	o.stubs.WriteString(header + "package kernel\n")
-	o.tiles()
+	eachTileShape(o.tile)
 	o.vectorKernels()
 	o.transpose()
+	o.cacheKernels()
 	o.quantKernels()
 
 	for path, text := range map[string]string{*assemblyPath: o.assembly.String(), *stubsPath: o.stubs.String()} {

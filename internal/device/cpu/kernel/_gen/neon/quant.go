@@ -144,10 +144,8 @@ func (p *quantProduct) applyFactors(at int, src, dst []vector) {
 		v := p.vectors(2)
 		p.op("FMOVD", p.group.at(at), v[1].float())
 		p.op("VSXTL", v[1].as("B8"), v[1].as("H8"))
-		p.op("VSXTL", v[1].as("H4"), v[0])
-		p.op("VSXTL2", v[1].as("H8"), v[1])
+		p.widenInt16(v)
 		for i, factors := range v {
-			p.op("VSCVTF", factors, factors)
 			p.op("VFMUL", factors, src[i], dst[i])
 		}
 	})

@@ -18,9 +18,10 @@ const (
 	f32 format = iota
 	f16
 	bf16
+	int8Values // of the KV cache only
 )
 
-func (f format) String() string { return [...]string{"f32", "f16", "bf16"}[f] }
+func (f format) String() string { return [...]string{"f32", "f16", "bf16", "int8"}[f] }
 
 // tile is the matmul kernel that keeps rows by panels of outputs in registers.
 // See kernel.tileKernel for its contract.
@@ -28,19 +29,44 @@ type tile struct {
 	*function
 	sums [][]vector // by row; then all of the row's panels
 
-	x, w      []register // by row, and by panel
+	x         []register // the end of each row's steps
 	index     register   // of the input, in bytes: negative, and counting up
+	steps     register
+	w         []register // by panel
 	stepBytes register
-	ahead     []register // what to prefetch, by panel
-	nextStep  register
+
+	ahead    []register // what to prefetch
+	nextStep register   // how far those move with a step
+	prefetch string     // into which cache
 }
 
-func (o *output) tiles() {
+func newTile(f *function, rows, panels int, prefetch string) *tile {
+	t := &tile{
+		function: f, x: f.rowsAt("x", "xStride", rows), index: f.register(), steps: f.parameter("steps"),
+		stepBytes: f.parameter("stepBytes"), nextStep: f.register(), prefetch: prefetch,
+	}
+	for range rows {
+		t.sums = append(t.sums, f.vectors(panels*panelVectors))
+	}
+	t.advanceInputs()
+	return t
+}
+
+func (t *tile) advanceInputs() {
+	for _, x := range t.x {
+		t.op("ADD", t.steps.times(2), x)
+	}
+}
+
+// rewind goes back to the first step's inputs.
+func (t *tile) rewind() { t.op("NEG", t.steps.times(2), t.index) }
+
+func eachTileShape(write func(rows, panels int)) {
 	for rows := 1; rows <= tileRows; rows++ {
-		o.tile(rows, 1)
+		write(rows, 1)
 	}
 	for rows := 1; rows <= wideRows; rows++ {
-		o.tile(rows, 2)
+		write(rows, 2)
 	}
 }
 
@@ -48,30 +74,23 @@ func (o *output) tile(rows, panels int) {
 	const signature = "func(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes, panelBytes, steps, groups, format int, " +
 		"accumulate bool, next uintptr, nextStep, nextPanelBytes int)"
 	o.function(fmt.Sprintf("tile%dx%dNEON", rows, panels), signature, func(f *function) {
-		t := &tile{function: f, stepBytes: f.parameter("stepBytes"), nextStep: f.parameter("nextStep"), index: f.register()}
-		for range rows {
-			t.sums = append(t.sums, f.vectors(panels*panelVectors))
-		}
-		t.generate(panels)
+		newTile(f, rows, panels, "PLDL1KEEP").generate(panels)
 	})
 }
 
 func (t *tile) generate(panels int) {
-	dst, dstStride, steps, groups := t.parameter("dst"), t.parameter("dstStride"), t.parameter("steps"), t.parameter("groups")
+	dst, dstStride, groups := t.parameter("dst"), t.parameter("dstStride"), t.parameter("groups")
 	w, next := t.panelsAt("w", "panelBytes", panels), t.panelsAt("next", "nextPanelBytes", panels)
 	t.w, t.ahead = w.cursors, next.cursors
-	t.x = t.rowsAt("x", "xStride", len(t.sums))
-	for _, x := range t.x {
-		t.op("ADD", steps.times(2), x)
-	}
+	t.op("MOVD", t.argument("nextStep"), t.nextStep)
 	t.op("ADD", 1, t.nextStep) // a round of the loop is one step, which is half of what nextStep counts
 	t.op("LSR", 1, t.nextStep)
 
 	t.label("group")
-	t.startSums(t.sums, dst, dstStride)
+	t.startSums(t.sums, dst, dstStride, "accumulate")
 	w.startGroup()
 	next.startGroup()
-	t.op("NEG", steps.times(2), t.index)
+	t.rewind()
 	t.op("MOVD", t.argument("format"), scratch)
 	t.op("CMP", int(f16), scratch)
 	t.op("BEQ", f16)
@@ -109,7 +128,7 @@ func (t *tile) loop(f format) {
 		}
 	})
 	for _, ahead := range t.ahead {
-		t.op("PRFM", ahead.at(0), "PLDL1KEEP")
+		t.op("PRFM", ahead.at(0), t.prefetch)
 		t.op("ADD", t.nextStep, ahead)
 	}
 	t.op("ADDS", 4, t.index)
@@ -130,6 +149,12 @@ func (f *function) widen(format format, w register, v []vector) {
 		for i := 0; i < panelVectors; i += 2 {
 			f.widenF16(v[i+1], v[i], v[i+1])
 		}
+	case int8Values:
+		f.op("FMOVQ", w.at(0), v[3].float())
+		f.op("VSXTL", v[3].as("B8"), v[1].as("H8"))
+		f.op("VSXTL2", v[3].bytes(), v[3].as("H8"))
+		f.widenInt16(v[:2])
+		f.widenInt16(v[2:])
 	default:
 		f.op("FLDPQ", w.at(0), pair(v[0], v[1]))
 		f.op("FLDPQ", w.at(2*vectorBytes), pair(v[2], v[3]))
@@ -140,6 +165,14 @@ func (f *function) widen(format format, w register, v []vector) {
 func (f *function) widenF16(src, low, high vector) {
 	f.word(0x0e217800|uint32(src)<<5|uint32(low), "fcvtl v%d.4s, v%d.4h", low, src)
 	f.word(0x4e217800|uint32(src)<<5|uint32(high), "fcvtl2 v%d.4s, v%d.8h", high, src)
+}
+
+// widenInt16 converts the eight values in the second of two vectors to floats in both.
+func (f *function) widenInt16(v []vector) {
+	f.op("VSXTL", v[1].as("H4"), v[0])
+	f.op("VSXTL2", v[1].as("H8"), v[1])
+	f.op("VSCVTF", v[0], v[0])
+	f.op("VSCVTF", v[1], v[1])
 }
 
 // rowsAt makes a pointer to each of so many rows.
@@ -177,14 +210,14 @@ func (p panelWalk) startGroup() {
 	}
 }
 
-// startSums clears the sums, or loads them if the parameter accumulate is set.
-func (f *function) startSums(sums [][]vector, dst, stride register) {
+// startSums clears the sums, or loads them if the named parameter is true.
+func (f *function) startSums(sums [][]vector, dst, stride register, accumulate string) {
 	for _, row := range sums {
 		for _, sum := range row {
 			f.zero(sum)
 		}
 	}
-	f.op("MOVBU", f.argument("accumulate"), scratch)
+	f.op("MOVBU", f.argument(accumulate), scratch)
 	f.op("CBZ", scratch, "started")
 	f.eachPair(sums, dst, stride, func(sums, at string) { f.op("FLDPQ", at, sums) })
 	f.label("started")
