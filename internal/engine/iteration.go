@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"container/list"
 	"math/bits"
 	"slices"
 	"time"
@@ -40,7 +41,7 @@ type RequestState struct {
 // These bound the memory and the time that Options.IterationRequests takes.
 const (
 	keptStates    = 1 << 14 // of all steps together; older steps lose theirs
-	queuedPerStep = 256     // requests that have not started
+	queuedPerStep = 64      // requests that have not started
 )
 
 // history is the latest iterations. Its memory is fixed, so that steps allocate nothing.
@@ -48,6 +49,7 @@ type history struct {
 	slots  []slot
 	before Counters // as of the latest
 
+	open    list.List      // of *Stream: those that have started, and then the rest, oldest first
 	states  []RequestState // a ring
 	written int64          // to states, ever
 
@@ -140,15 +142,11 @@ func (e *Engine) record(end time.Time) {
 
 func (e *Engine) recordRequests() {
 	h, queued := &e.history, 0
-	for _, s := range e.streams {
-		started := !s.timeline.FirstScheduled.IsZero()
-		if s.lastRecorded == e.counters.Steps || !started && queued == queuedPerStep {
-			continue
-		}
-		if !started {
+	for at := h.open.Front(); at != nil && queued < queuedPerStep; at = at.Next() {
+		s := at.Value.(*Stream)
+		if s.timeline.FirstScheduled.IsZero() {
 			queued++
 		}
-		s.lastRecorded = e.counters.Steps
 		h.states[h.written%keptStates] = s.state()
 		h.written++
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"container/list"
 	"context"
 	"time"
 
@@ -45,16 +46,17 @@ type Stream struct {
 	stopFetch    context.CancelFunc // nil unless it is a generation request
 
 	// Guarded by engine.mu.
-	unread, lent              []Token // swapped on each read, so that steps allocate nothing
-	ended                     []bool  // by choice
-	finished                  bool    // all of them
-	paused, closed            bool
-	lastPlanned, lastRecorded int64 // numbers of steps
-	held, handedOver          bool
-	transport                 string // that carried the KV
-	fetchErr                  error  // why none did
-	cachedBySender            int
-	timeline                  telemetry.Timeline
+	unread, lent     []Token // swapped on each read, so that steps allocate nothing
+	ended            []bool  // by choice
+	finished         bool    // all of them
+	paused, closed   bool
+	lastPlanned      int64         // the number of a step
+	listed           *list.Element // in history.open
+	held, handedOver bool
+	transport        string // that carried the KV
+	fetchErr         error  // why none did
+	cachedBySender   int
+	timeline         telemetry.Timeline
 }
 
 // Submit starts a request. A *RequestError is the client's fault.
@@ -81,7 +83,7 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 			}
 		}
 		e.submitted++
-		s.id = e.submitted
+		s.id, s.listed = e.submitted, e.history.open.PushBack(s)
 		if r.Resume != nil {
 			for i, replay := range r.Resume {
 				if replay.Finished {
@@ -170,6 +172,7 @@ func (s *Stream) Close() {
 			s.stopFetch()
 		}
 		s.closed = true
+		e.history.open.Remove(s.listed)
 		s.withdraw()
 		if e.holds.coming[s.holdAs] == s {
 			delete(e.holds.coming, s.holdAs)

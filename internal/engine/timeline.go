@@ -32,6 +32,7 @@ func (s *Stream) schedule(now time.Time, step int64) {
 	s.lastPlanned = step
 	if t := &s.timeline; t.FirstScheduled.IsZero() {
 		t.FirstScheduled, t.FirstIteration = now, step
+		s.engine.history.open.MoveToFront(s.listed)
 		s.engine.counters.Started++
 		s.engine.counters.QueueTime += now.Sub(t.Arrival)
 	}
