@@ -11,6 +11,8 @@ type attender struct {
 	queries       []float32
 	scores        []float32     // of one tile of queries over one span
 	total, latest []float32     // results of a block: so far, and of one span
+	seen          []int         // positions of the span, for each query of the tile
+	factors       []float32     // by query, for a merge
 	order         []int         // where each output of a head lies in a result
 	nextTask      attentionTask // that this thread will probably do
 	reader        spanReader
@@ -22,12 +24,13 @@ func (a *attender) prepare(j *attentionJob) {
 	a.attentionJob = j
 	a.queries = resize(a.queries, queries*size)
 	a.total, a.latest = resize(a.total, queries*j.stride), resize(a.latest, queries*j.stride)
+	a.factors = resize(a.factors, queries)
 	if a.reader.cache == j.cache {
 		return
 	}
 	a.reader = newSpanReader(j.kernels, j.cache)
 	a.scores = resize(a.scores, j.kernels.TileRows*scoreStride)
-	a.order = resize(a.order, size)
+	a.seen, a.order = resize(a.seen, j.kernels.TileRows), resize(a.order, size)
 	for i, width := 0, j.kernels.PanelWidth; i < size; i++ {
 		// Values read as a BF16 panel give its even outputs first, then its odd ones.
 		if a.order[i] = i; !j.cache.int8() {
@@ -50,45 +53,38 @@ func (a *attender) firstQuery(b *queryBlock, span int) int {
 
 // attendSpan writes, for each query that sees the span, its result over that span alone.
 func (a *attender) attendSpan(results []float32, b *queryBlock, span int) {
-	from, size := span*spanLength, a.cache.HeadSize
 	a.reader.open(a.locate(b, span), a.following(b, span), b.tokens*a.group)
-	seenBy := func(query int) int { return min(spanLength, b.position+query/a.group+1-from) }
 	for first, end := a.firstQuery(b, span), b.tokens*a.group; first < end; {
 		rows := ceilDiv(end-first, ceilDiv(end-first, a.kernels.TileRows))
-		tile, last := results[first*a.stride:], seenBy(first+rows-1)
-		a.reader.score(tileOf(a.scores, scoreStride, 0, rows), tileOf(a.queries, size, first, first+rows), last)
-		for i := range rows {
-			result := tile[i*a.stride:][:a.stride]
-			result[a.stride-2], result[a.stride-1] = a.softmax(a.scores[i*scoreStride:][:seenBy(first+i)])
-		}
-		// Later tokens see more. Their chains go on alone, so that no masked
-		// position is ever multiplied in.
-		for i, done := 0, 0; done < last; i++ {
-			if seen := seenBy(first + i); seen > done {
-				a.reader.weigh(tileOf(tile, a.stride, i, rows), tileOf(a.scores, scoreStride, i, rows), done, seen)
-				done = seen
-			}
-		}
+		a.attendTile(results[first*a.stride:], first, rows, b.position+1-span*spanLength)
 		first += rows
+	}
+}
+
+// attendTile does so many queries from first on. The block's first token sees that many positions of the span.
+func (a *attender) attendTile(results []float32, first, rows, firstSees int) {
+	seen := a.seen[:rows]
+	for i := range seen {
+		seen[i] = min(spanLength, firstSees+(first+i)/a.group)
+	}
+	a.reader.score(tileOf(a.scores, scoreStride, 0, rows), tileOf(a.queries, a.cache.HeadSize, first, first+rows), seen[rows-1])
+	for i, positions := range seen {
+		result := results[i*a.stride:][:a.stride]
+		result[a.stride-2], result[a.stride-1] = a.kernels.Softmax(a.scores[i*scoreStride:][:positions], &a.reader.scales, a.scale)
+	}
+	// Later tokens see more. Their chains go on alone, so that no masked
+	// position is ever multiplied in.
+	done := 0
+	for i, positions := range seen {
+		if positions > done {
+			a.reader.weigh(tileOf(results, a.stride, i, rows), tileOf(a.scores, scoreStride, i, rows), done, positions)
+			done = positions
+		}
 	}
 }
 
 func tileOf(values []float32, stride, from, to int) kernel.Tile {
 	return kernel.Tile{Values: values[from*stride:], Rows: to - from, Stride: stride}
-}
-
-// softmax turns scores into weights, and returns their maximum and the sum by which the output must be divided.
-// Integer keys and values were multiplied as they are, so their scales come in here.
-func (a *attender) softmax(scores []float32) (largest, sum float32) {
-	if a.cache.int8() {
-		a.kernels.Normalize(scores, scores, a.reader.keyScales[:len(scores)], 0, 1)
-	}
-	largest = a.kernels.Max(scores)
-	sum = a.kernels.ExpSum(scores, scores, largest, a.scale)
-	if a.cache.int8() {
-		a.kernels.Normalize(scores, scores, a.reader.valueScales[:len(scores)], 0, 1)
-	}
-	return largest, sum
 }
 
 func (a *attender) locate(b *queryBlock, span int) spanRange {
@@ -106,16 +102,21 @@ func (a *attender) following(b *queryBlock, span int) spanRange {
 
 // merge folds one span's results into those of the spans before it.
 func (a *attender) merge(total, latest []float32, b *queryBlock, span int) {
-	outputs := a.stride - cacheLine/4
-	for query := a.firstQuery(b, span); query < b.tokens*a.group; query++ {
-		into, from := total[query*a.stride:][:a.stride], latest[query*a.stride:][:a.stride]
+	outputs, first := a.stride-cacheLine/4, a.firstQuery(b, span)
+	total, latest = total[first*a.stride:], latest[first*a.stride:]
+	// The side with the smaller maximum is scaled down.
+	factors := a.factors[:b.tokens*a.group-first]
+	for i := range factors {
+		at := (i+1)*a.stride - 2
+		factors[i] = min(total[at]-latest[at], latest[at]-total[at])
+	}
+	a.kernels.ExpSum(factors, factors, 0, a.scale)
+	for i, factor := range factors {
+		into, from := total[i*a.stride:][:a.stride], latest[i*a.stride:][:a.stride]
 		largest, sum := &into[a.stride-2], &into[a.stride-1]
-		oldScale, newScale := float32(1), float32(1)
+		oldScale, newScale := float32(1), factor
 		if spanLargest := from[a.stride-2]; spanLargest > *largest {
-			oldScale = kernel.Exp(float32((*largest - spanLargest) * a.scale))
-			*largest = spanLargest
-		} else {
-			newScale = kernel.Exp(float32((spanLargest - *largest) * a.scale))
+			*largest, oldScale, newScale = spanLargest, factor, 1
 		}
 		*sum = float32(*sum*oldScale) + float32(from[a.stride-1]*newScale)
 		a.kernels.Blend(into[:outputs], from[:outputs], oldScale, newScale)

@@ -103,8 +103,8 @@ func (c *cache) key(p place, position int) []byte {
 }
 
 // scales are those of some positions of one page.
-func (c *cache) scales(p place, count int) (keys, values []float32) {
-	both := kernel.View[float32](c.data[p.scales:][:4*(c.pageLength+count)])
+func (c *cache) scales(at, count int) (keys, values []float32) {
+	both := kernel.View[float32](c.data[at:][:4*(c.pageLength+count)])
 	return both[:count], both[c.pageLength:]
 }
 
@@ -164,7 +164,7 @@ func (j *storeJob) Do(thread, task int) {
 			position := segments[0].Position + row - firstRow
 			p := c.find(segments[0].Blocks, j.layer, head, position)
 			if c.int8() {
-				keyScale, valueScale := c.scales(p, 1)
+				keyScale, valueScale := c.scales(p.scales, 1)
 				keyScale[0] = kernel.QuantizeInt8(c.key(p, position), len(c.slots), key)
 				valueScale[0] = kernel.QuantizeInt8(c.data[p.value:], 1, value)
 				continue

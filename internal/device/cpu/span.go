@@ -3,7 +3,7 @@ package cpu
 import "baton/internal/device/cpu/kernel"
 
 // leadBytes is how far the prefetches run ahead of a span that is read by pages.
-const leadBytes = 8 << 10
+const leadBytes = 4 << 10
 
 // spanRange is positions [from, to) of one head of a sequence, from the start of a span.
 type spanRange struct {
@@ -25,11 +25,11 @@ type spanReader struct {
 	runLength int
 	nextKeys  []byte // to prefetch at the end of the runs
 
-	format                 kernel.Format // of runs: integers are widened to F32
-	formatBytes            int           // of one number
-	gathered               run
-	keyScales, valueScales []float32
-	scalesDue              spanRange // not yet copied
+	format      kernel.Format // of runs: integers are widened to F32
+	formatBytes int           // of one number
+	gathered    run
+	scales      kernel.Scales
+	scalesDue   []kernel.Page // whose scales are not yet copied
 }
 
 // run is consecutive positions of a span that are also consecutive in memory.
@@ -41,7 +41,7 @@ func newSpanReader(kernels *kernel.Set, c *cache) spanReader {
 	r := spanReader{kernels: kernels, cache: c, format: kernel.BF16, formatBytes: 2, runs: make([]run, spanLength/kernels.PanelWidth)}
 	if c.int8() {
 		r.format, r.formatBytes = kernel.F32, 4
-		r.keyScales, r.valueScales = make([]float32, spanLength), make([]float32, spanLength)
+		r.scales.Keys, r.scales.Values = make([]float32, spanLength), make([]float32, spanLength)
 	}
 	size := spanLength * c.HeadSize * r.formatBytes
 	r.gathered = run{make([]byte, size), make([]byte, size+kernels.PanelWidth*r.formatBytes)}
@@ -62,12 +62,12 @@ func (r *spanReader) find(s *spanRange, position int) place {
 // open chooses how so many queries read a span. The next is only a hint.
 func (r *spanReader) open(s, next spanRange, queries int) {
 	c, few := r.cache, queries <= fewQueries
-	if c.int8() {
-		r.scalesDue = s
-	}
 	if r.paged = few && r.pages.Pages != nil; r.paged {
 		r.listPages(&s, &next)
 		return
+	}
+	for position := s.from; c.int8() && position < s.to; position += c.pageLength {
+		r.copyScales(position-s.from, r.find(&s, position).scales)
 	}
 	r.runs, r.runLength = r.runs[:0], min(c.TokensPerBlock, spanLength)
 	r.nextKeys = c.data[r.find(&next, next.from).tile:]
@@ -86,6 +86,9 @@ func (r *spanReader) listPages(s, next *spanRange) {
 	span := &r.pages
 	span.Pages = span.Pages[:0]
 	span.Count = r.appendPages(s)
+	if span.Int8 {
+		r.scalesDue = span.Pages[:span.Count]
+	}
 	next.to = min(next.to, next.from+span.Lead*span.PageLength)
 	r.appendPages(next)
 	for len(span.Pages) < 2*span.Count+span.Lead {
@@ -160,17 +163,23 @@ func (r *spanReader) gatherNarrowTile(panel []byte, column int, keys []byte) {
 // score multiplies queries by the keys of the first positions. The rest of the
 // last panel or page gets scores from stale keys, which nothing reads.
 func (r *spanReader) score(scores, queries kernel.Tile, positions int) {
-	if r.paged {
-		r.kernels.ScorePages(scores, queries, &r.pages, positions)
-	} else {
+	if !r.paged {
 		r.scoreRuns(scores, queries, positions)
+		return
 	}
+	r.kernels.ScorePages(scores, queries, &r.pages, positions)
 	// Only now, when the prefetches have brought them.
-	for s := &r.scalesDue; s.from < s.to; s.from += r.cache.pageLength {
-		keys, values := r.cache.scales(r.find(s, s.from), r.cache.pageLength)
-		copy(r.keyScales[s.from%spanLength:], keys)
-		copy(r.valueScales[s.from%spanLength:], values)
+	for i, page := range r.scalesDue {
+		r.copyScales(i*r.cache.pageLength, page[1])
 	}
+	r.scalesDue = nil
+}
+
+// copyScales takes the scales of a page that begins at a position of the span.
+func (r *spanReader) copyScales(position, from int) {
+	keys, values := r.cache.scales(from, r.cache.pageLength)
+	copy(r.scales.Keys[position:], keys)
+	copy(r.scales.Values[position:], values)
 }
 
 func (r *spanReader) scoreRuns(scores, queries kernel.Tile, positions int) {

@@ -72,7 +72,7 @@ func (x *exchange) moveHead(wire []byte, head, position, tokens int) {
 	if !c.int8() {
 		return
 	}
-	keyScales, valueScales := c.scales(p, tokens)
+	keyScales, valueScales := c.scales(p.scales, tokens)
 	for i := range tokens {
 		if sent := kernel.View[float32](wire[i*x.stride+2*size:][:8]); x.toWire {
 			sent[0], sent[1] = keyScales[i], valueScales[i]

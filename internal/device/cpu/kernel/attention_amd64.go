@@ -58,3 +58,9 @@ func pages3x2Int8AVX2(dst *float32, dstStride int, x *float32, xStride int, cach
 
 //go:noescape
 func widenAVX2(dst *float32, src *byte, count int)
+
+//go:noescape
+func softmaxAVX2(scores *float32, keyScales *float32, valueScales *float32, count int, scale float32) (largest float32, sum float32)
+
+//go:noescape
+func scaledSoftmaxAVX2(scores *float32, keyScales *float32, valueScales *float32, count int, scale float32) (largest float32, sum float32)

@@ -1596,10 +1596,10 @@ page:
 	MOVQ       (DI), CX
 	ADDQ       BX, CX
 	MOVQ       8(DI), DI
-	PREFETCHT1 (BX)(DI*1)
-	PREFETCHT1 64(BX)(DI*1)
-	PREFETCHT1 128(BX)(DI*1)
-	PREFETCHT1 192(BX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
 	ADDQ       (SI), BX
 	MOVQ       groups+88(FP), SI
 
@@ -1711,10 +1711,10 @@ page:
 	MOVQ       (R8), DX
 	ADDQ       SI, DX
 	MOVQ       8(R8), R8
-	PREFETCHT1 (SI)(R8*1)
-	PREFETCHT1 64(SI)(R8*1)
-	PREFETCHT1 128(SI)(R8*1)
-	PREFETCHT1 192(SI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
 	ADDQ       (DI), SI
 	MOVQ       groups+88(FP), DI
 
@@ -1849,10 +1849,10 @@ page:
 	MOVQ       (R8), DX
 	ADDQ       SI, DX
 	MOVQ       8(R8), R8
-	PREFETCHT1 (SI)(R8*1)
-	PREFETCHT1 64(SI)(R8*1)
-	PREFETCHT1 128(SI)(R8*1)
-	PREFETCHT1 192(SI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
 	ADDQ       (DI), SI
 	MOVQ       groups+88(FP), DI
 
@@ -2010,10 +2010,10 @@ page:
 	MOVQ       (R8), DX
 	ADDQ       SI, DX
 	MOVQ       8(R8), R8
-	PREFETCHT1 (SI)(R8*1)
-	PREFETCHT1 64(SI)(R8*1)
-	PREFETCHT1 128(SI)(R8*1)
-	PREFETCHT1 192(SI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
 	ADDQ       (DI), SI
 	MOVQ       groups+88(FP), DI
 
@@ -2198,10 +2198,10 @@ page:
 	MOVQ       (R8), DX
 	ADDQ       SI, DX
 	MOVQ       8(R8), R8
-	PREFETCHT1 (SI)(R8*1)
-	PREFETCHT1 64(SI)(R8*1)
-	PREFETCHT1 128(SI)(R8*1)
-	PREFETCHT1 192(SI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
 	ADDQ       (DI), SI
 	MOVQ       groups+88(FP), DI
 
@@ -2409,10 +2409,10 @@ page:
 	MOVQ       (R8), DX
 	ADDQ       SI, DX
 	MOVQ       8(R8), R8
-	PREFETCHT1 (SI)(R8*1)
-	PREFETCHT1 64(SI)(R8*1)
-	PREFETCHT1 128(SI)(R8*1)
-	PREFETCHT1 192(SI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
 	ADDQ       (DI), SI
 	MOVQ       groups+88(FP), DI
 
@@ -2643,10 +2643,10 @@ page:
 	MOVQ       (DI), CX
 	ADDQ       BX, CX
 	MOVQ       8(DI), DI
-	PREFETCHT1 (BX)(DI*1)
-	PREFETCHT1 64(BX)(DI*1)
-	PREFETCHT1 128(BX)(DI*1)
-	PREFETCHT1 192(BX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
 	ADDQ       (SI), BX
 	MOVQ       groups+88(FP), SI
 
@@ -2801,10 +2801,10 @@ page:
 	MOVQ       (R8), DX
 	ADDQ       SI, DX
 	MOVQ       8(R8), R8
-	PREFETCHT1 (SI)(R8*1)
-	PREFETCHT1 64(SI)(R8*1)
-	PREFETCHT1 128(SI)(R8*1)
-	PREFETCHT1 192(SI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
 	ADDQ       (DI), SI
 	MOVQ       groups+88(FP), DI
 
@@ -2998,10 +2998,10 @@ page:
 	MOVQ       (R8), DX
 	ADDQ       SI, DX
 	MOVQ       8(R8), R8
-	PREFETCHT1 (SI)(R8*1)
-	PREFETCHT1 64(SI)(R8*1)
-	PREFETCHT1 128(SI)(R8*1)
-	PREFETCHT1 192(SI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
 	ADDQ       (DI), SI
 	MOVQ       groups+88(FP), DI
 
@@ -3236,5 +3236,353 @@ round:
 	ADDQ      $0x40, AX
 	SUBQ      $0x10, DX
 	JGT       round
+	VZEROUPPER
+	RET
+
+DATA negativeInfinity<>+0(SB)/4, $0xff800000
+DATA negativeInfinity<>+4(SB)/4, $0xff800000
+DATA negativeInfinity<>+8(SB)/4, $0xff800000
+DATA negativeInfinity<>+12(SB)/4, $0xff800000
+DATA negativeInfinity<>+16(SB)/4, $0xff800000
+DATA negativeInfinity<>+20(SB)/4, $0xff800000
+DATA negativeInfinity<>+24(SB)/4, $0xff800000
+DATA negativeInfinity<>+28(SB)/4, $0xff800000
+GLOBL negativeInfinity<>(SB), RODATA|NOPTR, $32
+
+DATA negativeLog2E<>+0(SB)/4, $0xbfb8aa3b
+DATA negativeLog2E<>+4(SB)/4, $0xbfb8aa3b
+DATA negativeLog2E<>+8(SB)/4, $0xbfb8aa3b
+DATA negativeLog2E<>+12(SB)/4, $0xbfb8aa3b
+DATA negativeLog2E<>+16(SB)/4, $0xbfb8aa3b
+DATA negativeLog2E<>+20(SB)/4, $0xbfb8aa3b
+DATA negativeLog2E<>+24(SB)/4, $0xbfb8aa3b
+DATA negativeLog2E<>+28(SB)/4, $0xbfb8aa3b
+GLOBL negativeLog2E<>(SB), RODATA|NOPTR, $32
+
+DATA floor<>+0(SB)/4, $0xc2b8aa3b
+DATA floor<>+4(SB)/4, $0xc2b8aa3b
+DATA floor<>+8(SB)/4, $0xc2b8aa3b
+DATA floor<>+12(SB)/4, $0xc2b8aa3b
+DATA floor<>+16(SB)/4, $0xc2b8aa3b
+DATA floor<>+20(SB)/4, $0xc2b8aa3b
+DATA floor<>+24(SB)/4, $0xc2b8aa3b
+DATA floor<>+28(SB)/4, $0xc2b8aa3b
+GLOBL floor<>(SB), RODATA|NOPTR, $32
+
+DATA integerize<>+0(SB)/4, $0x4b400000
+DATA integerize<>+4(SB)/4, $0x4b400000
+DATA integerize<>+8(SB)/4, $0x4b400000
+DATA integerize<>+12(SB)/4, $0x4b400000
+DATA integerize<>+16(SB)/4, $0x4b400000
+DATA integerize<>+20(SB)/4, $0x4b400000
+DATA integerize<>+24(SB)/4, $0x4b400000
+DATA integerize<>+28(SB)/4, $0x4b400000
+GLOBL integerize<>(SB), RODATA|NOPTR, $32
+
+DATA series0<>+0(SB)/4, $0x3aaddd0a
+DATA series0<>+4(SB)/4, $0x3aaddd0a
+DATA series0<>+8(SB)/4, $0x3aaddd0a
+DATA series0<>+12(SB)/4, $0x3aaddd0a
+DATA series0<>+16(SB)/4, $0x3aaddd0a
+DATA series0<>+20(SB)/4, $0x3aaddd0a
+DATA series0<>+24(SB)/4, $0x3aaddd0a
+DATA series0<>+28(SB)/4, $0x3aaddd0a
+GLOBL series0<>(SB), RODATA|NOPTR, $32
+
+DATA series1<>+0(SB)/4, $0x3c1e7544
+DATA series1<>+4(SB)/4, $0x3c1e7544
+DATA series1<>+8(SB)/4, $0x3c1e7544
+DATA series1<>+12(SB)/4, $0x3c1e7544
+DATA series1<>+16(SB)/4, $0x3c1e7544
+DATA series1<>+20(SB)/4, $0x3c1e7544
+DATA series1<>+24(SB)/4, $0x3c1e7544
+DATA series1<>+28(SB)/4, $0x3c1e7544
+GLOBL series1<>(SB), RODATA|NOPTR, $32
+
+DATA series2<>+0(SB)/4, $0x3d635ba9
+DATA series2<>+4(SB)/4, $0x3d635ba9
+DATA series2<>+8(SB)/4, $0x3d635ba9
+DATA series2<>+12(SB)/4, $0x3d635ba9
+DATA series2<>+16(SB)/4, $0x3d635ba9
+DATA series2<>+20(SB)/4, $0x3d635ba9
+DATA series2<>+24(SB)/4, $0x3d635ba9
+DATA series2<>+28(SB)/4, $0x3d635ba9
+GLOBL series2<>(SB), RODATA|NOPTR, $32
+
+DATA series3<>+0(SB)/4, $0x3e75fcde
+DATA series3<>+4(SB)/4, $0x3e75fcde
+DATA series3<>+8(SB)/4, $0x3e75fcde
+DATA series3<>+12(SB)/4, $0x3e75fcde
+DATA series3<>+16(SB)/4, $0x3e75fcde
+DATA series3<>+20(SB)/4, $0x3e75fcde
+DATA series3<>+24(SB)/4, $0x3e75fcde
+DATA series3<>+28(SB)/4, $0x3e75fcde
+GLOBL series3<>(SB), RODATA|NOPTR, $32
+
+DATA series4<>+0(SB)/4, $0x3f317215
+DATA series4<>+4(SB)/4, $0x3f317215
+DATA series4<>+8(SB)/4, $0x3f317215
+DATA series4<>+12(SB)/4, $0x3f317215
+DATA series4<>+16(SB)/4, $0x3f317215
+DATA series4<>+20(SB)/4, $0x3f317215
+DATA series4<>+24(SB)/4, $0x3f317215
+DATA series4<>+28(SB)/4, $0x3f317215
+GLOBL series4<>(SB), RODATA|NOPTR, $32
+
+DATA series5<>+0(SB)/4, $0x3f800000
+DATA series5<>+4(SB)/4, $0x3f800000
+DATA series5<>+8(SB)/4, $0x3f800000
+DATA series5<>+12(SB)/4, $0x3f800000
+DATA series5<>+16(SB)/4, $0x3f800000
+DATA series5<>+20(SB)/4, $0x3f800000
+DATA series5<>+24(SB)/4, $0x3f800000
+DATA series5<>+28(SB)/4, $0x3f800000
+GLOBL series5<>(SB), RODATA|NOPTR, $32
+
+// func softmaxAVX2(scores *float32, keyScales *float32, valueScales *float32, count int, scale float32) (largest float32, sum float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·softmaxAVX2(SB), NOSPLIT, $0-48
+	MOVQ    scores+0(FP), AX
+	MOVQ    keyScales+8(FP), CX
+	VMOVUPS negativeInfinity<>+0(SB), Y0
+	VMOVUPS negativeInfinity<>+0(SB), Y1
+	VMOVUPS negativeInfinity<>+0(SB), Y2
+	VMOVUPS negativeInfinity<>+0(SB), Y3
+	XORQ    CX, CX
+
+largest:
+	VMOVUPS      (AX)(CX*4), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMOVUPS      32(AX)(CX*4), Y4
+	VMAXPS       Y1, Y4, Y1
+	VMOVUPS      64(AX)(CX*4), Y4
+	VMAXPS       Y2, Y4, Y2
+	VMOVUPS      96(AX)(CX*4), Y4
+	VMAXPS       Y3, Y4, Y3
+	ADDQ         $0x20, CX
+	CMPQ         CX, count+24(FP)
+	JLT          largest
+	VMAXPS       Y1, Y0, Y0
+	VMAXPS       Y3, Y2, Y2
+	VMAXPS       Y2, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VMAXPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VMAXPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VMAXPS       X1, X0, X0
+	VMOVSS       X0, largest+40(FP)
+	VBROADCASTSS X0, Y0
+	VBROADCASTSS scale+32(FP), Y1
+	VMULPS       negativeLog2E<>+0(SB), Y1, Y1
+	MOVQ         valueScales+16(FP), CX
+	VPXOR        Y2, Y2, Y2
+	XORQ         CX, CX
+
+power:
+	VSUBPS       (AX)(CX*4), Y0, Y3
+	VMULPS       Y1, Y3, Y3
+	VSUBPS       32(AX)(CX*4), Y0, Y4
+	VMULPS       Y1, Y4, Y4
+	VSUBPS       64(AX)(CX*4), Y0, Y5
+	VMULPS       Y1, Y5, Y5
+	VSUBPS       96(AX)(CX*4), Y0, Y6
+	VMULPS       Y1, Y6, Y6
+	VMAXPS       floor<>+0(SB), Y3, Y3
+	VMAXPS       floor<>+0(SB), Y4, Y4
+	VMAXPS       floor<>+0(SB), Y5, Y5
+	VMAXPS       floor<>+0(SB), Y6, Y6
+	VADDPS       integerize<>+0(SB), Y3, Y7
+	VADDPS       integerize<>+0(SB), Y4, Y8
+	VADDPS       integerize<>+0(SB), Y5, Y9
+	VADDPS       integerize<>+0(SB), Y6, Y10
+	VSUBPS       integerize<>+0(SB), Y7, Y11
+	VSUBPS       integerize<>+0(SB), Y8, Y12
+	VSUBPS       integerize<>+0(SB), Y9, Y13
+	VSUBPS       integerize<>+0(SB), Y10, Y14
+	VSUBPS       Y11, Y3, Y3
+	VSUBPS       Y12, Y4, Y4
+	VSUBPS       Y13, Y5, Y5
+	VSUBPS       Y14, Y6, Y6
+	VMOVUPS      series0<>+0(SB), Y11
+	VMOVUPS      series0<>+0(SB), Y12
+	VMOVUPS      series0<>+0(SB), Y13
+	VMOVUPS      series0<>+0(SB), Y14
+	VFMADD213PS  series1<>+0(SB), Y3, Y11
+	VFMADD213PS  series1<>+0(SB), Y4, Y12
+	VFMADD213PS  series1<>+0(SB), Y5, Y13
+	VFMADD213PS  series1<>+0(SB), Y6, Y14
+	VFMADD213PS  series2<>+0(SB), Y3, Y11
+	VFMADD213PS  series2<>+0(SB), Y4, Y12
+	VFMADD213PS  series2<>+0(SB), Y5, Y13
+	VFMADD213PS  series2<>+0(SB), Y6, Y14
+	VFMADD213PS  series3<>+0(SB), Y3, Y11
+	VFMADD213PS  series3<>+0(SB), Y4, Y12
+	VFMADD213PS  series3<>+0(SB), Y5, Y13
+	VFMADD213PS  series3<>+0(SB), Y6, Y14
+	VFMADD213PS  series4<>+0(SB), Y3, Y11
+	VFMADD213PS  series4<>+0(SB), Y4, Y12
+	VFMADD213PS  series4<>+0(SB), Y5, Y13
+	VFMADD213PS  series4<>+0(SB), Y6, Y14
+	VFMADD213PS  series5<>+0(SB), Y3, Y11
+	VFMADD213PS  series5<>+0(SB), Y4, Y12
+	VFMADD213PS  series5<>+0(SB), Y5, Y13
+	VFMADD213PS  series5<>+0(SB), Y6, Y14
+	VPSLLD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y10, Y10
+	VPADDD       Y7, Y11, Y11
+	VPADDD       Y8, Y12, Y12
+	VPADDD       Y9, Y13, Y13
+	VPADDD       Y10, Y14, Y14
+	VADDPS       Y11, Y2, Y2
+	VMOVUPS      Y11, (AX)(CX*4)
+	VADDPS       Y12, Y2, Y2
+	VMOVUPS      Y12, 32(AX)(CX*4)
+	VADDPS       Y13, Y2, Y2
+	VMOVUPS      Y13, 64(AX)(CX*4)
+	VADDPS       Y14, Y2, Y2
+	VMOVUPS      Y14, 96(AX)(CX*4)
+	ADDQ         $0x20, CX
+	CMPQ         CX, count+24(FP)
+	JLT          power
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, sum+44(FP)
+	VZEROUPPER
+	RET
+
+// func scaledSoftmaxAVX2(scores *float32, keyScales *float32, valueScales *float32, count int, scale float32) (largest float32, sum float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·scaledSoftmaxAVX2(SB), NOSPLIT, $0-48
+	MOVQ    scores+0(FP), AX
+	MOVQ    keyScales+8(FP), CX
+	VMOVUPS negativeInfinity<>+0(SB), Y0
+	VMOVUPS negativeInfinity<>+0(SB), Y1
+	VMOVUPS negativeInfinity<>+0(SB), Y2
+	VMOVUPS negativeInfinity<>+0(SB), Y3
+	XORQ    DX, DX
+
+largest:
+	VMOVUPS      (AX)(DX*4), Y4
+	VMULPS       (CX)(DX*4), Y4, Y4
+	VMOVUPS      Y4, (AX)(DX*4)
+	VMAXPS       Y0, Y4, Y0
+	VMOVUPS      32(AX)(DX*4), Y4
+	VMULPS       32(CX)(DX*4), Y4, Y4
+	VMOVUPS      Y4, 32(AX)(DX*4)
+	VMAXPS       Y1, Y4, Y1
+	VMOVUPS      64(AX)(DX*4), Y4
+	VMULPS       64(CX)(DX*4), Y4, Y4
+	VMOVUPS      Y4, 64(AX)(DX*4)
+	VMAXPS       Y2, Y4, Y2
+	VMOVUPS      96(AX)(DX*4), Y4
+	VMULPS       96(CX)(DX*4), Y4, Y4
+	VMOVUPS      Y4, 96(AX)(DX*4)
+	VMAXPS       Y3, Y4, Y3
+	ADDQ         $0x20, DX
+	CMPQ         DX, count+24(FP)
+	JLT          largest
+	VMAXPS       Y1, Y0, Y0
+	VMAXPS       Y3, Y2, Y2
+	VMAXPS       Y2, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VMAXPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VMAXPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VMAXPS       X1, X0, X0
+	VMOVSS       X0, largest+40(FP)
+	VBROADCASTSS X0, Y0
+	VBROADCASTSS scale+32(FP), Y1
+	VMULPS       negativeLog2E<>+0(SB), Y1, Y1
+	MOVQ         valueScales+16(FP), CX
+	VPXOR        Y2, Y2, Y2
+	XORQ         DX, DX
+
+power:
+	VSUBPS       (AX)(DX*4), Y0, Y3
+	VMULPS       Y1, Y3, Y3
+	VSUBPS       32(AX)(DX*4), Y0, Y4
+	VMULPS       Y1, Y4, Y4
+	VSUBPS       64(AX)(DX*4), Y0, Y5
+	VMULPS       Y1, Y5, Y5
+	VSUBPS       96(AX)(DX*4), Y0, Y6
+	VMULPS       Y1, Y6, Y6
+	VMAXPS       floor<>+0(SB), Y3, Y3
+	VMAXPS       floor<>+0(SB), Y4, Y4
+	VMAXPS       floor<>+0(SB), Y5, Y5
+	VMAXPS       floor<>+0(SB), Y6, Y6
+	VADDPS       integerize<>+0(SB), Y3, Y7
+	VADDPS       integerize<>+0(SB), Y4, Y8
+	VADDPS       integerize<>+0(SB), Y5, Y9
+	VADDPS       integerize<>+0(SB), Y6, Y10
+	VSUBPS       integerize<>+0(SB), Y7, Y11
+	VSUBPS       integerize<>+0(SB), Y8, Y12
+	VSUBPS       integerize<>+0(SB), Y9, Y13
+	VSUBPS       integerize<>+0(SB), Y10, Y14
+	VSUBPS       Y11, Y3, Y3
+	VSUBPS       Y12, Y4, Y4
+	VSUBPS       Y13, Y5, Y5
+	VSUBPS       Y14, Y6, Y6
+	VMOVUPS      series0<>+0(SB), Y11
+	VMOVUPS      series0<>+0(SB), Y12
+	VMOVUPS      series0<>+0(SB), Y13
+	VMOVUPS      series0<>+0(SB), Y14
+	VFMADD213PS  series1<>+0(SB), Y3, Y11
+	VFMADD213PS  series1<>+0(SB), Y4, Y12
+	VFMADD213PS  series1<>+0(SB), Y5, Y13
+	VFMADD213PS  series1<>+0(SB), Y6, Y14
+	VFMADD213PS  series2<>+0(SB), Y3, Y11
+	VFMADD213PS  series2<>+0(SB), Y4, Y12
+	VFMADD213PS  series2<>+0(SB), Y5, Y13
+	VFMADD213PS  series2<>+0(SB), Y6, Y14
+	VFMADD213PS  series3<>+0(SB), Y3, Y11
+	VFMADD213PS  series3<>+0(SB), Y4, Y12
+	VFMADD213PS  series3<>+0(SB), Y5, Y13
+	VFMADD213PS  series3<>+0(SB), Y6, Y14
+	VFMADD213PS  series4<>+0(SB), Y3, Y11
+	VFMADD213PS  series4<>+0(SB), Y4, Y12
+	VFMADD213PS  series4<>+0(SB), Y5, Y13
+	VFMADD213PS  series4<>+0(SB), Y6, Y14
+	VFMADD213PS  series5<>+0(SB), Y3, Y11
+	VFMADD213PS  series5<>+0(SB), Y4, Y12
+	VFMADD213PS  series5<>+0(SB), Y5, Y13
+	VFMADD213PS  series5<>+0(SB), Y6, Y14
+	VPSLLD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y10, Y10
+	VPADDD       Y7, Y11, Y11
+	VPADDD       Y8, Y12, Y12
+	VPADDD       Y9, Y13, Y13
+	VPADDD       Y10, Y14, Y14
+	VADDPS       Y11, Y2, Y2
+	VMULPS       (CX)(DX*4), Y11, Y11
+	VMOVUPS      Y11, (AX)(DX*4)
+	VADDPS       Y12, Y2, Y2
+	VMULPS       32(CX)(DX*4), Y12, Y12
+	VMOVUPS      Y12, 32(AX)(DX*4)
+	VADDPS       Y13, Y2, Y2
+	VMULPS       64(CX)(DX*4), Y13, Y13
+	VMOVUPS      Y13, 64(AX)(DX*4)
+	VADDPS       Y14, Y2, Y2
+	VMULPS       96(CX)(DX*4), Y14, Y14
+	VMOVUPS      Y14, 96(AX)(DX*4)
+	ADDQ         $0x20, DX
+	CMPQ         DX, count+24(FP)
+	JLT          power
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, sum+44(FP)
 	VZEROUPPER
 	RET

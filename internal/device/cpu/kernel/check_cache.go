@@ -3,7 +3,9 @@ package kernel
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"slices"
 )
 
 // checkCache is Check for the kernels that read the KV cache.
@@ -29,7 +31,24 @@ func (s *Set) checkCache(random *rand.Rand) error {
 	got, want := make([]float32, len(integers)), make([]float32, len(integers))
 	s.WidenInt8(got, integers)
 	Portable.WidenInt8(want, integers)
-	return compare("WidenInt8", got, want)
+	return cmp.Or(compare("WidenInt8", got, want), s.checkSoftmax(random))
+}
+
+func (s *Set) checkSoftmax(random *rand.Rand) error {
+	const count = 3 * softmaxRound
+	scores := randomValues(random, count)
+	scores[1], scores[2] = -1e4, float32(math.NaN())
+	for _, scales := range []Scales{{}, {Keys: slices.Repeat([]float32{1, 2, 0.5}, softmaxRound), Values: randomValues(random, count)}} {
+		run := func(s *Set) []float32 {
+			weights := slices.Clone(scores)
+			largest, sum := s.Softmax(weights, &scales, 1.5)
+			return append(weights, largest, sum)
+		}
+		if err := compare("Softmax", run(s), run(Portable)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // fill gives a span three pages of small integers, in reverse order, so that every sum is exact.

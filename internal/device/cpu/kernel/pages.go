@@ -47,6 +47,8 @@ type pageKernels [2][]pageKernel
 type cacheKernels struct {
 	bf16, int8 pageKernels
 	widen      func(dst *float32, src *byte, count int) // a positive multiple of pagePanel
+
+	softmax, scaledSoftmax softmaxKernel
 }
 
 // ReadsPages says whether the set can score and weigh spans of this shape.

@@ -9,7 +9,9 @@ var cacheAVX2 = cacheKernels{
 		{pages1x1Int8AVX2, pages2x1Int8AVX2, pages3x1Int8AVX2, pages4x1Int8AVX2, pages5x1Int8AVX2, pages6x1Int8AVX2},
 		{pages1x2Int8AVX2, pages2x2Int8AVX2, pages3x2Int8AVX2},
 	},
-	widen: widenAVX2,
+	widen:         widenAVX2,
+	softmax:       softmaxAVX2,
+	scaledSoftmax: scaledSoftmaxAVX2,
 }
 
 var noCacheKernels cacheKernels

@@ -3,9 +3,8 @@
 package main
 
 import (
-	"fmt"
-
 	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/gotypes"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -26,6 +25,9 @@ func main() {
 		}
 	}
 	widen()
+	constants := newSoftmaxConstants()
+	constants.softmax("softmax", false)
+	constants.softmax("scaledSoftmax", true)
 	Generate()
 }
 
@@ -42,10 +44,14 @@ func finish() {
 func load(name string) reg.Register { return Load(Param(name), GP64()) }
 
 // argument is where a parameter lies in the caller's frame.
-func argument(name string) Mem {
-	basic, err := Param(name).Resolve()
+func argument(name string) Mem { return inFrame(Param(name)) }
+
+func result(name string) Mem { return inFrame(Return(name)) }
+
+func inFrame(c gotypes.Component) Mem {
+	basic, err := c.Resolve()
 	if err != nil {
-		panic(fmt.Sprintf("parameter %s: %v", name, err))
+		panic(err)
 	}
 	return basic.Addr
 }

@@ -81,7 +81,7 @@ func (k pages) openPage(s *state) reg.Register {
 	if k.int8 {
 		MOVQ(Mem{Base: later, Disp: 8}, later)
 		for line := range scaleLines {
-			PREFETCHT1(Mem{Base: first, Index: later, Scale: 1, Disp: line * cacheLine})
+			PREFETCHT0(Mem{Base: first, Index: later, Scale: 1, Disp: line * cacheLine})
 		}
 	}
 	ADDQ(Mem{Base: entry}, first)
