@@ -4,7 +4,7 @@ import "baton/internal/device/cpu/kernel"
 
 // How a quantized product is cut. None of this changes a bit of the result.
 const (
-	maxQuantRows = 32 // that share the unpacking of each weight
+	maxQuantRows = kernel.MaxQuantRows
 	// A task's outputs stay in the cache between being cleared and being summed.
 	maxQuantPanels = 32
 )

@@ -147,9 +147,6 @@ func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int
 func quantizeAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
 
 //go:noescape
-func quantizeSplitAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
-
-//go:noescape
 func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 
 //go:noescape

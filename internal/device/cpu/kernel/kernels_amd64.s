@@ -5595,267 +5595,153 @@ group:
 	VZEROUPPER
 	RET
 
-// func quantizeSplitAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
-// Requires: AVX, AVX2
-TEXT ·quantizeSplitAVX2(SB), NOSPLIT, $0-44
-	MOVQ         dst+0(FP), AX
-	MOVQ         x+16(FP), CX
-	MOVQ         blocks+24(FP), DX
-	VBROADCASTSS constants<>+136(SB), Y0
-
-block:
-	MOVQ         groups+32(FP), SI
-	VBROADCASTSS constants<>+140(SB), Y1
-	VBROADCASTSS constants<>+144(SB), Y3
-	MOVQ         CX, BX
-
-largest:
-	VPAND      (BX), Y3, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPAND      32(BX), Y3, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPAND      64(BX), Y3, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPAND      96(BX), Y3, Y2
-	VPMAXSD    Y2, Y1, Y1
-	ADDQ       $0x00000080, BX
-	DECQ       SI
-	JNE        largest
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVPS     Y1, Y0, Y2
-	VDIVSS     X0, X1, X1
-
-group:
-	VMULPS       (CX), Y2, Y3
-	VCVTPS2DQ    Y3, Y3
-	VMULPS       32(CX), Y2, Y4
-	VCVTPS2DQ    Y4, Y4
-	VMULPS       64(CX), Y2, Y5
-	VCVTPS2DQ    Y5, Y5
-	VMULPS       96(CX), Y2, Y6
-	VCVTPS2DQ    Y6, Y6
-	VPACKSSDW    Y4, Y3, Y3
-	VPACKSSDW    Y6, Y5, Y5
-	VPACKSSWB    Y5, Y3, Y3
-	VMOVDQU      constants<>+160(SB), Y5
-	VPERMD       Y3, Y5, Y5
-	VPXOR        constants<>+192(SB), Y5, Y3
-	VPSADBW      constants<>+32(SB), Y3, Y3
-	VPSHUFD      $0x4e, Y3, Y4
-	VPADDD       Y4, Y3, Y3
-	VEXTRACTI128 $0x01, Y3, X4
-	VPUNPCKLDQ   X4, X3, X3
-	VPSHUFD      $0xf7, X3, X4
-	VPSHUFD      $0x43, X3, X3
-	VPADDD       X4, X3, X3
-	VPSUBD       constants<>+224(SB), X3, X3
-	VPSLLD       $0x07, X3, X3
-	VPSIGND      constants<>+0(SB), X3, X3
-	VPAND        constants<>+288(SB), Y5, Y4
-	VPXOR        constants<>+256(SB), Y4, Y4
-	VPSUBB       constants<>+256(SB), Y4, Y4
-	VMOVDQU      Y4, 48(AX)
-	VPSRLW       $0x04, Y5, Y5
-	VPAND        constants<>+288(SB), Y5, Y5
-	VPXOR        constants<>+256(SB), Y5, Y5
-	VPSUBB       constants<>+256(SB), Y5, Y5
-	VPXOR        Y6, Y6, Y6
-	VPCMPGTB     Y4, Y6, Y6
-	VPSUBB       Y6, Y5, Y5
-	VMOVDQU      Y5, 16(AX)
-	VBLENDPS     $0x01, X1, X3, X3
-	VMOVUPS      X3, (AX)
-	ADDQ         stride+8(FP), AX
-	ADDQ         $0x00000080, CX
-	CMPQ         CX, BX
-	JNE          group
-	DECQ         DX
-	JNE          block
-	VZEROUPPER
-	RET
-
 // func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ8_0AVX2(SB), NOSPLIT, $0-56
-	MOVQ         w+32(FP), AX
-	MOVQ         dst+0(FP), SI
-	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+320(SB), Y0
-	MOVQ         rows+24(FP), R8
-	IMUL3Q       $0x50, R8, R8
+TEXT ·multiplyQ8_0AVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
 
 panel:
 	MOVQ x+16(FP), DX
-	MOVQ blocks+40(FP), R9
+	MOVQ blocks+40(FP), R10
 
 block:
-	MOVQ         AX, BX
-	ADDQ         $0x20, AX
-	MOVQ         DX, CX
-	ADDQ         R8, DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	PREFETCHT0   2560(AX)
-	VBROADCASTSS constants<>+192(SB), Y1
-	VPXOR        (AX), Y1, Y2
-	VPXOR        64(AX), Y1, Y3
-	VPXOR        128(AX), Y1, Y4
-	VPXOR        192(AX), Y1, Y5
-	VPXOR        256(AX), Y1, Y6
-	VPXOR        320(AX), Y1, Y7
-	VPXOR        384(AX), Y1, Y8
-	VPXOR        448(AX), Y1, Y1
-	VCVTPH2PS    (BX), Y9
-	MOVQ         CX, R10
-	MOVQ         SI, R11
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	VPABSB     (AX), Y0
+	VPABSB     64(AX), Y1
+	VPABSB     128(AX), Y2
+	VPABSB     192(AX), Y3
+	VPABSB     32(AX), Y4
+	VPABSB     96(AX), Y5
+	VPABSB     160(AX), Y6
+	VPABSB     224(AX), Y7
+	MOVQ       CX, R11
+	MOVQ       R8, R12
 
 row0:
-	VPBROADCASTD 16(R10), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(R10), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 24(R10), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 28(R10), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 32(R10), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 36(R10), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 40(R10), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 44(R10), Y11
+	VBROADCASTSS 16(R11), Y8
+	VPSIGNB      (AX), Y8, Y9
+	VPMADDUBSW   Y9, Y0, Y9
+	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPSIGNB      32(AX), Y8, Y8
+	VPMADDUBSW   Y8, Y4, Y8
+	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VBROADCASTSS 20(R11), Y10
+	VPSIGNB      64(AX), Y10, Y11
 	VPMADDUBSW   Y11, Y1, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     constants<>+352(SB), Y10, Y10
-	VBROADCASTSS 4(R10), Y11
-	VPADDD       Y11, Y10, Y10
-	VPBROADCASTD 48(R10), Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPADDD       Y11, Y9, Y9
+	VPSIGNB      96(AX), Y10, Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VBROADCASTSS 24(R11), Y10
+	VPSIGNB      128(AX), Y10, Y11
 	VPMADDUBSW   Y11, Y2, Y11
-	VPBROADCASTD 52(R10), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 56(R10), Y12
-	VPMADDUBSW   Y12, Y4, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 60(R10), Y12
-	VPMADDUBSW   Y12, Y5, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 64(R10), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 68(R10), Y12
-	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 72(R10), Y12
-	VPMADDUBSW   Y12, Y8, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 76(R10), Y12
-	VPMADDUBSW   Y12, Y1, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y0, Y11, Y11
-	VPADDD       Y11, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS (R10), Y11
-	VMULPS       Y11, Y10, Y10
-	VFMADD213PS  (R11), Y9, Y10
-	VMOVUPS      Y10, (R11)
-	ADDQ         $0x50, R10
-	ADDQ         DI, R11
-	CMPQ         R10, DX
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPADDD       Y11, Y9, Y9
+	VPSIGNB      160(AX), Y10, Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VBROADCASTSS 28(R11), Y10
+	VPSIGNB      192(AX), Y10, Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPADDD       Y11, Y9, Y9
+	VPSIGNB      224(AX), Y10, Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VMOVDQU      Y9, (R12)
+	VMOVDQU      Y8, 32(R12)
+	ADDQ         $0x40, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
 	JNE          row0
-	VBROADCASTSS constants<>+192(SB), Y1
-	VPXOR        32(AX), Y1, Y2
-	VPXOR        96(AX), Y1, Y3
-	VPXOR        160(AX), Y1, Y4
-	VPXOR        224(AX), Y1, Y5
-	VPXOR        288(AX), Y1, Y6
-	VPXOR        352(AX), Y1, Y7
-	VPXOR        416(AX), Y1, Y8
-	VPXOR        480(AX), Y1, Y1
+	VPABSB       256(AX), Y0
+	VPABSB       320(AX), Y1
+	VPABSB       384(AX), Y2
+	VPABSB       448(AX), Y3
+	VPABSB       288(AX), Y4
+	VPABSB       352(AX), Y5
+	VPABSB       416(AX), Y6
+	VPABSB       480(AX), Y7
+	VCVTPH2PS    (BX), Y8
 	VCVTPH2PS    16(BX), Y9
 	MOVQ         SI, BX
+	MOVQ         R8, R11
 
 row1:
-	VPBROADCASTD 16(CX), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(CX), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 24(CX), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 28(CX), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 32(CX), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 36(CX), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 40(CX), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 44(CX), Y11
-	VPMADDUBSW   Y11, Y1, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     constants<>+352(SB), Y10, Y10
-	VBROADCASTSS 4(CX), Y11
-	VPADDD       Y11, Y10, Y10
-	VPBROADCASTD 48(CX), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPBROADCASTD 52(CX), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 56(CX), Y12
-	VPMADDUBSW   Y12, Y4, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 60(CX), Y12
+	VBROADCASTSS 32(CX), Y10
+	VPSIGNB      256(AX), Y10, Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPSIGNB      288(AX), Y10, Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VBROADCASTSS 36(CX), Y12
+	VPSIGNB      320(AX), Y12, Y13
+	VPMADDUBSW   Y13, Y1, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPSIGNB      352(AX), Y12, Y12
 	VPMADDUBSW   Y12, Y5, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 64(CX), Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VBROADCASTSS 40(CX), Y12
+	VPSIGNB      384(AX), Y12, Y13
+	VPMADDUBSW   Y13, Y2, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPSIGNB      416(AX), Y12, Y12
 	VPMADDUBSW   Y12, Y6, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 68(CX), Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VBROADCASTSS 44(CX), Y12
+	VPSIGNB      448(AX), Y12, Y13
+	VPMADDUBSW   Y13, Y3, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPSIGNB      480(AX), Y12, Y12
 	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 72(CX), Y12
-	VPMADDUBSW   Y12, Y8, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 76(CX), Y12
-	VPMADDUBSW   Y12, Y1, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y0, Y11, Y11
-	VPADDD       Y11, Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPADDD       (R11), Y11, Y11
+	VPADDD       32(R11), Y10, Y10
+	ADDQ         $0x40, R11
+	VBROADCASTSS (CX), Y12
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y12, Y11, Y11
+	VFMADD213PS  (BX), Y8, Y11
+	VMOVUPS      Y11, (BX)
 	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS (CX), Y11
-	VMULPS       Y11, Y10, Y10
+	VMULPS       Y12, Y10, Y10
 	VFMADD213PS  32(BX), Y9, Y10
 	VMOVUPS      Y10, 32(BX)
-	ADDQ         $0x50, CX
 	ADDQ         DI, BX
+	ADDQ         $0x30, CX
 	CMPQ         CX, DX
 	JNE          row1
 	ADDQ         $0x00000200, AX
-	DECQ         R9
+	DECQ         R10
 	JNE          block
 	ADDQ         $0x40, SI
 	DECQ         panels+48(FP)
@@ -5865,141 +5751,134 @@ row1:
 
 // func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_0AVX2(SB), NOSPLIT, $0-56
-	MOVQ         w+32(FP), AX
-	MOVQ         dst+0(FP), SI
-	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+320(SB), Y0
-	MOVQ         rows+24(FP), R8
-	IMUL3Q       $0x30, R8, R8
+TEXT ·multiplyQ4_0AVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
 
 panel:
 	MOVQ x+16(FP), DX
-	MOVQ blocks+40(FP), R9
+	MOVQ blocks+40(FP), R10
 
 block:
-	MOVQ         AX, BX
-	ADDQ         $0x20, AX
-	MOVQ         DX, CX
-	ADDQ         R8, DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      (AX), Y2
-	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      64(AX), Y4
-	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      128(AX), Y6
-	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      192(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VCVTPH2PS    (BX), Y1
-	MOVQ         CX, R10
-	MOVQ         SI, R11
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	VMOVDQU    (AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    64(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVDQU    32(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    96(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	MOVQ       CX, R11
+	MOVQ       R8, R12
 
 row0:
-	VPBROADCASTD 16(R10), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(R10), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 24(R10), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 28(R10), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 32(R10), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 36(R10), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 40(R10), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 44(R10), Y11
-	VPMADDUBSW   Y11, Y9, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS 4(R10), Y11
-	VBROADCASTSS (R10), Y12
-	VFMADD213PS  Y11, Y12, Y10
-	VFMADD213PS  (R11), Y1, Y10
-	VMOVUPS      Y10, (R11)
-	ADDQ         $0x30, R10
-	ADDQ         DI, R11
-	CMPQ         R10, DX
+	VBROADCASTSS 16(R11), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R11), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R11), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R11), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVDQU      Y9, (R12)
+	VMOVDQU      Y8, 32(R12)
+	ADDQ         $0x40, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
 	JNE          row0
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      32(AX), Y2
+	VMOVDQU      128(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      192(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      96(AX), Y4
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVDQU      160(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      160(AX), Y6
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      224(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      224(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VCVTPH2PS    16(BX), Y1
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VCVTPH2PS    16(BX), Y9
 	MOVQ         SI, BX
+	MOVQ         R8, R11
 
 row1:
-	VPBROADCASTD 16(CX), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(CX), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 24(CX), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 28(CX), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 32(CX), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 36(CX), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 40(CX), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 44(CX), Y11
-	VPMADDUBSW   Y11, Y9, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS 4(CX), Y11
+	VBROADCASTSS 32(CX), Y10
+	VPMADDUBSW   Y10, Y0, Y11
+	VPMADDUBSW   Y10, Y4, Y10
+	VBROADCASTSS 36(CX), Y12
+	VPMADDUBSW   Y12, Y1, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VBROADCASTSS 40(CX), Y12
+	VPMADDUBSW   Y12, Y2, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y10, Y10
+	VBROADCASTSS 44(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y10, Y10
+	VPADDW       (R11), Y11, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPADDW       32(R11), Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	ADDQ         $0x40, R11
 	VBROADCASTSS (CX), Y12
-	VFMADD213PS  Y11, Y12, Y10
-	VFMADD213PS  32(BX), Y1, Y10
+	VBROADCASTSS 4(CX), Y13
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y13, Y12, Y11
+	VFMADD213PS  (BX), Y8, Y11
+	VMOVUPS      Y11, (BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  Y13, Y12, Y10
+	VFMADD213PS  32(BX), Y9, Y10
 	VMOVUPS      Y10, 32(BX)
-	ADDQ         $0x30, CX
 	ADDQ         DI, BX
+	ADDQ         $0x30, CX
 	CMPQ         CX, DX
 	JNE          row1
 	ADDQ         $0x00000100, AX
-	DECQ         R9
+	DECQ         R10
 	JNE          block
 	ADDQ         $0x40, SI
 	DECQ         panels+48(FP)
@@ -6009,194 +5888,187 @@ row1:
 
 // func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_0AVX2(SB), NOSPLIT, $0-56
-	MOVQ         w+32(FP), AX
-	MOVQ         dst+0(FP), SI
-	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+320(SB), Y0
-	MOVQ         rows+24(FP), R8
-	IMUL3Q       $0x30, R8, R8
+TEXT ·multiplyQ5_0AVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
 
 panel:
 	MOVQ x+16(FP), DX
-	MOVQ blocks+40(FP), R9
+	MOVQ blocks+40(FP), R10
 
 block:
-	MOVQ         AX, BX
-	ADDQ         $0x20, AX
-	MOVQ         DX, CX
-	ADDQ         R8, DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      (AX), Y2
-	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      64(AX), Y4
-	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      128(AX), Y6
-	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      192(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VBROADCASTSS constants<>+384(SB), Y1
-	VMOVDQU      256(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y2, Y2
-	VPSLLW       $0x03, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y4, Y4
-	VPSLLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y5, Y5
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y6, Y6
-	VPSRLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VPSRLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y8, Y8
-	VPSRLW       $0x03, Y10, Y10
-	VPAND        Y1, Y10, Y1
-	VPOR         Y1, Y9, Y9
-	VCVTPH2PS    (BX), Y1
-	MOVQ         CX, R10
-	MOVQ         SI, R11
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	VMOVDQU    (AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    64(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVDQU    256(AX), Y4
+	VPSLLW     $0x04, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y0, Y0
+	VPSLLW     $0x03, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y1, Y1
+	VPSLLW     $0x02, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y2, Y2
+	VPSLLW     $0x01, Y4, Y4
+	VPAND      constants<>+320(SB), Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVDQU    32(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    96(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	VMOVDQU    288(AX), Y8
+	VPSLLW     $0x04, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y4, Y4
+	VPSLLW     $0x03, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y5, Y5
+	VPSLLW     $0x02, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y6, Y6
+	VPSLLW     $0x01, Y8, Y8
+	VPAND      constants<>+320(SB), Y8, Y8
+	VPOR       Y8, Y7, Y7
+	MOVQ       CX, R11
+	MOVQ       R8, R12
 
 row0:
-	VPBROADCASTD 16(R10), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(R10), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 24(R10), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 28(R10), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPBROADCASTD 32(R10), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPBROADCASTD 36(R10), Y12
-	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 40(R10), Y12
-	VPMADDUBSW   Y12, Y8, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 44(R10), Y12
-	VPMADDUBSW   Y12, Y9, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y0, Y11, Y11
-	VPADDD       Y11, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS 4(R10), Y11
-	VBROADCASTSS (R10), Y12
-	VFMADD213PS  Y11, Y12, Y10
-	VFMADD213PS  (R11), Y1, Y10
-	VMOVUPS      Y10, (R11)
-	ADDQ         $0x30, R10
-	ADDQ         DI, R11
-	CMPQ         R10, DX
+	VBROADCASTSS 16(R11), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R11), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R11), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R11), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VMOVDQU      Y9, (R12)
+	VMOVDQU      Y8, 32(R12)
+	ADDQ         $0x40, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
 	JNE          row0
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      32(AX), Y2
+	VMOVDQU      128(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      192(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      96(AX), Y4
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVDQU      256(AX), Y4
+	VPAND        constants<>+320(SB), Y4, Y5
+	VPOR         Y5, Y0, Y0
+	VPSRLW       $0x01, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPOR         Y5, Y1, Y1
+	VPSRLW       $0x02, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPOR         Y5, Y2, Y2
+	VPSRLW       $0x03, Y4, Y4
+	VPAND        constants<>+320(SB), Y4, Y4
+	VPOR         Y4, Y3, Y3
+	VMOVDQU      160(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      160(AX), Y6
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      224(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      224(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VBROADCASTSS constants<>+384(SB), Y1
-	VMOVDQU      288(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y2, Y2
-	VPSLLW       $0x03, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y4, Y4
-	VPSLLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y5, Y5
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y6, Y6
-	VPSRLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VPSRLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y8, Y8
-	VPSRLW       $0x03, Y10, Y10
-	VPAND        Y1, Y10, Y1
-	VPOR         Y1, Y9, Y9
-	VCVTPH2PS    16(BX), Y1
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VMOVDQU      288(AX), Y8
+	VPAND        constants<>+320(SB), Y8, Y9
+	VPOR         Y9, Y4, Y4
+	VPSRLW       $0x01, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPOR         Y9, Y5, Y5
+	VPSRLW       $0x02, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPOR         Y9, Y6, Y6
+	VPSRLW       $0x03, Y8, Y8
+	VPAND        constants<>+320(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VCVTPH2PS    16(BX), Y9
 	MOVQ         SI, BX
+	MOVQ         R8, R11
 
 row1:
-	VPBROADCASTD 16(CX), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(CX), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 24(CX), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y10, Y10
-	VPBROADCASTD 28(CX), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPBROADCASTD 32(CX), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPBROADCASTD 36(CX), Y12
+	VBROADCASTSS 32(CX), Y10
+	VPMADDUBSW   Y10, Y0, Y11
+	VPMADDUBSW   Y10, Y4, Y10
+	VBROADCASTSS 36(CX), Y12
+	VPMADDUBSW   Y12, Y1, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VBROADCASTSS 40(CX), Y12
+	VPMADDUBSW   Y12, Y2, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y10, Y10
+	VBROADCASTSS 44(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
 	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 40(CX), Y12
-	VPMADDUBSW   Y12, Y8, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 44(CX), Y12
-	VPMADDUBSW   Y12, Y9, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y0, Y11, Y11
-	VPADDD       Y11, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS 4(CX), Y11
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPADDD       (R11), Y11, Y11
+	VPADDD       32(R11), Y10, Y10
+	ADDQ         $0x40, R11
 	VBROADCASTSS (CX), Y12
-	VFMADD213PS  Y11, Y12, Y10
-	VFMADD213PS  32(BX), Y1, Y10
+	VBROADCASTSS 4(CX), Y13
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y13, Y12, Y11
+	VFMADD213PS  (BX), Y8, Y11
+	VMOVUPS      Y11, (BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  Y13, Y12, Y10
+	VFMADD213PS  32(BX), Y9, Y10
 	VMOVUPS      Y10, 32(BX)
-	ADDQ         $0x30, CX
 	ADDQ         DI, BX
+	ADDQ         $0x30, CX
 	CMPQ         CX, DX
 	JNE          row1
 	ADDQ         $0x00000140, AX
-	DECQ         R9
+	DECQ         R10
 	JNE          block
 	ADDQ         $0x40, SI
 	DECQ         panels+48(FP)
@@ -6206,198 +6078,191 @@ row1:
 
 // func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_1AVX2(SB), NOSPLIT, $0-56
-	MOVQ         w+32(FP), AX
-	MOVQ         dst+0(FP), SI
-	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+320(SB), Y0
-	MOVQ         rows+24(FP), R8
-	IMUL3Q       $0x30, R8, R8
+TEXT ·multiplyQ5_1AVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
 
 panel:
 	MOVQ x+16(FP), DX
-	MOVQ blocks+40(FP), R9
+	MOVQ blocks+40(FP), R10
 
 block:
-	MOVQ         AX, BX
-	ADDQ         $0x40, AX
-	MOVQ         DX, CX
-	ADDQ         R8, DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      (AX), Y2
-	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      64(AX), Y4
-	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      128(AX), Y6
-	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      192(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VBROADCASTSS constants<>+384(SB), Y1
-	VMOVDQU      256(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y2, Y2
-	VPSLLW       $0x03, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y4, Y4
-	VPSLLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y5, Y5
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y6, Y6
-	VPSRLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VPSRLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y8, Y8
-	VPSRLW       $0x03, Y10, Y10
-	VPAND        Y1, Y10, Y1
-	VPOR         Y1, Y9, Y9
-	VCVTPH2PS    (BX), Y1
-	VCVTPH2PS    32(BX), Y10
-	MOVQ         CX, R10
-	MOVQ         SI, R11
+	MOVQ       AX, BX
+	ADDQ       $0x40, AX
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	VMOVDQU    (AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    64(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVDQU    256(AX), Y4
+	VPSLLW     $0x04, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y0, Y0
+	VPSLLW     $0x03, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y1, Y1
+	VPSLLW     $0x02, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y2, Y2
+	VPSLLW     $0x01, Y4, Y4
+	VPAND      constants<>+320(SB), Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVDQU    32(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    96(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	VMOVDQU    288(AX), Y8
+	VPSLLW     $0x04, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y4, Y4
+	VPSLLW     $0x03, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y5, Y5
+	VPSLLW     $0x02, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y6, Y6
+	VPSLLW     $0x01, Y8, Y8
+	VPAND      constants<>+320(SB), Y8, Y8
+	VPOR       Y8, Y7, Y7
+	MOVQ       CX, R11
+	MOVQ       R8, R12
 
 row0:
-	VPBROADCASTD 16(R10), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPBROADCASTD 20(R10), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 24(R10), Y12
-	VPMADDUBSW   Y12, Y4, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 28(R10), Y12
-	VPMADDUBSW   Y12, Y5, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y0, Y11, Y11
-	VPBROADCASTD 32(R10), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPBROADCASTD 36(R10), Y13
-	VPMADDUBSW   Y13, Y7, Y13
-	VPADDW       Y13, Y12, Y12
-	VPBROADCASTD 40(R10), Y13
-	VPMADDUBSW   Y13, Y8, Y13
-	VPADDW       Y13, Y12, Y12
-	VPBROADCASTD 44(R10), Y13
-	VPMADDUBSW   Y13, Y9, Y13
-	VPADDW       Y13, Y12, Y12
-	VPMADDWD     Y0, Y12, Y12
-	VPADDD       Y12, Y11, Y11
-	VCVTDQ2PS    Y11, Y11
-	VBROADCASTSS (R10), Y12
-	VMULPS       Y12, Y11, Y11
-	VFMADD213PS  (R11), Y1, Y11
-	VBROADCASTSS 4(R10), Y12
-	VFMADD231PS  Y10, Y12, Y11
-	VMOVUPS      Y11, (R11)
-	ADDQ         $0x30, R10
-	ADDQ         DI, R11
-	CMPQ         R10, DX
+	VBROADCASTSS 16(R11), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R11), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R11), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R11), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VMOVDQU      Y9, (R12)
+	VMOVDQU      Y8, 32(R12)
+	ADDQ         $0x40, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
 	JNE          row0
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      32(AX), Y2
+	VMOVDQU      128(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      192(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      96(AX), Y4
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVDQU      256(AX), Y4
+	VPAND        constants<>+320(SB), Y4, Y5
+	VPOR         Y5, Y0, Y0
+	VPSRLW       $0x01, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPOR         Y5, Y1, Y1
+	VPSRLW       $0x02, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPOR         Y5, Y2, Y2
+	VPSRLW       $0x03, Y4, Y4
+	VPAND        constants<>+320(SB), Y4, Y4
+	VPOR         Y4, Y3, Y3
+	VMOVDQU      160(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      160(AX), Y6
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      224(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      224(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VBROADCASTSS constants<>+384(SB), Y1
-	VMOVDQU      288(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y2, Y2
-	VPSLLW       $0x03, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y4, Y4
-	VPSLLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y5, Y5
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y6, Y6
-	VPSRLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VPSRLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y8, Y8
-	VPSRLW       $0x03, Y10, Y10
-	VPAND        Y1, Y10, Y1
-	VPOR         Y1, Y9, Y9
-	VCVTPH2PS    16(BX), Y1
-	VCVTPH2PS    48(BX), Y10
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VMOVDQU      288(AX), Y8
+	VPAND        constants<>+320(SB), Y8, Y9
+	VPOR         Y9, Y4, Y4
+	VPSRLW       $0x01, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPOR         Y9, Y5, Y5
+	VPSRLW       $0x02, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPOR         Y9, Y6, Y6
+	VPSRLW       $0x03, Y8, Y8
+	VPAND        constants<>+320(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VCVTPH2PS    32(BX), Y9
+	VCVTPH2PS    16(BX), Y10
+	VCVTPH2PS    48(BX), Y11
 	MOVQ         SI, BX
+	MOVQ         R8, R11
 
 row1:
-	VPBROADCASTD 16(CX), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPBROADCASTD 20(CX), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 24(CX), Y12
+	VBROADCASTSS 32(CX), Y12
+	VPMADDUBSW   Y12, Y0, Y13
 	VPMADDUBSW   Y12, Y4, Y12
-	VPADDW       Y12, Y11, Y11
-	VPBROADCASTD 28(CX), Y12
-	VPMADDUBSW   Y12, Y5, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y0, Y11, Y11
-	VPBROADCASTD 32(CX), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPBROADCASTD 36(CX), Y13
-	VPMADDUBSW   Y13, Y7, Y13
-	VPADDW       Y13, Y12, Y12
-	VPBROADCASTD 40(CX), Y13
-	VPMADDUBSW   Y13, Y8, Y13
-	VPADDW       Y13, Y12, Y12
-	VPBROADCASTD 44(CX), Y13
-	VPMADDUBSW   Y13, Y9, Y13
-	VPADDW       Y13, Y12, Y12
-	VPMADDWD     Y0, Y12, Y12
-	VPADDD       Y12, Y11, Y11
-	VCVTDQ2PS    Y11, Y11
-	VBROADCASTSS (CX), Y12
-	VMULPS       Y12, Y11, Y11
-	VFMADD213PS  32(BX), Y1, Y11
-	VBROADCASTSS 4(CX), Y12
-	VFMADD231PS  Y10, Y12, Y11
-	VMOVUPS      Y11, 32(BX)
-	ADDQ         $0x30, CX
+	VBROADCASTSS 36(CX), Y14
+	VPMADDUBSW   Y14, Y1, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y5, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 40(CX), Y14
+	VPMADDUBSW   Y14, Y2, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y6, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 44(CX), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDUBSW   Y14, Y7, Y14
+	VPADDW       Y14, Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       (R11), Y13, Y13
+	VPADDD       32(R11), Y12, Y12
+	ADDQ         $0x40, R11
+	VBROADCASTSS (CX), Y14
+	VBROADCASTSS 4(CX), Y15
+	VCVTDQ2PS    Y13, Y13
+	VMULPS       Y14, Y13, Y13
+	VFMADD213PS  (BX), Y8, Y13
+	VFMADD231PS  Y9, Y15, Y13
+	VMOVUPS      Y13, (BX)
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y14, Y12, Y12
+	VFMADD213PS  32(BX), Y10, Y12
+	VFMADD231PS  Y11, Y15, Y12
+	VMOVUPS      Y12, 32(BX)
 	ADDQ         DI, BX
+	ADDQ         $0x30, CX
 	CMPQ         CX, DX
 	JNE          row1
 	ADDQ         $0x00000140, AX
-	DECQ         R9
+	DECQ         R10
 	JNE          block
 	ADDQ         $0x40, SI
 	DECQ         panels+48(FP)
@@ -6407,162 +6272,155 @@ row1:
 
 // func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_KAVX2(SB), NOSPLIT, $0-56
-	MOVQ         w+32(FP), AX
-	MOVQ         dst+0(FP), SI
-	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+320(SB), Y0
-	MOVQ         rows+24(FP), R8
-	IMUL3Q       $0x30, R8, R8
+TEXT ·multiplyQ4_KAVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
 
 panel:
 	MOVQ x+16(FP), DX
-	MOVQ blocks+40(FP), R9
+	MOVQ blocks+40(FP), R10
 
 block:
 	MOVQ AX, BX
 	ADDQ $0x40, AX
-	MOVQ $0x00000008, R10
+	MOVQ $0x00000008, R11
 
 group:
-	MOVQ         DX, CX
-	ADDQ         R8, DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      32(AX), Y2
-	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      96(AX), Y4
-	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      160(AX), Y6
-	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      224(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VCVTPH2PS    (BX), Y1
-	VCVTPH2PS    32(BX), Y10
-	VPMOVSXBD    (AX), Y11
-	VCVTDQ2PS    Y11, Y11
-	VMULPS       Y1, Y11, Y11
-	VPMOVSXBD    16(AX), Y1
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y10, Y1, Y1
-	MOVQ         CX, R11
-	MOVQ         SI, R12
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	VMOVDQU    32(AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    96(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVDQU    64(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    128(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	MOVQ       CX, R12
+	MOVQ       R8, R13
 
 row0:
-	VPBROADCASTD 16(R11), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(R11), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 24(R11), Y12
-	VPMADDUBSW   Y12, Y4, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 28(R11), Y12
-	VPMADDUBSW   Y12, Y5, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 32(R11), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 36(R11), Y12
-	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 40(R11), Y12
-	VPMADDUBSW   Y12, Y8, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 44(R11), Y12
-	VPMADDUBSW   Y12, Y9, Y12
-	VPADDW       Y12, Y10, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS (R11), Y12
-	VMULPS       Y12, Y10, Y10
-	VFMADD213PS  (R12), Y11, Y10
-	VBROADCASTSS 4(R11), Y12
-	VFMADD231PS  Y1, Y12, Y10
-	VMOVUPS      Y10, (R12)
-	ADDQ         $0x30, R11
-	ADDQ         DI, R12
-	CMPQ         R11, DX
+	VBROADCASTSS 16(R12), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R12), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R12), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R12), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVDQU      Y9, (R13)
+	VMOVDQU      Y8, 32(R13)
+	ADDQ         $0x40, R13
+	ADDQ         $0x30, R12
+	CMPQ         R12, DX
 	JNE          row0
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      64(AX), Y2
+	VMOVDQU      160(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      224(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      128(AX), Y4
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVDQU      192(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      192(AX), Y6
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      256(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      256(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VCVTPH2PS    16(BX), Y1
-	VCVTPH2PS    48(BX), Y10
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VPMOVSXBD    (AX), Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y8, Y8
+	VCVTPH2PS    32(BX), Y9
+	VPMOVSXBD    16(AX), Y10
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y9, Y9
+	VCVTPH2PS    16(BX), Y10
 	VPMOVSXBD    8(AX), Y11
 	VCVTDQ2PS    Y11, Y11
-	VMULPS       Y1, Y11, Y11
-	VPMOVSXBD    24(AX), Y1
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y10, Y1, Y1
-	MOVQ         SI, R11
+	VMULPS       Y11, Y10, Y10
+	VCVTPH2PS    48(BX), Y11
+	VPMOVSXBD    24(AX), Y12
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y12, Y11, Y11
+	MOVQ         SI, R12
+	MOVQ         R8, R13
 
 row1:
-	VPBROADCASTD 16(CX), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(CX), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 24(CX), Y12
+	VBROADCASTSS 32(CX), Y12
+	VPMADDUBSW   Y12, Y0, Y13
 	VPMADDUBSW   Y12, Y4, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 28(CX), Y12
-	VPMADDUBSW   Y12, Y5, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 32(CX), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 36(CX), Y12
-	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 40(CX), Y12
-	VPMADDUBSW   Y12, Y8, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 44(CX), Y12
-	VPMADDUBSW   Y12, Y9, Y12
-	VPADDW       Y12, Y10, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS (CX), Y12
-	VMULPS       Y12, Y10, Y10
-	VFMADD213PS  32(R11), Y11, Y10
-	VBROADCASTSS 4(CX), Y12
-	VFMADD231PS  Y1, Y12, Y10
-	VMOVUPS      Y10, 32(R11)
+	VBROADCASTSS 36(CX), Y14
+	VPMADDUBSW   Y14, Y1, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y5, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 40(CX), Y14
+	VPMADDUBSW   Y14, Y2, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y6, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 44(CX), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y7, Y14
+	VPADDW       Y14, Y12, Y12
+	VPADDW       (R13), Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDW       32(R13), Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	ADDQ         $0x40, R13
+	VBROADCASTSS (CX), Y14
+	VBROADCASTSS 4(CX), Y15
+	VCVTDQ2PS    Y13, Y13
+	VMULPS       Y14, Y13, Y13
+	VFMADD213PS  (R12), Y8, Y13
+	VFMADD231PS  Y9, Y15, Y13
+	VMOVUPS      Y13, (R12)
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y14, Y12, Y12
+	VFMADD213PS  32(R12), Y10, Y12
+	VFMADD231PS  Y11, Y15, Y12
+	VMOVUPS      Y12, 32(R12)
+	ADDQ         DI, R12
 	ADDQ         $0x30, CX
-	ADDQ         DI, R11
 	CMPQ         CX, DX
 	JNE          row1
 	ADDQ         $0x00000120, AX
-	DECQ         R10
+	DECQ         R11
 	JNE          group
-	DECQ         R9
+	DECQ         R10
 	JNE          block
 	ADDQ         $0x40, SI
 	DECQ         panels+48(FP)
@@ -6572,215 +6430,208 @@ row1:
 
 // func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_KAVX2(SB), NOSPLIT, $0-56
-	MOVQ         w+32(FP), AX
-	MOVQ         dst+0(FP), SI
-	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+320(SB), Y0
-	MOVQ         rows+24(FP), R8
-	IMUL3Q       $0x30, R8, R8
+TEXT ·multiplyQ5_KAVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
 
 panel:
 	MOVQ x+16(FP), DX
-	MOVQ blocks+40(FP), R9
+	MOVQ blocks+40(FP), R10
 
 block:
 	MOVQ AX, BX
 	ADDQ $0x40, AX
-	MOVQ $0x00000008, R10
+	MOVQ $0x00000008, R11
 
 group:
-	MOVQ         DX, CX
-	ADDQ         R8, DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      32(AX), Y2
-	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      96(AX), Y4
-	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      160(AX), Y6
-	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      224(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VBROADCASTSS constants<>+384(SB), Y1
-	VMOVDQU      288(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y2, Y2
-	VPSLLW       $0x03, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y4, Y4
-	VPSLLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y5, Y5
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y6, Y6
-	VPSRLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VPSRLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y8, Y8
-	VPSRLW       $0x03, Y10, Y10
-	VPAND        Y1, Y10, Y1
-	VPOR         Y1, Y9, Y9
-	VCVTPH2PS    (BX), Y1
-	VCVTPH2PS    32(BX), Y10
-	VPMOVSXBD    (AX), Y11
-	VCVTDQ2PS    Y11, Y11
-	VMULPS       Y1, Y11, Y11
-	VPMOVSXBD    16(AX), Y1
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y10, Y1, Y1
-	MOVQ         CX, R11
-	MOVQ         SI, R12
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	VMOVDQU    32(AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    96(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVDQU    288(AX), Y4
+	VPSLLW     $0x04, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y0, Y0
+	VPSLLW     $0x03, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y1, Y1
+	VPSLLW     $0x02, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPOR       Y5, Y2, Y2
+	VPSLLW     $0x01, Y4, Y4
+	VPAND      constants<>+320(SB), Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVDQU    64(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    128(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	VMOVDQU    320(AX), Y8
+	VPSLLW     $0x04, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y4, Y4
+	VPSLLW     $0x03, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y5, Y5
+	VPSLLW     $0x02, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPOR       Y9, Y6, Y6
+	VPSLLW     $0x01, Y8, Y8
+	VPAND      constants<>+320(SB), Y8, Y8
+	VPOR       Y8, Y7, Y7
+	MOVQ       CX, R12
+	MOVQ       R8, R13
 
 row0:
-	VPBROADCASTD 16(R11), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(R11), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 24(R11), Y12
-	VPMADDUBSW   Y12, Y4, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 28(R11), Y12
-	VPMADDUBSW   Y12, Y5, Y12
-	VPADDW       Y12, Y10, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPBROADCASTD 32(R11), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPBROADCASTD 36(R11), Y13
-	VPMADDUBSW   Y13, Y7, Y13
-	VPADDW       Y13, Y12, Y12
-	VPBROADCASTD 40(R11), Y13
-	VPMADDUBSW   Y13, Y8, Y13
-	VPADDW       Y13, Y12, Y12
-	VPBROADCASTD 44(R11), Y13
-	VPMADDUBSW   Y13, Y9, Y13
-	VPADDW       Y13, Y12, Y12
-	VPMADDWD     Y0, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS (R11), Y12
-	VMULPS       Y12, Y10, Y10
-	VFMADD213PS  (R12), Y11, Y10
-	VBROADCASTSS 4(R11), Y12
-	VFMADD231PS  Y1, Y12, Y10
-	VMOVUPS      Y10, (R12)
-	ADDQ         $0x30, R11
-	ADDQ         DI, R12
-	CMPQ         R11, DX
+	VBROADCASTSS 16(R12), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R12), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R12), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R12), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VMOVDQU      Y9, (R13)
+	VMOVDQU      Y8, 32(R13)
+	ADDQ         $0x40, R13
+	ADDQ         $0x30, R12
+	CMPQ         R12, DX
 	JNE          row0
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      64(AX), Y2
+	VMOVDQU      160(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      224(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      128(AX), Y4
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVDQU      288(AX), Y4
+	VPAND        constants<>+320(SB), Y4, Y5
+	VPOR         Y5, Y0, Y0
+	VPSRLW       $0x01, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPOR         Y5, Y1, Y1
+	VPSRLW       $0x02, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPOR         Y5, Y2, Y2
+	VPSRLW       $0x03, Y4, Y4
+	VPAND        constants<>+320(SB), Y4, Y4
+	VPOR         Y4, Y3, Y3
+	VMOVDQU      192(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      192(AX), Y6
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      256(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      256(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VBROADCASTSS constants<>+384(SB), Y1
-	VMOVDQU      320(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y2, Y2
-	VPSLLW       $0x03, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y4, Y4
-	VPSLLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y5, Y5
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y6, Y6
-	VPSRLW       $0x01, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VPSRLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y8, Y8
-	VPSRLW       $0x03, Y10, Y10
-	VPAND        Y1, Y10, Y1
-	VPOR         Y1, Y9, Y9
-	VCVTPH2PS    16(BX), Y1
-	VCVTPH2PS    48(BX), Y10
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VMOVDQU      320(AX), Y8
+	VPAND        constants<>+320(SB), Y8, Y9
+	VPOR         Y9, Y4, Y4
+	VPSRLW       $0x01, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPOR         Y9, Y5, Y5
+	VPSRLW       $0x02, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPOR         Y9, Y6, Y6
+	VPSRLW       $0x03, Y8, Y8
+	VPAND        constants<>+320(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VPMOVSXBD    (AX), Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y8, Y8
+	VCVTPH2PS    32(BX), Y9
+	VPMOVSXBD    16(AX), Y10
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y9, Y9
+	VCVTPH2PS    16(BX), Y10
 	VPMOVSXBD    8(AX), Y11
 	VCVTDQ2PS    Y11, Y11
-	VMULPS       Y1, Y11, Y11
-	VPMOVSXBD    24(AX), Y1
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y10, Y1, Y1
-	MOVQ         SI, R11
+	VMULPS       Y11, Y10, Y10
+	VCVTPH2PS    48(BX), Y11
+	VPMOVSXBD    24(AX), Y12
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y12, Y11, Y11
+	MOVQ         SI, R12
+	MOVQ         R8, R13
 
 row1:
-	VPBROADCASTD 16(CX), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPBROADCASTD 20(CX), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 24(CX), Y12
+	VBROADCASTSS 32(CX), Y12
+	VPMADDUBSW   Y12, Y0, Y13
 	VPMADDUBSW   Y12, Y4, Y12
-	VPADDW       Y12, Y10, Y10
-	VPBROADCASTD 28(CX), Y12
-	VPMADDUBSW   Y12, Y5, Y12
-	VPADDW       Y12, Y10, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPBROADCASTD 32(CX), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPBROADCASTD 36(CX), Y13
-	VPMADDUBSW   Y13, Y7, Y13
-	VPADDW       Y13, Y12, Y12
-	VPBROADCASTD 40(CX), Y13
-	VPMADDUBSW   Y13, Y8, Y13
-	VPADDW       Y13, Y12, Y12
-	VPBROADCASTD 44(CX), Y13
-	VPMADDUBSW   Y13, Y9, Y13
-	VPADDW       Y13, Y12, Y12
-	VPMADDWD     Y0, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VCVTDQ2PS    Y10, Y10
-	VBROADCASTSS (CX), Y12
-	VMULPS       Y12, Y10, Y10
-	VFMADD213PS  32(R11), Y11, Y10
-	VBROADCASTSS 4(CX), Y12
-	VFMADD231PS  Y1, Y12, Y10
-	VMOVUPS      Y10, 32(R11)
+	VBROADCASTSS 36(CX), Y14
+	VPMADDUBSW   Y14, Y1, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y5, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 40(CX), Y14
+	VPMADDUBSW   Y14, Y2, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y6, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 44(CX), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDUBSW   Y14, Y7, Y14
+	VPADDW       Y14, Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       (R13), Y13, Y13
+	VPADDD       32(R13), Y12, Y12
+	ADDQ         $0x40, R13
+	VBROADCASTSS (CX), Y14
+	VBROADCASTSS 4(CX), Y15
+	VCVTDQ2PS    Y13, Y13
+	VMULPS       Y14, Y13, Y13
+	VFMADD213PS  (R12), Y8, Y13
+	VFMADD231PS  Y9, Y15, Y13
+	VMOVUPS      Y13, (R12)
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y14, Y12, Y12
+	VFMADD213PS  32(R12), Y10, Y12
+	VFMADD231PS  Y11, Y15, Y12
+	VMOVUPS      Y12, 32(R12)
+	ADDQ         DI, R12
 	ADDQ         $0x30, CX
-	ADDQ         DI, R11
 	CMPQ         CX, DX
 	JNE          row1
 	ADDQ         $0x00000160, AX
-	DECQ         R10
+	DECQ         R11
 	JNE          group
-	DECQ         R9
+	DECQ         R10
 	JNE          block
 	ADDQ         $0x40, SI
 	DECQ         panels+48(FP)
@@ -6790,13 +6641,12 @@ row1:
 
 // func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ6_KAVX2(SB), NOSPLIT, $0-56
-	MOVQ         w+32(FP), AX
-	MOVQ         dst+0(FP), SI
-	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+320(SB), Y0
-	MOVQ         rows+24(FP), R8
-	IMUL3Q       $0x30, R8, R8
+TEXT ·multiplyQ6_KAVX2(SB), $0-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	MOVQ   rows+24(FP), R8
+	IMUL3Q $0x30, R8, R8
 
 panel:
 	MOVQ x+16(FP), DX
@@ -6808,200 +6658,188 @@ block:
 	MOVQ $0x00000008, R10
 
 group:
-	MOVQ         DX, CX
-	ADDQ         R8, DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      32(AX), Y2
-	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      96(AX), Y4
-	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      160(AX), Y6
-	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      224(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VBROADCASTSS constants<>+388(SB), Y1
-	VMOVDQU      288(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y2, Y2
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y4, Y4
-	VPSRLW       $0x02, Y10, Y10
-	VPAND        Y1, Y10, Y10
-	VPOR         Y10, Y5, Y5
-	VMOVDQU      352(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y6, Y6
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y8, Y8
-	VPSRLW       $0x02, Y10, Y10
-	VPAND        Y1, Y10, Y1
-	VPOR         Y1, Y9, Y9
-	VCVTPH2PS    (BX), Y1
-	VPMOVSXBD    (AX), Y10
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y1, Y10, Y10
-	VPMOVSXBD    16(AX), Y11
-	VCVTDQ2PS    Y11, Y11
-	VMULPS       Y1, Y11, Y11
-	MOVQ         CX, R11
-	MOVQ         SI, R12
+	MOVQ       DX, CX
+	ADDQ       R8, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	VMOVDQU    32(AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    96(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVDQU    288(AX), Y4
+	VPSLLW     $0x04, Y4, Y5
+	VPAND      constants<>+352(SB), Y5, Y5
+	VPOR       Y5, Y0, Y0
+	VPSLLW     $0x02, Y4, Y5
+	VPAND      constants<>+352(SB), Y5, Y5
+	VPOR       Y5, Y1, Y1
+	VPAND      constants<>+352(SB), Y4, Y5
+	VPOR       Y5, Y2, Y2
+	VPSRLW     $0x02, Y4, Y4
+	VPAND      constants<>+352(SB), Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVDQU    64(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    128(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	VMOVDQU    320(AX), Y8
+	VPSLLW     $0x04, Y8, Y9
+	VPAND      constants<>+352(SB), Y9, Y9
+	VPOR       Y9, Y4, Y4
+	VPSLLW     $0x02, Y8, Y9
+	VPAND      constants<>+352(SB), Y9, Y9
+	VPOR       Y9, Y5, Y5
+	VPAND      constants<>+352(SB), Y8, Y9
+	VPOR       Y9, Y6, Y6
+	VPSRLW     $0x02, Y8, Y8
+	VPAND      constants<>+352(SB), Y8, Y8
+	VPOR       Y8, Y7, Y7
+	VCVTPH2PS  (BX), Y8
+	VPMOVSXBD  (AX), Y9
+	VCVTDQ2PS  Y9, Y9
+	VMULPS     Y9, Y8, Y8
+	VCVTPH2PS  16(BX), Y9
+	VPMOVSXBD  8(AX), Y10
+	VCVTDQ2PS  Y10, Y10
+	VMULPS     Y10, Y9, Y9
+	MOVQ       CX, R11
+	MOVQ       SI, R12
 
 row0:
-	VPBROADCASTD 16(R11), Y1
-	VPMADDUBSW   Y1, Y2, Y1
-	VPBROADCASTD 20(R11), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y1, Y1
-	VPMADDWD     Y0, Y1, Y1
-	VPBROADCASTD 24(R11), Y12
-	VPMADDUBSW   Y12, Y4, Y12
-	VPBROADCASTD 28(R11), Y13
-	VPMADDUBSW   Y13, Y5, Y13
-	VPADDW       Y13, Y12, Y12
-	VPMADDWD     Y0, Y12, Y12
-	VPADDD       Y12, Y1, Y1
-	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 8(R11), Y12
-	VBROADCASTSS (R11), Y13
-	VFMADD213PS  Y12, Y13, Y1
-	VFMADD213PS  (R12), Y10, Y1
-	VPBROADCASTD 32(R11), Y12
+	VBROADCASTSS 16(R11), Y10
+	VPMADDUBSW   Y10, Y0, Y11
+	VPMADDUBSW   Y10, Y4, Y10
+	VBROADCASTSS 20(R11), Y12
+	VPMADDUBSW   Y12, Y1, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VBROADCASTSS 24(R11), Y12
+	VPMADDUBSW   Y12, Y2, Y13
 	VPMADDUBSW   Y12, Y6, Y12
-	VPBROADCASTD 36(R11), Y13
-	VPMADDUBSW   Y13, Y7, Y13
+	VBROADCASTSS 28(R11), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPMADDUBSW   Y14, Y7, Y13
 	VPADDW       Y13, Y12, Y12
-	VPMADDWD     Y0, Y12, Y12
-	VPBROADCASTD 40(R11), Y13
-	VPMADDUBSW   Y13, Y8, Y13
-	VPBROADCASTD 44(R11), Y14
-	VPMADDUBSW   Y14, Y9, Y14
-	VPADDW       Y14, Y13, Y13
-	VPMADDWD     Y0, Y13, Y13
-	VPADDD       Y13, Y12, Y12
-	VCVTDQ2PS    Y12, Y12
-	VBROADCASTSS 12(R11), Y13
-	VBROADCASTSS (R11), Y14
-	VFMADD213PS  Y13, Y14, Y12
-	VFMADD231PS  Y11, Y12, Y1
-	VMOVUPS      Y1, (R12)
-	ADDQ         $0x30, R11
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VBROADCASTSS (R11), Y12
+	VBROADCASTSS 8(R11), Y13
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y13, Y12, Y11
+	VFMADD213PS  (R12), Y8, Y11
+	VMOVUPS      Y11, (R12)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  Y13, Y12, Y10
+	VFMADD213PS  32(R12), Y9, Y10
+	VMOVUPS      Y10, 32(R12)
 	ADDQ         DI, R12
+	ADDQ         $0x30, R11
 	CMPQ         R11, DX
 	JNE          row0
-	VBROADCASTSS constants<>+288(SB), Y1
-	VMOVDQU      64(AX), Y2
+	VMOVDQU      160(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      224(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        Y1, Y2, Y2
-	VPAND        Y1, Y3, Y3
-	VMOVDQU      128(AX), Y4
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVDQU      352(AX), Y4
+	VPSLLW       $0x04, Y4, Y5
+	VPAND        constants<>+352(SB), Y5, Y5
+	VPOR         Y5, Y0, Y0
+	VPSLLW       $0x02, Y4, Y5
+	VPAND        constants<>+352(SB), Y5, Y5
+	VPOR         Y5, Y1, Y1
+	VPAND        constants<>+352(SB), Y4, Y5
+	VPOR         Y5, Y2, Y2
+	VPSRLW       $0x02, Y4, Y4
+	VPAND        constants<>+352(SB), Y4, Y4
+	VPOR         Y4, Y3, Y3
+	VMOVDQU      192(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        Y1, Y4, Y4
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      192(AX), Y6
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      256(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        Y1, Y6, Y6
-	VPAND        Y1, Y7, Y7
-	VMOVDQU      256(AX), Y8
-	VPSRLW       $0x04, Y8, Y9
-	VPAND        Y1, Y8, Y8
-	VPAND        Y1, Y9, Y9
-	VBROADCASTSS constants<>+388(SB), Y1
-	VMOVDQU      320(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y2, Y2
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y4, Y4
-	VPSRLW       $0x02, Y10, Y10
-	VPAND        Y1, Y10, Y10
-	VPOR         Y10, Y5, Y5
-	VMOVDQU      384(AX), Y10
-	VPSLLW       $0x04, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y6, Y6
-	VPSLLW       $0x02, Y10, Y11
-	VPAND        Y1, Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VPAND        Y1, Y10, Y11
-	VPOR         Y11, Y8, Y8
-	VPSRLW       $0x02, Y10, Y10
-	VPAND        Y1, Y10, Y1
-	VPOR         Y1, Y9, Y9
-	VCVTPH2PS    16(BX), Y1
-	VPMOVSXBD    8(AX), Y10
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VMOVDQU      384(AX), Y8
+	VPSLLW       $0x04, Y8, Y9
+	VPAND        constants<>+352(SB), Y9, Y9
+	VPOR         Y9, Y4, Y4
+	VPSLLW       $0x02, Y8, Y9
+	VPAND        constants<>+352(SB), Y9, Y9
+	VPOR         Y9, Y5, Y5
+	VPAND        constants<>+352(SB), Y8, Y9
+	VPOR         Y9, Y6, Y6
+	VPSRLW       $0x02, Y8, Y8
+	VPAND        constants<>+352(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VPMOVSXBD    16(AX), Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y8, Y8
+	VCVTPH2PS    16(BX), Y9
+	VPMOVSXBD    24(AX), Y10
 	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y1, Y10, Y10
-	VPMOVSXBD    24(AX), Y11
-	VCVTDQ2PS    Y11, Y11
-	VMULPS       Y1, Y11, Y11
+	VMULPS       Y10, Y9, Y9
 	MOVQ         SI, R11
 
 row1:
-	VPBROADCASTD 16(CX), Y1
-	VPMADDUBSW   Y1, Y2, Y1
-	VPBROADCASTD 20(CX), Y12
-	VPMADDUBSW   Y12, Y3, Y12
-	VPADDW       Y12, Y1, Y1
-	VPMADDWD     Y0, Y1, Y1
-	VPBROADCASTD 24(CX), Y12
-	VPMADDUBSW   Y12, Y4, Y12
-	VPBROADCASTD 28(CX), Y13
-	VPMADDUBSW   Y13, Y5, Y13
-	VPADDW       Y13, Y12, Y12
-	VPMADDWD     Y0, Y12, Y12
-	VPADDD       Y12, Y1, Y1
-	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 8(CX), Y12
-	VBROADCASTSS (CX), Y13
-	VFMADD213PS  Y12, Y13, Y1
-	VFMADD213PS  32(R11), Y10, Y1
-	VPBROADCASTD 32(CX), Y12
+	VBROADCASTSS 32(CX), Y10
+	VPMADDUBSW   Y10, Y0, Y11
+	VPMADDUBSW   Y10, Y4, Y10
+	VBROADCASTSS 36(CX), Y12
+	VPMADDUBSW   Y12, Y1, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VBROADCASTSS 40(CX), Y12
+	VPMADDUBSW   Y12, Y2, Y13
 	VPMADDUBSW   Y12, Y6, Y12
-	VPBROADCASTD 36(CX), Y13
-	VPMADDUBSW   Y13, Y7, Y13
+	VBROADCASTSS 44(CX), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPMADDUBSW   Y14, Y7, Y13
 	VPADDW       Y13, Y12, Y12
-	VPMADDWD     Y0, Y12, Y12
-	VPBROADCASTD 40(CX), Y13
-	VPMADDUBSW   Y13, Y8, Y13
-	VPBROADCASTD 44(CX), Y14
-	VPMADDUBSW   Y14, Y9, Y14
-	VPADDW       Y14, Y13, Y13
-	VPMADDWD     Y0, Y13, Y13
-	VPADDD       Y13, Y12, Y12
-	VCVTDQ2PS    Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VBROADCASTSS (CX), Y12
 	VBROADCASTSS 12(CX), Y13
-	VBROADCASTSS (CX), Y14
-	VFMADD213PS  Y13, Y14, Y12
-	VFMADD231PS  Y11, Y12, Y1
-	VMOVUPS      Y1, 32(R11)
-	ADDQ         $0x30, CX
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y13, Y12, Y11
+	VFMADD213PS  (R11), Y8, Y11
+	VMOVUPS      Y11, (R11)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  Y13, Y12, Y10
+	VFMADD213PS  32(R11), Y9, Y10
+	VMOVUPS      Y10, 32(R11)
 	ADDQ         DI, R11
+	ADDQ         $0x30, CX
 	CMPQ         CX, DX
 	JNE          row1
 	ADDQ         $0x000001a0, AX
@@ -7079,14 +6917,14 @@ DATA constants<>+240(SB)/4, $0x00000000
 DATA constants<>+244(SB)/4, $0x00000000
 DATA constants<>+248(SB)/4, $0x00000000
 DATA constants<>+252(SB)/4, $0x00000000
-DATA constants<>+256(SB)/4, $0x08080808
-DATA constants<>+260(SB)/4, $0x08080808
-DATA constants<>+264(SB)/4, $0x08080808
-DATA constants<>+268(SB)/4, $0x08080808
-DATA constants<>+272(SB)/4, $0x08080808
-DATA constants<>+276(SB)/4, $0x08080808
-DATA constants<>+280(SB)/4, $0x08080808
-DATA constants<>+284(SB)/4, $0x08080808
+DATA constants<>+256(SB)/4, $0x00010001
+DATA constants<>+260(SB)/4, $0x00010001
+DATA constants<>+264(SB)/4, $0x00010001
+DATA constants<>+268(SB)/4, $0x00010001
+DATA constants<>+272(SB)/4, $0x00010001
+DATA constants<>+276(SB)/4, $0x00010001
+DATA constants<>+280(SB)/4, $0x00010001
+DATA constants<>+284(SB)/4, $0x00010001
 DATA constants<>+288(SB)/4, $0x0f0f0f0f
 DATA constants<>+292(SB)/4, $0x0f0f0f0f
 DATA constants<>+296(SB)/4, $0x0f0f0f0f
@@ -7095,22 +6933,20 @@ DATA constants<>+304(SB)/4, $0x0f0f0f0f
 DATA constants<>+308(SB)/4, $0x0f0f0f0f
 DATA constants<>+312(SB)/4, $0x0f0f0f0f
 DATA constants<>+316(SB)/4, $0x0f0f0f0f
-DATA constants<>+320(SB)/4, $0x00010001
-DATA constants<>+324(SB)/4, $0x00000000
-DATA constants<>+328(SB)/4, $0x00000000
-DATA constants<>+332(SB)/4, $0x00000000
-DATA constants<>+336(SB)/4, $0x00000000
-DATA constants<>+340(SB)/4, $0x00000000
-DATA constants<>+344(SB)/4, $0x00000000
-DATA constants<>+348(SB)/4, $0x00000000
-DATA constants<>+352(SB)/4, $0x00100010
-DATA constants<>+356(SB)/4, $0x00100010
-DATA constants<>+360(SB)/4, $0x00100010
-DATA constants<>+364(SB)/4, $0x00100010
-DATA constants<>+368(SB)/4, $0x00100010
-DATA constants<>+372(SB)/4, $0x00100010
-DATA constants<>+376(SB)/4, $0x00100010
-DATA constants<>+380(SB)/4, $0x00100010
-DATA constants<>+384(SB)/4, $0x10101010
-DATA constants<>+388(SB)/4, $0x30303030
-GLOBL constants<>(SB), RODATA|NOPTR, $392
+DATA constants<>+320(SB)/4, $0x10101010
+DATA constants<>+324(SB)/4, $0x10101010
+DATA constants<>+328(SB)/4, $0x10101010
+DATA constants<>+332(SB)/4, $0x10101010
+DATA constants<>+336(SB)/4, $0x10101010
+DATA constants<>+340(SB)/4, $0x10101010
+DATA constants<>+344(SB)/4, $0x10101010
+DATA constants<>+348(SB)/4, $0x10101010
+DATA constants<>+352(SB)/4, $0x30303030
+DATA constants<>+356(SB)/4, $0x30303030
+DATA constants<>+360(SB)/4, $0x30303030
+DATA constants<>+364(SB)/4, $0x30303030
+DATA constants<>+368(SB)/4, $0x30303030
+DATA constants<>+372(SB)/4, $0x30303030
+DATA constants<>+376(SB)/4, $0x30303030
+DATA constants<>+380(SB)/4, $0x30303030
+GLOBL constants<>(SB), RODATA|NOPTR, $384

@@ -2,14 +2,9 @@ package kernel
 
 import "baton/internal/device"
 
-// splitGroupBytes is the size of an input for 8-bit weights. VPMADDUBSW would
-// saturate on those, so the codes are 32 high digits and then 32 low ones, of
-// base 16 and from -8 to 8. The sum is an int32: -128 times that of the codes.
-const splitGroupBytes = inputGroupBytes + groupValues
-
 // quantAVX2 also serves the AVX-512 sets.
 var quantAVX2 = quantTable{
-	device.Q8_0: {quantizeSplitAVX2, multiplyQ8_0AVX2, splitGroupBytes},
+	device.Q8_0: {quantizeAVX2, multiplyQ8_0AVX2, inputGroupBytes},
 	device.Q4_0: {quantizeAVX2, multiplyQ4_0AVX2, inputGroupBytes},
 	device.Q5_0: {quantizeAVX2, multiplyQ5_0AVX2, inputGroupBytes},
 	device.Q5_1: {quantizeAVX2, multiplyQ5_1AVX2, inputGroupBytes},

@@ -6,6 +6,9 @@ import (
 	"baton/internal/device"
 )
 
+// MaxQuantRows is the most rows that a QuantInput holds. The generator knows it too.
+const MaxQuantRows = 32
+
 // inputGroup is 32 activations of one row, quantized for one type of weights.
 type inputGroup struct {
 	scale float32
@@ -70,7 +73,7 @@ func (s *Set) Reserve(in *QuantInput, q *Quant, rows, inputs int) {
 // If any of them is not finite, neither is any product of that row.
 func (s *Set) Quantize(in *QuantInput, q *Quant, x []float32, rows, inputs, stride int) {
 	blocks := inputs / q.Type.BlockValues()
-	if rows < 1 || blocks < 1 || inputs%q.Type.BlockValues() != 0 || stride < 0 || len(x) < (rows-1)*stride+inputs {
+	if rows < 1 || rows > MaxQuantRows || blocks < 1 || inputs%q.Type.BlockValues() != 0 || stride < 0 || len(x) < (rows-1)*stride+inputs {
 		panic("kernel: rows do not fit their slice or their type")
 	}
 	s.Reserve(in, q, rows, inputs)

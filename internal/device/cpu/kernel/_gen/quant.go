@@ -29,7 +29,9 @@ var quants = []quant{
 const (
 	inputScale, inputSum, inputHalfSums, inputCodes = 0, 4, 8, 16
 
-	groupQuads = 8
+	inputBytes = 48
+	maxRows    = 32
+	halfQuads  = 4
 	lineBytes  = 64
 	scaleBytes = 32
 	// weightLeadBytes is how far ahead weights are fetched.
@@ -38,35 +40,35 @@ const (
 
 var avx2 = isa{"AVX2", 8, 6}
 
-// split says whether each activation comes as two digits: see splitGroupBytes in package kernel.
-func (q quant) split() bool { return q.bits == 8 }
-
-func inputBytes(split bool) int {
-	if split {
-		return inputCodes + 64
-	}
-	return inputCodes + 32
-}
-
-// quantLoop emits the kernel of one type. It unpacks a group of eight columns
-// into registers and runs all rows past them, with the chains in dst. So one
-// loop serves any number of rows, and they share the cost of unpacking.
+// quantLoop emits the kernel of one type. It unpacks half a group of a panel
+// into eight registers and runs all rows past them, with the chains in dst. So
+// one loop serves any number of rows, they share the cost of unpacking, and each
+// broadcast input serves 16 columns. The first half's sums wait on the stack.
 type quantLoop struct {
 	quant
 	block, group reg.Register // in the weights
 	x, xEnd      reg.Register // the group's inputs
 	dst, stride  reg.Register
-	ones         vector
+	waiting      Mem
 }
+
+// sides are the two registers that span a panel.
+type sides [2]vector
 
 // generate follows the contract of kernel.quantKernels.
 func (q quant) generate() {
-	avx2.function("multiply"+q.name, "func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)")
+	TEXT("multiply"+q.name+avx2.name, 0, "func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)")
+	Pragma("noescape")
 	l := quantLoop{
 		quant: q, group: Load(Param("w"), GP64()), x: GP64(), xEnd: GP64(), block: GP64(),
-		dst: Load(Param("dst"), GP64()), stride: Load(Param("dstStride"), GP64()), ones: avx2.broadcast(constantBits(0x00010001)),
+		dst: Load(Param("dst"), GP64()), stride: Load(Param("dstStride"), GP64()),
 	}
-	xBytes, blocks, groups := multiple("rows", inputBytes(q.split())), GP64(), GP64()
+	if !q.halves {
+		l.waiting = Mem{Base: GP64()}
+		LEAQ(AllocLocal((maxRows+1)*lineBytes).Offset(lineBytes-1), l.waiting.Base)
+		ANDQ(I8(-lineBytes), l.waiting.Base)
+	}
+	xBytes, blocks, groups := multiple("rows", inputBytes), GP64(), GP64()
 	Label("panel")
 	Load(Param("x"), l.xEnd)
 	Load(Param("blocks"), blocks)
@@ -113,127 +115,159 @@ func (q quant) factorBytes() int {
 
 func (q quant) groupBytes() int { return q.factorBytes() + q.bits*lineBytes }
 
-// rows extends the chains of one side of the panel by a group.
-func (l quantLoop) rows(side int) {
-	codes := l.codes(side)
-	scale, second := l.scales(side)
-	x, dst, label := Mem{Base: GP64()}, Mem{Base: GP64(), Disp: 32 * side}, fmt.Sprint("row", side)
-	MOVQ(l.x, x.Base)
-	MOVQ(l.dst, dst.Base)
-	Label(label)
-	var total vector
-	switch {
-	case l.halves:
-		total = l.scaled(l.dot(codes[:4], x.Offset(inputCodes)), x, inputHalfSums)
-		VFMADD213PS(dst, scale, total)
-		VFMADD231PS(second, l.scaled(l.dot(codes[4:], x.Offset(inputCodes+16)), x, inputHalfSums+4), total)
-	case l.split():
-		total = times(l.splitDot(codes, x), x)
-		VFMADD213PS(dst, scale, total)
-	case l.minimum:
-		total = times(l.dot(codes, x.Offset(inputCodes)), x)
-		VFMADD213PS(dst, scale, total)
-		VFMADD231PS(second, avx2.broadcast(x.Offset(inputSum)), total)
-	default:
-		total = l.scaled(l.dot(codes, x.Offset(inputCodes)), x, inputSum)
-		VFMADD213PS(dst, scale, total)
+// rows runs every row past one half of the group.
+func (l quantLoop) rows(half int) {
+	var codes [2][halfQuads]vector
+	var scales, minimums sides
+	finishes := half == 1 || l.halves
+	for side := range 2 {
+		codes[side] = l.codes(half, side)
 	}
-	VMOVUPS(total, dst)
-	ADDQ(U8(inputBytes(l.split())), x.Base)
-	ADDQ(l.stride, dst.Base)
+	for side := 0; side < 2 && finishes; side++ {
+		scales[side], minimums[side] = l.scales(half, side)
+	}
+	cursor := func(start reg.Register) Mem {
+		at := Mem{Base: GP64()}
+		MOVQ(start, at.Base)
+		return at
+	}
+	var dst, waiting Mem
+	x, label := cursor(l.x), fmt.Sprint("row", half)
+	if finishes {
+		dst = cursor(l.dst)
+	}
+	if !l.halves {
+		waiting = cursor(l.waiting.Base)
+	}
+	Label(label)
+	sums := l.dot(codes, half, x)
+	if !l.halves {
+		l.joinHalves(sums, half, waiting)
+		ADDQ(U8(lineBytes), waiting.Base)
+	}
+	if finishes {
+		l.extend(sums, scales, minimums, half, x, dst)
+		ADDQ(l.stride, dst.Base)
+	}
+	ADDQ(U8(inputBytes), x.Base)
 	CMPQ(x.Base, l.xEnd)
 	JNE(LabelRef(label))
 }
 
-// times turns integer sums into their product with the input's scale.
-func times(sums vector, x Mem) vector {
-	VCVTDQ2PS(sums, sums)
-	VMULPS(avx2.broadcast(x.Offset(inputScale)), sums, sums)
-	return sums
-}
+// run is the number of quads whose products are sure to fit 16 bits: a lane
+// takes two codes times 127 from each.
+func (q quant) run() int { return max(1, 8>>(q.bits-4)) }
 
-// scaled is times, plus one of the input's sums.
-func (quantLoop) scaled(sums vector, x Mem, sum int) vector {
-	VCVTDQ2PS(sums, sums)
-	VFMADD213PS(avx2.broadcast(x.Offset(sum)), avx2.broadcast(x.Offset(inputScale)), sums)
-	return sums
-}
+func widen(sums vector) { VPMADDWD(repeated(0x00010001), sums, sums) }
 
-// dot sums products in 16 bits for as long as they are sure to fit: a lane
-// takes two codes times 127 from each quad.
-func (l quantLoop) dot(codes []vector, x Mem) vector {
-	run := groupQuads >> (l.bits - 4)
-	sums := widened(codes[:run], x, l.ones)
-	for quad := run; quad < len(codes); quad += run {
-		VPADDD(widened(codes[quad:quad+run], x.Offset(4*quad), l.ones), sums, sums)
-	}
-	return sums
-}
-
-// splitDot takes the high and the low digits in turn, and then takes back the
-// 128 that made the weights unsigned.
-func (l quantLoop) splitDot(codes []vector, x Mem) vector {
-	sums := widened(codes, x.Offset(inputCodes), repeated(0x00100010))
-	VPADDD(avx2.broadcast(x.Offset(inputSum)), sums, sums)
-	VPADDD(widened(codes, x.Offset(inputCodes+32), l.ones), sums, sums)
-	return sums
-}
-
-// widened sums the products of consecutive quads, and multiplies them by a factor.
-func widened(codes []vector, x Mem, factor Op) vector {
-	var sums vector
-	for quad, w := range codes {
-		pairs := YMM()
-		VPBROADCASTD(x.Offset(4*quad), pairs)
-		VPMADDUBSW(pairs, w, pairs)
-		if quad == 0 {
-			sums = pairs
+// dot sums the products of half a group: in 16 bits if the whole group fits them.
+func (l quantLoop) dot(codes [2][halfQuads]vector, half int, x Mem) (sums sides) {
+	var partial sides
+	add := func(instruction func(...Op), total *vector, term vector) {
+		if *total == nil {
+			*total = term
 		} else {
-			VPADDW(pairs, sums, sums)
+			instruction(term, *total, *total)
 		}
 	}
-	VPMADDWD(factor, sums, sums)
+	for i := range halfQuads {
+		quad := half*halfQuads + i
+		inputs := avx2.broadcast(x.Offset(inputCodes + 4*quad))
+		for side := range 2 {
+			pairs := YMM()
+			if l.bits == 8 { // VPMADDUBSW takes the weights' magnitudes, so their signs go to the inputs
+				VPSIGNB(l.line(quad, side), inputs, pairs)
+				VPMADDUBSW(pairs, codes[side][i], pairs)
+			} else {
+				VPMADDUBSW(inputs, codes[side][i], pairs)
+			}
+			if add(VPADDW, &partial[side], pairs); (i+1)%l.run() == 0 {
+				widen(partial[side])
+				add(VPADDD, &sums[side], partial[side])
+				partial[side] = nil
+			}
+		}
+	}
+	if l.run() > halfQuads {
+		return partial
+	}
 	return sums
 }
 
-// codes unpacks one side of a group to unsigned bytes, a quad in each register.
-func (l quantLoop) codes(side int) []vector {
-	line := func(i int) vector {
-		v := YMM()
-		VMOVDQU(Mem{Base: l.group, Disp: l.factorBytes() + i*lineBytes + 32*side}, v)
-		return v
+// joinHalves sets the first half's sums aside, or adds them to the second's.
+func (l quantLoop) joinHalves(sums sides, half int, waiting Mem) {
+	for side, v := range sums {
+		switch at := waiting.Offset(32 * side); {
+		case half == 0:
+			VMOVDQU(v, at)
+		case l.run() > halfQuads:
+			VPADDW(at, v, v)
+			widen(v)
+		default:
+			VPADDD(at, v, v)
+		}
 	}
-	var codes []vector
-	if l.split() {
-		sign := avx2.broadcast(constantBits(0x80808080))
-		for quad := range groupQuads {
-			codes = append(codes, YMM())
-			VPXOR(Mem{Base: l.group, Disp: quad*lineBytes + 32*side}, sign, codes[quad])
+}
+
+// extend is the counterpart of kernel.Quant.extend.
+func (l quantLoop) extend(sums, scales, minimums sides, half int, x, dst Mem) {
+	scale := avx2.broadcast(x.Offset(inputScale))
+	var sum vector
+	if l.halves {
+		sum = avx2.broadcast(x.Offset(inputHalfSums + 4*half))
+	} else if l.bits < 8 {
+		sum = avx2.broadcast(x.Offset(inputSum))
+	}
+	for side, v := range sums {
+		VCVTDQ2PS(v, v)
+		if l.minimum || l.bits == 8 {
+			VMULPS(scale, v, v)
+		} else {
+			VFMADD213PS(sum, scale, v)
+		}
+		VFMADD213PS(dst.Offset(32*side), scales[side], v)
+		if l.minimum {
+			VFMADD231PS(minimums[side], sum, v)
+		}
+		VMOVUPS(v, dst.Offset(32*side))
+	}
+}
+
+func (l quantLoop) line(index, side int) Mem {
+	return Mem{Base: l.group, Disp: l.factorBytes() + index*lineBytes + 32*side}
+}
+
+// codes unpacks one side of half a group to unsigned bytes, a quad in each register.
+func (l quantLoop) codes(half, side int) (codes [halfQuads]vector) {
+	for i := range codes {
+		codes[i] = YMM()
+	}
+	if l.bits == 8 {
+		for i, v := range codes {
+			VPABSB(l.line(half*halfQuads+i, side), v)
 		}
 		return codes
 	}
-	nibble := avx2.broadcast(constantBits(0x0f0f0f0f))
-	for i := range 4 {
-		low, high := line(i), YMM()
+	for i := 0; i < halfQuads; i += 2 {
+		low, high, nibble := codes[i], codes[i+1], repeated(0x0f0f0f0f)
+		VMOVDQU(l.line(2*half+i/2, side), low)
 		VPSRLW(U8(4), low, high)
 		VPAND(nibble, low, low)
 		VPAND(nibble, high, high)
-		codes = append(codes, low, high)
 	}
-	if extra := l.bits - 4; extra > 0 {
-		mask := avx2.broadcast(constantBits((1<<extra - 1) * 0x10101010))
-		for i := range extra {
-			addHighBits(codes[i*groupQuads/extra:][:groupQuads/extra], line(4+i), extra, mask)
-		}
+	if l.bits > 4 {
+		l.addHighBits(codes, half, side)
 	}
 	return codes
 }
 
-// addHighBits gives each quad the next field of a line.
-func addHighBits(codes []vector, line vector, width int, mask vector) {
+func (l quantLoop) addHighBits(codes [halfQuads]vector, half, side int) {
+	width, line := l.bits-4, YMM()
+	first := half * halfQuads * width
+	VMOVDQU(l.line(4+first/8, side), line)
 	for i, quad := range codes {
 		moved, field := YMM(), YMM()
-		switch shift := 4 - i*width; {
+		switch shift := 4 - first%8 - i*width; {
 		case shift > 0:
 			VPSLLW(U8(shift), line, moved)
 		case shift < 0:
@@ -241,32 +275,31 @@ func addHighBits(codes []vector, line vector, width int, mask vector) {
 		default:
 			moved = line
 		}
-		VPAND(mask, moved, field)
+		VPAND(repeated((1<<width-1)*0x10101010), moved, field)
 		VPOR(field, quad, quad)
 	}
 }
 
-// scales returns a side's scales, and its minimums or the scales of the second half.
-func (l quantLoop) scales(side int) (scale, second vector) {
-	scale = YMM()
-	VCVTPH2PS(Mem{Base: l.block, Disp: 16 * side}, scale)
-	if l.minimum {
-		second = YMM()
-		VCVTPH2PS(Mem{Base: l.block, Disp: scaleBytes + 16*side}, second)
-	} else {
-		second = scale
+// scales returns one side's scales and, if the type has them, its minimums.
+func (l quantLoop) scales(half, side int) (scale, minimum vector) {
+	load := func(inBlock, inGroup int) vector {
+		v, factor := YMM(), YMM()
+		VCVTPH2PS(Mem{Base: l.block, Disp: inBlock*scaleBytes + 16*side}, v)
+		if l.groups > 1 {
+			VPMOVSXBD(Mem{Base: l.group, Disp: 16*inGroup + 8*side}, factor)
+			VCVTDQ2PS(factor, factor)
+			VMULPS(factor, v, v)
+		}
+		return v
 	}
-	if l.groups == 1 {
-		return scale, second
+	switch {
+	case l.halves:
+		return load(0, half), nil
+	case l.minimum:
+		return load(0, 0), load(1, 1)
+	default:
+		return load(0, 0), nil
 	}
-	timesFactor := func(v vector, at int) vector {
-		factor := YMM()
-		VPMOVSXBD(Mem{Base: l.group, Disp: at + 8*side}, factor)
-		VCVTDQ2PS(factor, factor)
-		VMULPS(v, factor, factor)
-		return factor
-	}
-	return timesFactor(scale, 0), timesFactor(second, 16)
 }
 
 // repeated is a register's worth of one word in the table of constants.

@@ -15,15 +15,14 @@ const (
 
 // generateQuantKernels writes the counterparts of quant_portable.go.
 func generateQuantKernels() {
-	generateQuantize("quantize", false)
-	generateQuantize("quantizeSplit", true)
+	generateQuantize()
 	for _, q := range quants {
 		q.generate()
 	}
 }
 
-func generateQuantize(name string, split bool) {
-	avx2.function(name, "func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)")
+func generateQuantize() {
+	avx2.function("quantize", "func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)")
 	dst, x, blocks := Mem{Base: Load(Param("dst"), GP64())}, Load(Param("x"), GP64()), Load(Param("blocks"), GP64())
 	top := avx2.splat(127)
 	Label("block")
@@ -33,18 +32,12 @@ func generateQuantize(name string, split bool) {
 	VDIVSS(top.AsX(), largest.AsX(), scale)
 	Label("group")
 	codes, sums := roundGroup(x, inverse)
-	if split {
-		VPSLLD(U8(7), sums, sums)
-		VPSIGND(repeated(math.MaxUint32), sums, sums)
-		storeDigits(codes, dst.Offset(inputCodes))
-	} else {
-		unit := XMM()
-		VMULSS(argument("sumFactor"), scale, unit)
-		VBROADCASTSS(unit, unit)
-		VCVTDQ2PS(sums, sums)
-		VMULPS(unit, sums, sums)
-		VMOVDQU(codes, dst.Offset(inputCodes))
-	}
+	unit := XMM()
+	VMULSS(argument("sumFactor"), scale, unit)
+	VBROADCASTSS(unit, unit)
+	VCVTDQ2PS(sums, sums)
+	VMULPS(unit, sums, sums)
+	VMOVDQU(codes, dst.Offset(inputCodes))
 	VBLENDPS(U8(1), scale, sums, sums)
 	VMOVUPS(sums, dst)
 	ADDQ(argument("stride"), dst.Base)
@@ -108,23 +101,4 @@ func roundGroup(x reg.Register, inverse vector) (codes, sums vector) {
 	VPADDD(other, sums, sums)
 	VPSUBD(constantVector([8]uint32{0, 32 * 128, 16 * 128, 16 * 128}), sums, sums)
 	return codes, sums
-}
-
-// storeDigits writes each code as 16*high + low, with both from -8 to 8.
-func storeDigits(codes vector, dst Mem) {
-	low, high, eights, nibble := YMM(), YMM(), repeated(0x08080808), repeated(0x0f0f0f0f)
-	VPAND(nibble, codes, low)
-	VPXOR(eights, low, low)
-	VPSUBB(eights, low, low) // the low four bits, signed
-	VMOVDQU(low, dst.Offset(32))
-	VPSRLW(U8(4), codes, high)
-	VPAND(nibble, high, high)
-	VPXOR(eights, high, high)
-	VPSUBB(eights, high, high)
-	// A negative low digit has borrowed from the high one.
-	borrow := YMM()
-	avx2.zero(borrow)
-	VPCMPGTB(low, borrow, borrow)
-	VPSUBB(borrow, high, high)
-	VMOVDQU(high, dst)
 }
