@@ -15,6 +15,7 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 # Development tools live outside the checkout, so that all clones share them.
 DEV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/baton-dev
+export BATON_WEIGHT_CACHE := $(DEV)/weights
 VENV := $(DEV)/venv
 PYTHON := $(VENV)/bin/python
 PIP_INSTALL := "$(PYTHON)" -m pip install --quiet --disable-pip-version-check
@@ -28,11 +29,12 @@ INTEGRATION_ENV = PATH="$(DEV)/transports/bin:$$PATH:$(DEV)/bin:$(DEV)/cluster/b
 	BATON_TEST_OPEN_MPI="$(DEV)/openmpi/bin" BATON_NIXL_LIBRARY="$(DEV)/nixl/.nixl_cu12.mesonpy.libs/libnixl_capi.so"
 
 GO_BUILD = go build -tags '$(TAGS)' -ldflags '-X baton/internal/version.stamped=$(VERSION)'
+emulate = GOOS=linux GOARCH=arm64 go test -short -tags static -exec 'qemu-aarch64 -cpu $(1)'
 # The kernel generator is a module of its own.
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race integration simulate fuzz lint lint-go lint-python generate tidy-check dist bench bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools programs golangci
+.PHONY: build run test race test-arm64 integration simulate fuzz lint lint-go lint-python generate tidy-check dist perplexity bench bench-weights bench-scheduler bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools bench-tools programs golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -45,6 +47,13 @@ test:
 
 race:
 	CGO_ENABLED=1 go test -race -short -timeout 20m ./...
+
+# The NEON kernels under an emulator, on a CPU with the dot product and on one without.
+# Emulated arithmetic is slow, so the portable set and the longest cases are left out.
+test-arm64:
+	$(call emulate,neoverse-n1) -skip 'ChunksThreadsAndBlocks|/portable' ./internal/device/cpu/...
+	$(call emulate,neoverse-n1) -run 'AgreesWithTransformers|^TestOneAnswer$$/neon/gpt2' ./internal/model ./internal/engine
+	$(call emulate,cortex-a72) -run 'PassesItsCheck|WithinTheirSlices|QuantizedMatMul/neon' ./internal/device/cpu/...
 
 # Runs only the tests in files that carry the tag; "make test" has the others.
 integration: python-tools programs
@@ -95,9 +104,17 @@ dist:
 	done
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz > SHA256SUMS
 
-bench: build venv
-	$(PIP_INSTALL) -r tools/bench/requirements.txt
+perplexity: build bench-tools
+	"$(PYTHON)" tools/perplexity.py --baton bin/baton $(BENCH_FLAGS)
+
+bench: build bench-tools
 	"$(PYTHON)" tools/bench/main.py --baton bin/baton $(BENCH_FLAGS)
+
+bench-weights:
+	go test -run '^$$' -bench SharedWeights -benchtime 1x ./cmd/baton
+
+bench-scheduler:
+	go test -run '^$$' -bench SchedulerShare -benchtime 300x ./internal/engine
 
 bench-failover:
 	go test -tags integration -run '^$$' -bench 'Overload|Resume' -benchtime 1x -timeout 20m ./internal/e2e
@@ -133,6 +150,9 @@ venv:
 
 python-tools: venv
 	$(PIP_INSTALL) -r tools/requirements.txt
+
+bench-tools: venv
+	$(PIP_INSTALL) -r tools/bench/requirements.txt
 
 # The two MPIs have programs of the same names, so each has a folder. NIXL's wheel works without PyTorch and CUDA.
 programs: venv

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from workload import BenchError, Work, fresh_tokens
+from workload import BenchError, Rates, Work, fresh_tokens
 
 SILENCE_TIMEOUT_SECONDS = 600
 
@@ -28,15 +28,18 @@ class Arrival:
     tokens: int
 
 
-def measure(port: int, work: Work, vocabulary: int) -> float:
-    """Runs work once, on fresh prompts, and returns tokens per second."""
+def measure(port: int, work: Work, vocabulary: int) -> Rates:
+    """Runs work once, on fresh prompts."""
     requests = [_request(work, vocabulary) for _ in range(work.streams)]
     responses = _exchange(port, requests)
     streams = [_arrivals(reads, work) for reads in responses]
-    if work.is_prefill:
-        seconds = max(reads[-1][0] for reads in responses)
-        return work.streams * work.prompt_tokens / seconds
-    return _decode_rate(streams)
+    rates = {}
+    if "prefill" in work.phases:
+        seconds = max(arrivals[0].seconds for arrivals in streams)
+        rates["prefill"] = work.streams * work.prompt_tokens / seconds
+    if "decode" in work.phases:
+        rates["decode"] = _decode_rate(streams)
+    return rates
 
 
 def _request(work: Work, vocabulary: int) -> bytes:

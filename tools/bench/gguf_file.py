@@ -1,4 +1,4 @@
-"""Random-weight GGUF files for llama.cpp, written once and then reused."""
+"""Random-weight GGUF files for all sides, written once and then reused."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ WEIGHT_DEVIATION = 0.02
 
 
 def ensure(shape: Shape, weights: str, folder: Path) -> Path:
-    """Returns the file for shape with "f16" or "bf16" weights, writing it if absent."""
+    """Returns the file for shape with every matrix of one type, such as "q4_0"."""
     sizes = (shape.layers, shape.hidden, shape.mlp, shape.heads, shape.kv_heads)
     path = folder / f"{'-'.join(map(str, sizes))}-{shape.vocabulary}-{weights}.gguf"
     if path.exists():

@@ -1,19 +1,11 @@
-"""What the benchmark asks of llama.cpp, and the search for its best settings."""
+"""What the benchmark asks of a peer."""
 
-import logging
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from workload import Shape, Work
+from workload import Rates, Shape, Work
 
-log = logging.getLogger(__name__)
-
-# A change must beat two trials of the best so far by this factor: noise must not
-# talk us into a slow setting.
-WINNING_FACTOR = 1.02
-TRIAL_SECONDS = 2.0
 CONTEXT_PADDING_TOKENS = 256
 
 
@@ -23,83 +15,52 @@ class Settings:
 
     weights: str
     flash_attn: str
+    repack: str
     ubatch: int
     mmap: str
     kv_unified: str
-
-    def __str__(self) -> str:
-        return (
-            f"{self.weights.upper()}, flash attention {self.flash_attn}, "
-            f"ubatch {self.ubatch}, mmap {self.mmap}, unified KV {self.kv_unified}"
-        )
+    merge_qkv: str
 
 
 # The values to try for each field of Settings. The search starts from the first.
+# Quantized weights have no choice of type.
 CHOICES: Mapping[str, Sequence[Any]] = {
     "weights": ("f16", "bf16"),
     "flash_attn": ("on", "off"),
+    "repack": ("on", "off"),
     "ubatch": (512, 256, 128),
     "mmap": ("off", "on"),
     "kv_unified": ("off", "on"),
+    "merge_qkv": ("off", "on"),
 }
 
 
 class Peer(Protocol):
-    """A build of llama.cpp."""
+    """Another engine."""
+
+    name: str
 
     def describe(self) -> str:
         """Names the build."""
 
-    def measure(self, shape: Shape, work: Work, settings: Settings) -> float:
-        """Runs work once, on fresh tokens, and returns tokens per second."""
+    def has(self, setting: str) -> bool:
+        """Says whether the build has a field of Settings."""
+
+    def runs(self, column: str) -> bool:
+        """Says whether it has the weights of a column of the table."""
+
+    def measure(self, shape: Shape, work: Work, settings: Settings) -> Rates:
+        """Runs work once, on fresh tokens."""
 
     def unload(self) -> None:
         """Frees the model that the last run left in memory."""
+
+
+def describe_settings(peer: Peer, settings: Settings) -> str:
+    return ", ".join(f"{k} {v}" for k, v in vars(settings).items() if peer.has(k))
 
 
 def context_tokens(work: Work) -> int:
     """Returns a context size that still fits once it is split among the streams."""
     pads = work.tokens_per_stream // CONTEXT_PADDING_TOKENS + 1
     return work.streams * pads * CONTEXT_PADDING_TOKENS
-
-
-def calibrate(
-    peer: Peer, shape: Shape, work: Work, choices: Mapping[str, Sequence[Any]]
-) -> Settings:
-    """Changes one setting at a time, and keeps each change that is faster."""
-    best = Settings(**{name: values[0] for name, values in choices.items()})
-    changes = [
-        {name: value}
-        for name, values in choices.items()
-        for value in values[1:]
-        if _matters(name, work)
-    ]
-    if not changes:
-        return best
-    best_rate = _trial(peer, shape, work, best)
-    for change in changes:
-        rival = replace(best, **change)
-        rate = _trial(peer, shape, work, rival)
-        if rate < best_rate * WINNING_FACTOR:
-            continue
-        best_rate = _trial(peer, shape, work, best)
-        if rate >= best_rate * WINNING_FACTOR:
-            best, best_rate = rival, rate
-    return best
-
-
-def _matters(setting: str, work: Work) -> bool:
-    if setting == "ubatch":
-        return work.is_prefill
-    if setting == "kv_unified":
-        return work.streams > 1
-    return True
-
-
-def _trial(peer: Peer, shape: Shape, work: Work, settings: Settings) -> float:
-    deadline = time.monotonic() + TRIAL_SECONDS
-    rate = peer.measure(shape, work, settings)
-    while time.monotonic() < deadline:
-        rate = max(rate, peer.measure(shape, work, settings))
-    log.info("  llama.cpp with %s: %.1f", settings, rate)
-    return rate

@@ -14,7 +14,7 @@ import gguf_file
 import host
 import llama_cpp
 from peer import Settings, context_tokens
-from workload import BenchError, Shape, Work, fresh_tokens
+from workload import WARM_UP, BenchError, Rates, Shape, Work, fresh_tokens
 
 # llama.cpp's name for each kernel set, by the CPU flag that makes it possible.
 KERNELS_BY_FLAG = {
@@ -25,11 +25,12 @@ KERNELS_BY_FLAG = {
     "avx512_bf16": "AVX512_BF16",
     "asimd": "NEON",
 }
-WARM_UP = Work(streams=1, prompt_tokens=4, steps=1)
 
 
 class Binding:
     """A Peer inside this process. Its threads sleep between runs."""
+
+    name = "llama.cpp"
 
     def __init__(self, threads: int, cache: Path) -> None:
         logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
@@ -46,7 +47,13 @@ class Binding:
     def describe(self) -> str:
         return f"llama-cpp-python {llama_cpp.__version__} ({', '.join(self._kernels)})"
 
-    def measure(self, shape: Shape, work: Work, settings: Settings) -> float:
+    def has(self, setting: str) -> bool:
+        return setting != "merge_qkv"
+
+    def runs(self, column: str) -> bool:
+        return True
+
+    def measure(self, shape: Shape, work: Work, settings: Settings) -> Rates:
         if self._loaded != (shape, work, settings):
             self.unload()
             self._load_model(shape, settings)
@@ -66,6 +73,7 @@ class Binding:
         path = gguf_file.ensure(shape, settings.weights, self._cache)
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = 0
+        params.use_extra_bufts = settings.repack == "on"
         params.load_mode = (
             llama_cpp.LLAMA_LOAD_MODE_MMAP
             if settings.mmap == "on"
@@ -92,7 +100,7 @@ class Binding:
         if not self._context:
             raise BenchError(f"llama.cpp refuses {work} with {settings}")
 
-    def _run(self, shape: Shape, work: Work) -> float:
+    def _run(self, shape: Shape, work: Work) -> Rates:
         memory = llama_cpp.llama_get_memory(self._context)
         llama_cpp.llama_memory_clear(memory, False)
         if llama_cpp.llama_memory_seq_pos_max(memory, 0) != -1:
@@ -103,10 +111,12 @@ class Binding:
             for position in range(work.prompt_tokens, work.tokens_per_stream)
         ]
         try:
-            prefill_seconds = self._decode([prompts])
-            if work.is_prefill:
-                return work.streams * work.prompt_tokens / prefill_seconds
-            return work.streams * work.steps / self._decode(steps)
+            seconds = {
+                "prefill": self._decode([prompts]),
+                "decode": self._decode(steps),
+            }
+            tokens = {"prefill": work.prompt_tokens, "decode": work.steps}
+            return {p: work.streams * tokens[p] / seconds[p] for p in work.phases}
         finally:
             for batch in [prompts, *steps]:
                 llama_cpp.llama_batch_free(batch)

@@ -1,8 +1,8 @@
 """Any llama.cpp or fork of it, timed by its own benchmark programs.
 
-llama-bench times the prefill and llama-batched-bench the streams. Each run is a
-new process that draws its own tokens, so nothing is cached. Flags are spelled
-differently from one version to the next, so each program's help text is read.
+llama-bench times a lone prefill, and llama-batched-bench whatever has decode steps.
+Each run is a new process, so nothing is cached. Flags are spelled differently
+from one version to the next, so each program's help text is read.
 """
 
 import re
@@ -12,9 +12,17 @@ from pathlib import Path
 
 import gguf_file
 from peer import Settings, context_tokens
-from workload import BenchError, Shape, Work
+from workload import BenchError, Rates, Shape, Work
 
 RUN_TIMEOUT_SECONDS = 1800
+TRIES = 4
+# A part of the help text that shows each setting which not all builds have.
+SIGNS = {
+    "repack": ("--run-time-repack", "--no-repack"),
+    "kv_unified": ("--kv-unified",),
+    "merge_qkv": ("--merge-qkv",),
+}
+RATE_COLUMNS = {"prefill": "S_PP t/s", "decode": "S_TG t/s"}
 
 
 class Program:
@@ -59,47 +67,68 @@ class Programs:
         self._batched = batched
         self._threads = threads
         self._cache = cache
+        is_fork = "--run-time-repack" in bench.help
+        self.name = "ik_llama.cpp" if is_fork else "llama.cpp"
 
-    @property
-    def can_choose_unified_kv(self) -> bool:
-        """Is false for the builds in which all streams always share one cache."""
-        return "--kv-unified" in self._batched.help
+    def has(self, setting: str) -> bool:
+        return any(sign in self._batched.help for sign in SIGNS.get(setting, ("",)))
 
     def describe(self) -> str:
         programs = (self._bench, self._batched)
         names = (shlex.join([p.path.name, *p.extra_args]) for p in programs)
         return f"{' and '.join(names)} in {self._bench.path.parent}"
 
-    def measure(self, shape: Shape, work: Work, settings: Settings) -> float:
+    def runs(self, column: str) -> bool:
+        return True
+
+    def measure(self, shape: Shape, work: Work, settings: Settings) -> Rates:
         model = gguf_file.ensure(shape, settings.weights, self._cache)
         args = ["-m", str(model), "-t", str(self._threads), "-ngl", "0"]
         args += ["-ub", str(settings.ubatch)]
-        if work.is_prefill:
+        if work.steps == 0:
             return self._prefill(args, work, settings)
         return self._streams(args, work, settings)
 
     def unload(self) -> None:
         """Does nothing: each run's process took its model with it."""
 
-    def _prefill(self, args: list[str], work: Work, settings: Settings) -> float:
+    def _prefill(self, args: list[str], work: Work, settings: Settings) -> Rates:
         args += ["-p", str(work.prompt_tokens), "-n", "0", "-r", "1", "-o", "json"]
         args += ["-fa", str(int(settings.flash_attn == "on"))]
+        for flag, value in (
+            ("--run-time-repack", settings.repack),
+            ("--repack", settings.repack),
+            ("--merge-qkv", settings.merge_qkv),
+        ):
+            if flag in self._bench.help:
+                args += [flag, str(int(value == "on"))]
         old_mmap = ["-mmp", str(int(settings.mmap == "on"))]
         output = self._bench.run(args + _mmap_args(self._bench, settings, old_mmap))
         rate = re.search(r'"avg_ts": ([\d.]+)', output)
         if not rate:
             raise BenchError(f"llama-bench printed no avg_ts:\n{output[-2000:]}")
-        return float(rate[1])
+        return {"prefill": float(rate[1])}
 
-    def _streams(self, args: list[str], work: Work, settings: Settings) -> float:
+    def _streams(self, args: list[str], work: Work, settings: Settings) -> Rates:
         args += ["-c", str(context_tokens(work)), "-npl", str(work.streams)]
         args += ["-npp", str(work.prompt_tokens), "-ntg", str(work.steps)]
         args += _flash_attn_args(self._batched, settings)
-        if settings.kv_unified == "on" and self.can_choose_unified_kv:
-            args.append("--kv-unified")
+        for flag, is_wanted in (
+            ("--kv-unified", settings.kv_unified == "on"),
+            ("--run-time-repack", settings.repack == "on"),
+            ("--no-repack", settings.repack == "off"),
+            ("--merge-qkv", settings.merge_qkv == "on"),
+        ):
+            if is_wanted and flag in self._batched.help:
+                args.append(flag)
         old_mmap = [] if settings.mmap == "on" else ["--no-mmap"]
-        output = self._batched.run(args + _mmap_args(self._batched, settings, old_mmap))
-        return _table_value(output, "S_TG t/s")
+        args += _mmap_args(self._batched, settings, old_mmap)
+        # The program may exit before its logging thread has printed the figures.
+        for _ in range(TRIES):
+            output = self._batched.run(args)
+            if row := _table_row(output):
+                return {phase: float(row[RATE_COLUMNS[phase]]) for phase in work.phases}
+        raise BenchError(f"llama-batched-bench printed no figures:\n{output[-2000:]}")
 
 
 def _mmap_args(program: Program, settings: Settings, old: list[str]) -> list[str]:
@@ -116,10 +145,10 @@ def _flash_attn_args(program: Program, settings: Settings) -> list[str]:
     return ["--no-flash-attn"] if "--no-flash-attn" in program.help else []
 
 
-def _table_value(output: str, column: str) -> float:
-    """Reads a column of llama-batched-bench's table, which has one row of figures."""
+def _table_row(output: str) -> dict[str, str] | None:
+    """Reads llama-batched-bench's table, which has one row of figures."""
     lines = (line for line in output.splitlines() if line.startswith("|"))
     rows = [[cell.strip() for cell in line.split("|")] for line in lines]
-    if len(rows) != 3 or column not in rows[0]:
-        raise BenchError(f"llama-batched-bench printed no {column}:\n{output[-2000:]}")
-    return float(rows[2][rows[0].index(column)])
+    if len(rows) != 3 or not set(RATE_COLUMNS.values()) <= set(rows[0]):
+        return None
+    return dict(zip(rows[0], rows[2], strict=True))

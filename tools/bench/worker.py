@@ -1,7 +1,6 @@
 """Starts and stops the Baton worker that is measured."""
 
 import http.client
-import json
 import socket
 import subprocess
 import tempfile
@@ -11,7 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from workload import BenchError, Shape
+from workload import BenchError
 
 READY_TIMEOUT_SECONDS = 1800  # a first start may download the model
 READY_POLL_SECONDS = 0.01
@@ -27,18 +26,9 @@ class Worker:
     ready_seconds: float
 
 
-@contextmanager
-def serve_shape(baton: Path, shape: Shape, threads: int) -> Iterator[Worker]:
-    """Serves dummy BF16 weights of shape, with prefix reuse off."""
-    with tempfile.TemporaryDirectory(prefix="baton-bench-") as folder:
-        Path(folder, "config.json").write_text(json.dumps(_config(shape)))
-        options = Path(folder, "worker.yaml")
-        options.write_text(
-            "load_format: dummy\nkv_cache_config: {enable_block_reuse: false}\n"
-        )
-        flags = ("--extra_llm_api_options", str(options))
-        with serve(baton, folder, threads, *flags) as worker:
-            yield worker
+def version(baton: Path) -> str:
+    """Returns the build and its kernel sets, on one line."""
+    return " ".join(subprocess.check_output([baton, "version"], text=True).split())
 
 
 @contextmanager
@@ -58,25 +48,6 @@ def serve(baton: Path, model: str, threads: int, *flags: str) -> Iterator[Worker
             raise BenchError(f"{error}\nBaton's log ends:\n{tail}") from error
         finally:
             _stop(process)
-
-
-def _config(shape: Shape) -> dict[str, object]:
-    return {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
-        "torch_dtype": "bfloat16",
-        "tie_word_embeddings": True,
-        "hidden_act": "silu",
-        "num_hidden_layers": shape.layers,
-        "hidden_size": shape.hidden,
-        "intermediate_size": shape.mlp,
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.kv_heads,
-        "vocab_size": shape.vocabulary,
-        "max_position_embeddings": shape.positions,
-        "rope_theta": shape.rope_theta,
-        "rms_norm_eps": shape.norm_epsilon,
-    }
 
 
 def _free_port() -> int:

@@ -3,6 +3,21 @@
 import random
 from dataclasses import dataclass
 
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# By column of the table. A block of 32 quantized weights has a 16-bit scale.
+BYTES_PER_WEIGHT = {"16-bit": 2, "Q8_0": 34 / 32, "Q4_0": 18 / 32}
+# For each kind of work, the options that the targets take for granted.
+STANDARD_SIZES: dict[str, dict[str, int | None]] = {
+    "prefill": {"prefill_tokens": 512},
+    "long": {"long_tokens": 4096, "steps": None},
+    "one": {"stream_prompt_tokens": 8, "steps": None},
+    "many": {"stream_prompt_tokens": 8, "streams": 16, "steps": None},
+    "goodput": {"requests": 36, "rate": 1},
+}
+
+# Tokens per second in each phase that was timed.
+Rates = dict[str, float]
+
 
 class BenchError(Exception):
     """A run that gives no figure to trust. The message says why."""
@@ -10,7 +25,7 @@ class BenchError(Exception):
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a Llama model with tied embeddings and 16-bit weights."""
+    """The sizes of a Llama model with tied embeddings."""
 
     name: str
     layers: int
@@ -28,10 +43,14 @@ class Shape:
         return self.hidden // self.heads * self.kv_heads
 
     @property
-    def weight_bytes(self) -> int:
+    def layer_weights(self) -> int:
+        """Counts the weights in the matrices of all layers."""
         attention = 2 * self.hidden + 2 * self.kv_width
-        layer = self.hidden * (attention + 3 * self.mlp + 2)
-        return 2 * (self.layers * layer + (self.vocabulary + 1) * self.hidden)
+        return self.layers * self.hidden * (attention + 3 * self.mlp)
+
+    @property
+    def output_weights(self) -> int:
+        return self.vocabulary * self.hidden
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -47,25 +66,25 @@ SHAPES = {
 
 @dataclass(frozen=True)
 class Work:
-    """One timed run: a prefill if steps is 0, else decode steps after a prefill."""
+    """One run: a prefill, and then decode steps."""
 
     streams: int
     prompt_tokens: int
     steps: int
-
-    @property
-    def is_prefill(self) -> bool:
-        return self.steps == 0
+    phases: tuple[str, ...]  # which of "prefill" and "decode" are timed
 
     @property
     def tokens_per_stream(self) -> int:
         return self.prompt_tokens + self.steps
 
     def __str__(self) -> str:
-        if self.is_prefill:
+        if self.steps == 0:
             return f"prefill of {self.prompt_tokens}"
         streams = "one stream" if self.streams == 1 else f"{self.streams} streams"
         return f"{streams} ({self.prompt_tokens} + {self.steps} tokens)"
+
+
+WARM_UP = Work(streams=1, prompt_tokens=8, steps=1, phases=())
 
 
 def fresh_tokens(count: int, vocabulary: int) -> list[int]:

@@ -60,7 +60,7 @@ def measure(
         saved = out / f"{re.sub(r'[^a-z0-9]+', '-', name.lower())}.json"
         saved.write_text(json.dumps(result))
         runs[name] = result["runs"][0]
-    _check_same_work(runs)
+    check_same_work(runs)
     (out / "interference.svg").write_text(_plot(runs))
     command = " ".join(map(str, ("baton bench", *MIX, *load)))
     left_out = "" if llama else " llama.cpp was not measured: give --llama-server."
@@ -77,7 +77,7 @@ def _disaggregated(baton: Baton, threads: int) -> Iterator[str]:
         check_handed_over(cluster)
 
 
-def _check_same_work(runs: dict[str, Json]) -> None:
+def check_same_work(runs: dict[str, Json]) -> None:
     """Allows for the odd first word that two prompts share by chance."""
     first = next(iter(runs.values()))["summary"]
     for name, run in runs.items():

@@ -38,7 +38,7 @@ var neon = &Set{
 // quantNEON needs the dot product. Older CPUs get the same bits from the
 // reference, so they need no set of their own.
 func quantNEON() quantTable {
-	if !cpu.ARM64.HasASIMDDP && runtime.GOOS != "darwin" { // all of Apple's have it
+	if !cpu.ARM64.HasASIMDDP && runtime.GOOS != "darwin" { // all of Apple's have it, but macOS 11 does not say so
 		return nil
 	}
 	return quantTable{

@@ -1,0 +1,192 @@
+// Measures what the machine can do at most: limits THREADS prints float32 operations,
+// 8-bit and 4-bit integer operations, and bytes read, each per second on all threads.
+// It shares no code with Baton. Compile it for the CPU that it runs on.
+
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#if defined(__AVX512BW__)
+#include <immintrin.h>
+#define VECTOR_BYTES 64
+#define X86(name) _mm512_##name
+typedef __m512i Integers;
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define VECTOR_BYTES 32
+#define X86(name) _mm256_##name
+typedef __m256i Integers;
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define VECTOR_BYTES 16
+typedef int32x4_t Integers;
+#else
+#error "the limits can be measured on AVX2, AVX-512 and NEON only"
+#endif
+
+typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
+
+// HIDE makes the compiler forget a register's value, so that it keeps the work.
+#ifdef X86
+#define HIDE(v) __asm__ volatile("" : "+v"(v))
+#define CHAINS 12
+#else
+#define HIDE(v) __asm__ volatile("" : "+w"(v))
+#define CHAINS 24
+#endif
+#define EACH(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
+
+enum { ROUNDS = 1 << 22, TRIES = 5, MAX_THREADS = 1024, BLOCK_VECTORS = 8, HUGE_PAGE = 2 << 20, LEAD = 1024 };
+
+static size_t share; // of the memory, for each thread
+
+// A probe returns the operations, or the bytes, that it got through.
+typedef double Probe(const char *memory);
+
+static double multiply_floats(const char *memory) {
+    Floats sums[CHAINS] = {0}, a = {0};
+    for (int round = 0; round < ROUNDS; round++) {
+        HIDE(a);
+        EACH(i, CHAINS) {
+            sums[i] += a * a;
+            HIDE(sums[i]);
+        }
+    }
+    return 2.0 * ROUNDS * CHAINS * (VECTOR_BYTES / 4);
+}
+
+// dot adds the products of so many vectors of bytes to sum, in the cheapest way.
+static inline Integers dot(Integers sum, Integers a, int vectors) {
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+    EACH(i, vectors) sum = X86(dpbusd_epi32)(sum, a, a);
+#elif defined(X86)
+    Integers pairs = X86(maddubs_epi16)(a, a);
+    EACH(i, vectors - 1) {
+        HIDE(a);
+        pairs = X86(add_epi16)(pairs, X86(maddubs_epi16)(a, a));
+    }
+    sum = X86(add_epi32)(sum, X86(madd_epi16)(pairs, a));
+#elif defined(__ARM_FEATURE_DOTPROD)
+    EACH(i, vectors) sum = vdotq_s32(sum, (int8x16_t)a, (int8x16_t)a);
+#else
+    EACH(i, vectors) {
+        HIDE(a);
+        sum = vpadalq_s16(sum, vmlal_high_s8(vmull_s8(vget_low_s8((int8x16_t)a), vget_low_s8((int8x16_t)a)), (int8x16_t)a, (int8x16_t)a));
+    }
+#endif
+    return sum;
+}
+
+static inline __attribute__((always_inline)) double multiply_integers(int vectors) {
+    Integers sums[CHAINS] = {0}, a = {0};
+    for (int round = 0; round < ROUNDS / vectors; round++) {
+        EACH(i, CHAINS) {
+            HIDE(a);
+            sums[i] = dot(sums[i], a, vectors);
+            HIDE(sums[i]);
+        }
+    }
+    return 2.0 * ROUNDS * CHAINS * VECTOR_BYTES;
+}
+
+static double multiply_bytes(const char *memory) { return multiply_integers(1); }
+
+// Products of 4-bit weights are small enough to add up a block in 16 bits.
+static double multiply_nibbles(const char *memory) { return multiply_integers(BLOCK_VECTORS); }
+
+static inline double read_streams(const char *memory, int streams) {
+    size_t length = share / streams;
+    for (size_t at = 0; at < length; at += 64) {
+        for (int i = 0; i < streams; i++) {
+            __builtin_prefetch(memory + i * length + at + LEAD);
+            (void)*(volatile const uint64_t *)(memory + i * length + at);
+        }
+    }
+    return share;
+}
+
+// Which number of streams reads fastest depends on the CPU.
+static double read_one(const char *memory) { return read_streams(memory, 1); }
+static double read_two(const char *memory) { return read_streams(memory, 2); }
+static double read_four(const char *memory) { return read_streams(memory, 4); }
+
+static double fill(const char *memory) {
+    memset((char *)memory, 1, share);
+    return share;
+}
+
+typedef struct {
+    pthread_t thread;
+    Probe *probe;
+    const char *memory;
+    double done;
+} Task;
+
+static Task tasks[MAX_THREADS];
+static int threads;
+
+static void *run(void *argument) {
+    Task *task = argument;
+    task->done = task->probe(task->memory);
+    return NULL;
+}
+
+static double now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec + t.tv_nsec * 1e-9;
+}
+
+static double rate(Probe *probe) {
+    double start = now(), done = 0;
+    for (int i = 0; i < threads; i++) {
+        tasks[i].probe = probe;
+        if (pthread_create(&tasks[i].thread, NULL, run, &tasks[i]) != 0) {
+            fprintf(stderr, "cannot start %d threads\n", threads);
+            exit(1);
+        }
+    }
+    for (int i = 0; i < threads; i++) {
+        pthread_join(tasks[i].thread, NULL);
+        done += tasks[i].done;
+    }
+    return done / (now() - start);
+}
+
+// best is the highest of floor and a few tries.
+static double best(Probe *probe, double floor) {
+    for (int i = 0; i < TRIES; i++) {
+        double r = rate(probe);
+        floor = r > floor ? r : floor;
+    }
+    return floor;
+}
+
+int main(int argc, char **argv) {
+    threads = argc == 2 ? atoi(argv[1]) : 0;
+    if (threads < 1 || threads > MAX_THREADS) {
+        fprintf(stderr, "usage: limits THREADS, from 1 to %d\n", MAX_THREADS);
+        return 2;
+    }
+    share = (size_t)(threads < 8 ? 512 / threads : 64) << 20; // in all, far beyond the caches
+    size_t bytes = (share * threads / HUGE_PAGE + 1) * HUGE_PAGE;
+    char *memory = aligned_alloc(HUGE_PAGE, bytes);
+    if (!memory) {
+        fprintf(stderr, "cannot allocate %zu bytes\n", bytes);
+        return 1;
+    }
+#ifdef MADV_HUGEPAGE
+    madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    for (int i = 0; i < threads; i++) {
+        tasks[i].memory = memory + i * share;
+    }
+    rate(fill);
+    printf("%g %g %g %g\n", best(multiply_floats, 0), best(multiply_bytes, 0), best(multiply_nibbles, 0),
+           best(read_one, best(read_two, best(read_four, 0))));
+    return 0;
+}
