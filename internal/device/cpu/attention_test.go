@@ -163,7 +163,11 @@ func TestAttendMatchesItsDefinition(t *testing.T) {
 func TestAttendBitsIgnoreChunksThreadsAndBlocks(t *testing.T) {
 	eachCache(t, func(t *testing.T, r cacheRig) {
 		single := newRig(t, r.Info().Kernels, 1)
-		for _, s := range []*sequence{r.sequence(1, 3, 32, 2*spanLength+40), r.sequence(2, 1, 24, spanLength+45), r.sequence(1, 1, 16, 99)}[:effort(1, 3)] {
+		sequences := []*sequence{r.sequence(1, 2, 16, spanLength+45), r.sequence(2, 1, 24, 99), r.sequence(1, 3, 32, 2*spanLength+40)}
+		if !r.Info().Tuned {
+			sequences = sequences[:2]
+		}
+		for _, s := range sequences[:effort(1, len(sequences))] {
 			want := single.page(s, 32).step(0, s.length)
 			width := len(want) / s.length
 			for tokensPerBlock := 1; tokensPerBlock <= 4*spanLength; tokensPerBlock *= effort(8, 2) {

@@ -3388,46 +3388,54 @@ power:
 	VMULPS       Y1, Y5, Y5
 	VSUBPS       96(AX)(CX*4), Y0, Y6
 	VMULPS       Y1, Y6, Y6
-	VMAXPS       floor<>+0(SB), Y3, Y3
-	VMAXPS       floor<>+0(SB), Y4, Y4
-	VMAXPS       floor<>+0(SB), Y5, Y5
-	VMAXPS       floor<>+0(SB), Y6, Y6
-	VADDPS       integerize<>+0(SB), Y3, Y7
-	VADDPS       integerize<>+0(SB), Y4, Y8
-	VADDPS       integerize<>+0(SB), Y5, Y9
-	VADDPS       integerize<>+0(SB), Y6, Y10
-	VSUBPS       integerize<>+0(SB), Y7, Y11
-	VSUBPS       integerize<>+0(SB), Y8, Y12
-	VSUBPS       integerize<>+0(SB), Y9, Y13
-	VSUBPS       integerize<>+0(SB), Y10, Y14
+	VMOVUPS      floor<>+0(SB), Y15
+	VMAXPS       Y15, Y3, Y3
+	VMAXPS       Y15, Y4, Y4
+	VMAXPS       Y15, Y5, Y5
+	VMAXPS       Y15, Y6, Y6
+	VMOVUPS      integerize<>+0(SB), Y15
+	VADDPS       Y15, Y3, Y7
+	VADDPS       Y15, Y4, Y8
+	VADDPS       Y15, Y5, Y9
+	VADDPS       Y15, Y6, Y10
+	VSUBPS       Y15, Y7, Y11
+	VSUBPS       Y15, Y8, Y12
+	VSUBPS       Y15, Y9, Y13
+	VSUBPS       Y15, Y10, Y14
 	VSUBPS       Y11, Y3, Y3
 	VSUBPS       Y12, Y4, Y4
 	VSUBPS       Y13, Y5, Y5
 	VSUBPS       Y14, Y6, Y6
-	VMOVUPS      series0<>+0(SB), Y11
-	VMOVUPS      series0<>+0(SB), Y12
-	VMOVUPS      series0<>+0(SB), Y13
-	VMOVUPS      series0<>+0(SB), Y14
-	VFMADD213PS  series1<>+0(SB), Y3, Y11
-	VFMADD213PS  series1<>+0(SB), Y4, Y12
-	VFMADD213PS  series1<>+0(SB), Y5, Y13
-	VFMADD213PS  series1<>+0(SB), Y6, Y14
-	VFMADD213PS  series2<>+0(SB), Y3, Y11
-	VFMADD213PS  series2<>+0(SB), Y4, Y12
-	VFMADD213PS  series2<>+0(SB), Y5, Y13
-	VFMADD213PS  series2<>+0(SB), Y6, Y14
-	VFMADD213PS  series3<>+0(SB), Y3, Y11
-	VFMADD213PS  series3<>+0(SB), Y4, Y12
-	VFMADD213PS  series3<>+0(SB), Y5, Y13
-	VFMADD213PS  series3<>+0(SB), Y6, Y14
-	VFMADD213PS  series4<>+0(SB), Y3, Y11
-	VFMADD213PS  series4<>+0(SB), Y4, Y12
-	VFMADD213PS  series4<>+0(SB), Y5, Y13
-	VFMADD213PS  series4<>+0(SB), Y6, Y14
-	VFMADD213PS  series5<>+0(SB), Y3, Y11
-	VFMADD213PS  series5<>+0(SB), Y4, Y12
-	VFMADD213PS  series5<>+0(SB), Y5, Y13
-	VFMADD213PS  series5<>+0(SB), Y6, Y14
+	VMOVUPS      series0<>+0(SB), Y15
+	VMOVAPS      Y15, Y11
+	VMOVAPS      Y15, Y12
+	VMOVAPS      Y15, Y13
+	VMOVAPS      Y15, Y14
+	VMOVUPS      series1<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
+	VMOVUPS      series2<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
+	VMOVUPS      series3<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
+	VMOVUPS      series4<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
+	VMOVUPS      series5<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
 	VPSLLD       $0x17, Y7, Y7
 	VPSLLD       $0x17, Y8, Y8
 	VPSLLD       $0x17, Y9, Y9
@@ -3514,46 +3522,54 @@ power:
 	VMULPS       Y1, Y5, Y5
 	VSUBPS       96(AX)(DX*4), Y0, Y6
 	VMULPS       Y1, Y6, Y6
-	VMAXPS       floor<>+0(SB), Y3, Y3
-	VMAXPS       floor<>+0(SB), Y4, Y4
-	VMAXPS       floor<>+0(SB), Y5, Y5
-	VMAXPS       floor<>+0(SB), Y6, Y6
-	VADDPS       integerize<>+0(SB), Y3, Y7
-	VADDPS       integerize<>+0(SB), Y4, Y8
-	VADDPS       integerize<>+0(SB), Y5, Y9
-	VADDPS       integerize<>+0(SB), Y6, Y10
-	VSUBPS       integerize<>+0(SB), Y7, Y11
-	VSUBPS       integerize<>+0(SB), Y8, Y12
-	VSUBPS       integerize<>+0(SB), Y9, Y13
-	VSUBPS       integerize<>+0(SB), Y10, Y14
+	VMOVUPS      floor<>+0(SB), Y15
+	VMAXPS       Y15, Y3, Y3
+	VMAXPS       Y15, Y4, Y4
+	VMAXPS       Y15, Y5, Y5
+	VMAXPS       Y15, Y6, Y6
+	VMOVUPS      integerize<>+0(SB), Y15
+	VADDPS       Y15, Y3, Y7
+	VADDPS       Y15, Y4, Y8
+	VADDPS       Y15, Y5, Y9
+	VADDPS       Y15, Y6, Y10
+	VSUBPS       Y15, Y7, Y11
+	VSUBPS       Y15, Y8, Y12
+	VSUBPS       Y15, Y9, Y13
+	VSUBPS       Y15, Y10, Y14
 	VSUBPS       Y11, Y3, Y3
 	VSUBPS       Y12, Y4, Y4
 	VSUBPS       Y13, Y5, Y5
 	VSUBPS       Y14, Y6, Y6
-	VMOVUPS      series0<>+0(SB), Y11
-	VMOVUPS      series0<>+0(SB), Y12
-	VMOVUPS      series0<>+0(SB), Y13
-	VMOVUPS      series0<>+0(SB), Y14
-	VFMADD213PS  series1<>+0(SB), Y3, Y11
-	VFMADD213PS  series1<>+0(SB), Y4, Y12
-	VFMADD213PS  series1<>+0(SB), Y5, Y13
-	VFMADD213PS  series1<>+0(SB), Y6, Y14
-	VFMADD213PS  series2<>+0(SB), Y3, Y11
-	VFMADD213PS  series2<>+0(SB), Y4, Y12
-	VFMADD213PS  series2<>+0(SB), Y5, Y13
-	VFMADD213PS  series2<>+0(SB), Y6, Y14
-	VFMADD213PS  series3<>+0(SB), Y3, Y11
-	VFMADD213PS  series3<>+0(SB), Y4, Y12
-	VFMADD213PS  series3<>+0(SB), Y5, Y13
-	VFMADD213PS  series3<>+0(SB), Y6, Y14
-	VFMADD213PS  series4<>+0(SB), Y3, Y11
-	VFMADD213PS  series4<>+0(SB), Y4, Y12
-	VFMADD213PS  series4<>+0(SB), Y5, Y13
-	VFMADD213PS  series4<>+0(SB), Y6, Y14
-	VFMADD213PS  series5<>+0(SB), Y3, Y11
-	VFMADD213PS  series5<>+0(SB), Y4, Y12
-	VFMADD213PS  series5<>+0(SB), Y5, Y13
-	VFMADD213PS  series5<>+0(SB), Y6, Y14
+	VMOVUPS      series0<>+0(SB), Y15
+	VMOVAPS      Y15, Y11
+	VMOVAPS      Y15, Y12
+	VMOVAPS      Y15, Y13
+	VMOVAPS      Y15, Y14
+	VMOVUPS      series1<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
+	VMOVUPS      series2<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
+	VMOVUPS      series3<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
+	VMOVUPS      series4<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
+	VMOVUPS      series5<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y13
+	VFMADD213PS  Y15, Y6, Y14
 	VPSLLD       $0x17, Y7, Y7
 	VPSLLD       $0x17, Y8, Y8
 	VPSLLD       $0x17, Y9, Y9

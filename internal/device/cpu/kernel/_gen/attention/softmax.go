@@ -21,7 +21,7 @@ func newVectors() (v vectors) {
 	return v
 }
 
-// constant declares a whole register of one value, to serve as an operand.
+// constant declares a whole register of one value.
 func constant(name string, value float32) Mem {
 	at := GLOBL(name, RODATA|NOPTR)
 	for lane := range lanes {
@@ -106,25 +106,27 @@ func (c softmaxConstants) largest(scores reg.Register, scaled bool) reg.VecVirtu
 // exp2 destroys t. NaN and what is below the floor count as the floor.
 func (c softmaxConstants) exp2(t vectors) vectors {
 	shifted, power := newVectors(), newVectors()
-	stages := []func(i int){
-		func(i int) { VMAXPS(c.floor, t[i], t[i]) },
-		func(i int) { VADDPS(c.integerize, t[i], shifted[i]) },
-		func(i int) { VSUBPS(c.integerize, shifted[i], power[i]) },
-		func(i int) { VSUBPS(power[i], t[i], t[i]) },
-		func(i int) { VMOVUPS(c.series[0], power[i]) },
-	}
-	for _, coefficient := range c.series[1:] {
-		stages = append(stages, func(i int) { VFMADD213PS(coefficient, t[i], power[i]) })
-	}
-	stages = append(stages,
-		func(i int) { VPSLLD(U8(23), shifted[i], shifted[i]) },
-		func(i int) { VPADDD(shifted[i], power[i], power[i]) },
-	)
-	for _, stage := range stages {
+	all := func(emit func(i int)) {
 		for i := range abreast {
-			stage(i)
+			emit(i)
 		}
 	}
+	// One register is left for constants. As memory operands they would make loads the limit.
+	operand := YMM()
+	VMOVUPS(c.floor, operand)
+	all(func(i int) { VMAXPS(operand, t[i], t[i]) })
+	VMOVUPS(c.integerize, operand)
+	all(func(i int) { VADDPS(operand, t[i], shifted[i]) })
+	all(func(i int) { VSUBPS(operand, shifted[i], power[i]) })
+	all(func(i int) { VSUBPS(power[i], t[i], t[i]) })
+	VMOVUPS(c.series[0], operand)
+	all(func(i int) { VMOVAPS(operand, power[i]) })
+	for _, coefficient := range c.series[1:] {
+		VMOVUPS(coefficient, operand)
+		all(func(i int) { VFMADD213PS(operand, t[i], power[i]) })
+	}
+	all(func(i int) { VPSLLD(U8(23), shifted[i], shifted[i]) })
+	all(func(i int) { VPADDD(shifted[i], power[i], power[i]) })
 	return power
 }
 
