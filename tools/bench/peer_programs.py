@@ -8,6 +8,7 @@ from one version to the next, so each program's help text is read.
 import re
 import shlex
 import subprocess
+import tempfile
 from pathlib import Path
 
 import gguf_file
@@ -47,14 +48,17 @@ class Program:
         return done.stdout + done.stderr
 
     def _execute(self, args: list[str]) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            [str(self.path), *args],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=RUN_TIMEOUT_SECONDS,
-            check=False,
-        )
+        # Some builds write a log where they run.
+        with tempfile.TemporaryDirectory(prefix="baton-bench-") as folder:
+            return subprocess.run(
+                [str(self.path), *args],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=RUN_TIMEOUT_SECONDS,
+                check=False,
+                cwd=folder,
+            )
 
 
 class Programs:
@@ -83,7 +87,7 @@ class Programs:
 
     def measure(self, shape: Shape, work: Work, settings: Settings) -> Rates:
         model = gguf_file.ensure(shape, settings.weights, self._cache)
-        args = ["-m", str(model), "-t", str(self._threads), "-ngl", "0"]
+        args = ["-m", str(model.absolute()), "-t", str(self._threads), "-ngl", "0"]
         args += ["-ub", str(settings.ubatch)]
         if work.steps == 0:
             return self._prefill(args, work, settings)
