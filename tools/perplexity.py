@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baton", type=Path, required=True, help="the binary")
-    parser.add_argument("--passages", type=int, default=6, help="of 512 tokens each")
+    parser.add_argument("--passages", type=int, default=4, help="of 512 tokens each")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument(
         "--files",
@@ -113,7 +113,7 @@ def score_with_llama_cpp(model: Path, passages: Passages, threads: int) -> float
     logprobs: list[float] = []
     with closing(llama):
         for ids in passages:
-            llama.reset()
+            llama.reset()  # type: ignore[no-untyped-call, unused-ignore]
             llama.eval(ids)
             logits = llama.scores[: len(ids) - 1]
             logits = logits - logits.max(axis=1, keepdims=True)

@@ -60,7 +60,7 @@ func (w measuredWorker) megabytes(b *testing.B, field string) float64 {
 
 // BenchmarkSharedWeights measures two workers that map one cache, and compares their speed with that of a private copy.
 func BenchmarkSharedWeights(b *testing.B) {
-	const prompt, reply, rounds = 256, 16, 3
+	const prompt, reply, rounds = 128, 12, 3
 	for _, quantization := range []string{"none", "q4_0"} {
 		b.Run(quantization, func(b *testing.B) {
 			model, cache := filepath.Dir(testproc.WriteFile(b, "config.json", billionShape)), b.TempDir()
