@@ -50,18 +50,14 @@ type QuantInput struct {
 	quant        *Quant
 	kernels      *quantKernels // nil for the reference
 	rows, inputs int
-	groupBytes   int
 	bytes        []byte
 }
 
 // Reserve shapes in for so many rows and inputs. Quantize then allocates
 // nothing for this type and this size, or a smaller one.
 func (s *Set) Reserve(in *QuantInput, q *Quant, rows, inputs int) {
-	in.quant, in.kernels, in.rows, in.inputs, in.groupBytes = q, s.quant[q.Type], rows, inputs, inputGroupBytes
-	if in.kernels != nil {
-		in.groupBytes = in.kernels.inputBytes
-	}
-	length := inputs / groupValues * rows * in.groupBytes
+	in.quant, in.kernels, in.rows, in.inputs = q, s.quant[q.Type], rows, inputs
+	length := inputs / groupValues * rows * inputGroupBytes
 	if length > cap(in.bytes) {
 		in.bytes = make([]byte, length)
 	}
@@ -81,7 +77,7 @@ func (s *Set) Quantize(in *QuantInput, q *Quant, x []float32, rows, inputs, stri
 		if in.kernels == nil {
 			in.quantizePortable(row, x[row*stride:][:inputs])
 		} else {
-			in.kernels.quantize(&in.bytes[row*in.groupBytes], rows*in.groupBytes, &x[row*stride], blocks, q.groups(), q.sumFactor())
+			in.kernels.quantize(&in.bytes[row*inputGroupBytes], rows*inputGroupBytes, &x[row*stride], blocks, q.groups(), q.sumFactor())
 		}
 	}
 }
