@@ -19,7 +19,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestNewPicksTheBestSet(t *testing.T) {
 	sets := KernelSets()
 	t.Log("this CPU has", sets)
-	want := device.Info{Kernels: sets[0], Numerics: kernel.Numerics, Tuned: len(sets) > 1, Threads: 2}
+	want := device.Info{Kernels: sets[0], Numerics: kernel.Numerics, Layout: kernel.Supported()[0].Layout(), Tuned: len(sets) > 1, Threads: 2}
 	if got := newRig(t, "auto", 2).Info(); got != want || sets[len(sets)-1] != "portable" {
 		t.Errorf("got %+v from %v", got, sets)
 	}

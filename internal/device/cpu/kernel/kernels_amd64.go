@@ -150,19 +150,40 @@ func quantizeAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sum
 func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 
 //go:noescape
+func multiplyQ8_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
 func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ4_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 
 //go:noescape
 func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 
 //go:noescape
+func multiplyQ5_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
 func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ5_1VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 
 //go:noescape
 func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 
 //go:noescape
+func multiplyQ4_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
 func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 
 //go:noescape
+func multiplyQ5_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
 func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+
+//go:noescape
+func multiplyQ6_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)

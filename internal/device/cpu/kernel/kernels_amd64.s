@@ -5749,6 +5749,96 @@ row1:
 	VZEROUPPER
 	RET
 
+// func multiplyQ8_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ8_0VNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+192(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R8, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	VMOVUPS    (AX), Z1
+	VMOVUPS    64(AX), Z2
+	VMOVUPS    128(AX), Z3
+	VMOVUPS    192(AX), Z4
+	VMOVUPS    256(AX), Z5
+	VMOVUPS    320(AX), Z6
+	VMOVUPS    384(AX), Z7
+	VMOVUPS    448(AX), Z8
+	VPXORD     Z9, Z9, Z9
+	VPXORD     Z10, Z10, Z10
+	VPDPBUSD   Z1, Z0, Z10
+	VPDPBUSD   Z2, Z0, Z10
+	VPDPBUSD   Z3, Z0, Z10
+	VPDPBUSD   Z4, Z0, Z10
+	VPSUBD     Z10, Z9, Z10
+	VPXORD     Z11, Z11, Z11
+	VPDPBUSD   Z5, Z0, Z11
+	VPDPBUSD   Z6, Z0, Z11
+	VPDPBUSD   Z7, Z0, Z11
+	VPDPBUSD   Z8, Z0, Z11
+	VPSUBD     Z11, Z9, Z11
+	VCVTPH2PS  (BX), Z12
+	MOVQ       SI, BX
+
+row:
+	VMOVAPS      Z10, Z13
+	VPXORD.BCST  16(CX), Z0, Z14
+	VPDPBUSD     Z1, Z14, Z13
+	VPXORD.BCST  20(CX), Z0, Z14
+	VPDPBUSD     Z2, Z14, Z13
+	VPXORD.BCST  24(CX), Z0, Z14
+	VPDPBUSD     Z3, Z14, Z13
+	VPXORD.BCST  28(CX), Z0, Z14
+	VPDPBUSD     Z4, Z14, Z13
+	VMOVAPS      Z11, Z14
+	VPXORD.BCST  32(CX), Z0, Z15
+	VPDPBUSD     Z5, Z15, Z14
+	VPXORD.BCST  36(CX), Z0, Z15
+	VPDPBUSD     Z6, Z15, Z14
+	VPXORD.BCST  40(CX), Z0, Z15
+	VPDPBUSD     Z7, Z15, Z14
+	VPXORD.BCST  44(CX), Z0, Z15
+	VPDPBUSD     Z8, Z15, Z14
+	VBROADCASTSS (CX), Z15
+	VPADDD       Z14, Z13, Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z15, Z13, Z13
+	VFMADD213PS  (BX), Z12, Z13
+	VMOVUPS      Z13, (BX)
+	ADDQ         DI, BX
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row
+	ADDQ         $0x00000200, AX
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
 // func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·multiplyQ4_0AVX2(SB), $2112-56
@@ -5886,6 +5976,76 @@ row1:
 	VZEROUPPER
 	RET
 
+// func multiplyQ4_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ4_0VNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R8, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	VPANDD     (AX), Z0, Z1
+	VPSRLD     $0x04, (AX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPANDD     64(AX), Z0, Z3
+	VPSRLD     $0x04, 64(AX), Z4
+	VPANDD     Z0, Z4, Z4
+	VPANDD     128(AX), Z0, Z5
+	VPSRLD     $0x04, 128(AX), Z6
+	VPANDD     Z0, Z6, Z6
+	VPANDD     192(AX), Z0, Z7
+	VPSRLD     $0x04, 192(AX), Z8
+	VPANDD     Z0, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VCVTPH2PS  (BX), Z10
+	MOVQ       SI, BX
+
+row:
+	VMOVAPS          Z9, Z11
+	VPDPBUSD.BCST    16(CX), Z1, Z11
+	VPDPBUSD.BCST    20(CX), Z2, Z11
+	VPDPBUSD.BCST    24(CX), Z3, Z11
+	VPDPBUSD.BCST    28(CX), Z4, Z11
+	VMOVAPS          Z9, Z12
+	VPDPBUSD.BCST    32(CX), Z5, Z12
+	VPDPBUSD.BCST    36(CX), Z6, Z12
+	VPDPBUSD.BCST    40(CX), Z7, Z12
+	VPDPBUSD.BCST    44(CX), Z8, Z12
+	VBROADCASTSS     (CX), Z13
+	VPADDD           Z12, Z11, Z11
+	VCVTDQ2PS        Z11, Z11
+	VFMADD213PS.BCST 4(CX), Z13, Z11
+	VFMADD213PS      (BX), Z10, Z11
+	VMOVUPS          Z11, (BX)
+	ADDQ             DI, BX
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000100, AX
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
 // func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·multiplyQ5_0AVX2(SB), $2112-56
@@ -5920,19 +6080,19 @@ block:
 	VPSRLW     $0x04, Y2, Y3
 	VPAND      constants<>+288(SB), Y2, Y2
 	VPAND      constants<>+288(SB), Y3, Y3
-	VMOVDQU    256(AX), Y4
-	VPSLLW     $0x04, Y4, Y5
+	VMOVUPS    256(AX), Y4
+	VPSLLD     $0x04, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y0, Y0
-	VPSLLW     $0x03, Y4, Y5
+	VPADDD     Y5, Y0, Y0
+	VPSLLD     $0x03, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y1, Y1
-	VPSLLW     $0x02, Y4, Y5
+	VPADDD     Y5, Y1, Y1
+	VPSLLD     $0x02, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y2, Y2
-	VPSLLW     $0x01, Y4, Y4
+	VPADDD     Y5, Y2, Y2
+	VPSLLD     $0x01, Y4, Y4
 	VPAND      constants<>+320(SB), Y4, Y4
-	VPOR       Y4, Y3, Y3
+	VPADDD     Y4, Y3, Y3
 	VMOVDQU    32(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
 	VPAND      constants<>+288(SB), Y4, Y4
@@ -5941,19 +6101,19 @@ block:
 	VPSRLW     $0x04, Y6, Y7
 	VPAND      constants<>+288(SB), Y6, Y6
 	VPAND      constants<>+288(SB), Y7, Y7
-	VMOVDQU    288(AX), Y8
-	VPSLLW     $0x04, Y8, Y9
+	VMOVUPS    288(AX), Y8
+	VPSLLD     $0x04, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y4, Y4
-	VPSLLW     $0x03, Y8, Y9
+	VPADDD     Y9, Y4, Y4
+	VPSLLD     $0x03, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y5, Y5
-	VPSLLW     $0x02, Y8, Y9
+	VPADDD     Y9, Y5, Y5
+	VPSLLD     $0x02, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y6, Y6
-	VPSLLW     $0x01, Y8, Y8
+	VPADDD     Y9, Y6, Y6
+	VPSLLD     $0x01, Y8, Y8
 	VPAND      constants<>+320(SB), Y8, Y8
-	VPOR       Y8, Y7, Y7
+	VPADDD     Y8, Y7, Y7
 	MOVQ       CX, R11
 	MOVQ       R8, R12
 
@@ -5992,18 +6152,18 @@ row0:
 	VPSRLW       $0x04, Y2, Y3
 	VPAND        constants<>+288(SB), Y2, Y2
 	VPAND        constants<>+288(SB), Y3, Y3
-	VMOVDQU      256(AX), Y4
+	VMOVUPS      256(AX), Y4
 	VPAND        constants<>+320(SB), Y4, Y5
-	VPOR         Y5, Y0, Y0
-	VPSRLW       $0x01, Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VPSRLD       $0x01, Y4, Y5
 	VPAND        constants<>+320(SB), Y5, Y5
-	VPOR         Y5, Y1, Y1
-	VPSRLW       $0x02, Y4, Y5
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x02, Y4, Y5
 	VPAND        constants<>+320(SB), Y5, Y5
-	VPOR         Y5, Y2, Y2
-	VPSRLW       $0x03, Y4, Y4
+	VPADDD       Y5, Y2, Y2
+	VPSRLD       $0x03, Y4, Y4
 	VPAND        constants<>+320(SB), Y4, Y4
-	VPOR         Y4, Y3, Y3
+	VPADDD       Y4, Y3, Y3
 	VMOVDQU      160(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
 	VPAND        constants<>+288(SB), Y4, Y4
@@ -6012,18 +6172,18 @@ row0:
 	VPSRLW       $0x04, Y6, Y7
 	VPAND        constants<>+288(SB), Y6, Y6
 	VPAND        constants<>+288(SB), Y7, Y7
-	VMOVDQU      288(AX), Y8
+	VMOVUPS      288(AX), Y8
 	VPAND        constants<>+320(SB), Y8, Y9
-	VPOR         Y9, Y4, Y4
-	VPSRLW       $0x01, Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x01, Y8, Y9
 	VPAND        constants<>+320(SB), Y9, Y9
-	VPOR         Y9, Y5, Y5
-	VPSRLW       $0x02, Y8, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y8, Y9
 	VPAND        constants<>+320(SB), Y9, Y9
-	VPOR         Y9, Y6, Y6
-	VPSRLW       $0x03, Y8, Y8
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x03, Y8, Y8
 	VPAND        constants<>+320(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
+	VPADDD       Y8, Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VCVTPH2PS    16(BX), Y9
 	MOVQ         SI, BX
@@ -6076,6 +6236,103 @@ row1:
 	VZEROUPPER
 	RET
 
+// func multiplyQ5_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ5_0VNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ         AX, BX
+	ADDQ         $0x20, AX
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VPANDD       (AX), Z0, Z1
+	VPSRLD       $0x04, (AX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPANDD       64(AX), Z0, Z3
+	VPSRLD       $0x04, 64(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPANDD       128(AX), Z0, Z5
+	VPSRLD       $0x04, 128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPANDD       192(AX), Z0, Z7
+	VPSRLD       $0x04, 192(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VBROADCASTSS constants<>+320(SB), Z9
+	VMOVUPS      256(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPSLLD       $0x03, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VPSLLD       $0x01, Z10, Z10
+	VPANDD       Z9, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      256(AX), Z10
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z5, Z5
+	VPSRLD       $0x01, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VPSRLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VPSRLD       $0x03, Z10, Z10
+	VPANDD       Z9, Z10, Z9
+	VPADDD       Z9, Z8, Z8
+	VPXORD       Z12, Z12, Z12
+	VCVTPH2PS    (BX), Z9
+	MOVQ         SI, BX
+
+row:
+	VMOVAPS          Z12, Z10
+	VPDPBUSD.BCST    16(CX), Z1, Z10
+	VPDPBUSD.BCST    20(CX), Z2, Z10
+	VPDPBUSD.BCST    24(CX), Z3, Z10
+	VPDPBUSD.BCST    28(CX), Z4, Z10
+	VMOVAPS          Z12, Z11
+	VPDPBUSD.BCST    32(CX), Z5, Z11
+	VPDPBUSD.BCST    36(CX), Z6, Z11
+	VPDPBUSD.BCST    40(CX), Z7, Z11
+	VPDPBUSD.BCST    44(CX), Z8, Z11
+	VBROADCASTSS     (CX), Z13
+	VPADDD           Z11, Z10, Z10
+	VCVTDQ2PS        Z10, Z10
+	VFMADD213PS.BCST 4(CX), Z13, Z10
+	VFMADD213PS      (BX), Z9, Z10
+	VMOVUPS          Z10, (BX)
+	ADDQ             DI, BX
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000140, AX
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
 // func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·multiplyQ5_1AVX2(SB), $2112-56
@@ -6110,19 +6367,19 @@ block:
 	VPSRLW     $0x04, Y2, Y3
 	VPAND      constants<>+288(SB), Y2, Y2
 	VPAND      constants<>+288(SB), Y3, Y3
-	VMOVDQU    256(AX), Y4
-	VPSLLW     $0x04, Y4, Y5
+	VMOVUPS    256(AX), Y4
+	VPSLLD     $0x04, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y0, Y0
-	VPSLLW     $0x03, Y4, Y5
+	VPADDD     Y5, Y0, Y0
+	VPSLLD     $0x03, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y1, Y1
-	VPSLLW     $0x02, Y4, Y5
+	VPADDD     Y5, Y1, Y1
+	VPSLLD     $0x02, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y2, Y2
-	VPSLLW     $0x01, Y4, Y4
+	VPADDD     Y5, Y2, Y2
+	VPSLLD     $0x01, Y4, Y4
 	VPAND      constants<>+320(SB), Y4, Y4
-	VPOR       Y4, Y3, Y3
+	VPADDD     Y4, Y3, Y3
 	VMOVDQU    32(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
 	VPAND      constants<>+288(SB), Y4, Y4
@@ -6131,19 +6388,19 @@ block:
 	VPSRLW     $0x04, Y6, Y7
 	VPAND      constants<>+288(SB), Y6, Y6
 	VPAND      constants<>+288(SB), Y7, Y7
-	VMOVDQU    288(AX), Y8
-	VPSLLW     $0x04, Y8, Y9
+	VMOVUPS    288(AX), Y8
+	VPSLLD     $0x04, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y4, Y4
-	VPSLLW     $0x03, Y8, Y9
+	VPADDD     Y9, Y4, Y4
+	VPSLLD     $0x03, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y5, Y5
-	VPSLLW     $0x02, Y8, Y9
+	VPADDD     Y9, Y5, Y5
+	VPSLLD     $0x02, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y6, Y6
-	VPSLLW     $0x01, Y8, Y8
+	VPADDD     Y9, Y6, Y6
+	VPSLLD     $0x01, Y8, Y8
 	VPAND      constants<>+320(SB), Y8, Y8
-	VPOR       Y8, Y7, Y7
+	VPADDD     Y8, Y7, Y7
 	MOVQ       CX, R11
 	MOVQ       R8, R12
 
@@ -6182,18 +6439,18 @@ row0:
 	VPSRLW       $0x04, Y2, Y3
 	VPAND        constants<>+288(SB), Y2, Y2
 	VPAND        constants<>+288(SB), Y3, Y3
-	VMOVDQU      256(AX), Y4
+	VMOVUPS      256(AX), Y4
 	VPAND        constants<>+320(SB), Y4, Y5
-	VPOR         Y5, Y0, Y0
-	VPSRLW       $0x01, Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VPSRLD       $0x01, Y4, Y5
 	VPAND        constants<>+320(SB), Y5, Y5
-	VPOR         Y5, Y1, Y1
-	VPSRLW       $0x02, Y4, Y5
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x02, Y4, Y5
 	VPAND        constants<>+320(SB), Y5, Y5
-	VPOR         Y5, Y2, Y2
-	VPSRLW       $0x03, Y4, Y4
+	VPADDD       Y5, Y2, Y2
+	VPSRLD       $0x03, Y4, Y4
 	VPAND        constants<>+320(SB), Y4, Y4
-	VPOR         Y4, Y3, Y3
+	VPADDD       Y4, Y3, Y3
 	VMOVDQU      160(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
 	VPAND        constants<>+288(SB), Y4, Y4
@@ -6202,18 +6459,18 @@ row0:
 	VPSRLW       $0x04, Y6, Y7
 	VPAND        constants<>+288(SB), Y6, Y6
 	VPAND        constants<>+288(SB), Y7, Y7
-	VMOVDQU      288(AX), Y8
+	VMOVUPS      288(AX), Y8
 	VPAND        constants<>+320(SB), Y8, Y9
-	VPOR         Y9, Y4, Y4
-	VPSRLW       $0x01, Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x01, Y8, Y9
 	VPAND        constants<>+320(SB), Y9, Y9
-	VPOR         Y9, Y5, Y5
-	VPSRLW       $0x02, Y8, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y8, Y9
 	VPAND        constants<>+320(SB), Y9, Y9
-	VPOR         Y9, Y6, Y6
-	VPSRLW       $0x03, Y8, Y8
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x03, Y8, Y8
 	VPAND        constants<>+320(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
+	VPADDD       Y8, Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VCVTPH2PS    32(BX), Y9
 	VCVTPH2PS    16(BX), Y10
@@ -6267,6 +6524,105 @@ row1:
 	ADDQ         $0x40, SI
 	DECQ         panels+48(FP)
 	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_1VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ5_1VNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ         AX, BX
+	ADDQ         $0x40, AX
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VPANDD       (AX), Z0, Z1
+	VPSRLD       $0x04, (AX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPANDD       64(AX), Z0, Z3
+	VPSRLD       $0x04, 64(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPANDD       128(AX), Z0, Z5
+	VPSRLD       $0x04, 128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPANDD       192(AX), Z0, Z7
+	VPSRLD       $0x04, 192(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VBROADCASTSS constants<>+320(SB), Z9
+	VMOVUPS      256(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPSLLD       $0x03, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VPSLLD       $0x01, Z10, Z10
+	VPANDD       Z9, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      256(AX), Z10
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z5, Z5
+	VPSRLD       $0x01, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VPSRLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VPSRLD       $0x03, Z10, Z10
+	VPANDD       Z9, Z10, Z9
+	VPADDD       Z9, Z8, Z8
+	VPXORD       Z12, Z12, Z12
+	VCVTPH2PS    (BX), Z9
+	VCVTPH2PS    32(BX), Z10
+	MOVQ         SI, BX
+
+row:
+	VMOVAPS          Z12, Z11
+	VPDPBUSD.BCST    16(CX), Z1, Z11
+	VPDPBUSD.BCST    20(CX), Z2, Z11
+	VPDPBUSD.BCST    24(CX), Z3, Z11
+	VPDPBUSD.BCST    28(CX), Z4, Z11
+	VMOVAPS          Z12, Z13
+	VPDPBUSD.BCST    32(CX), Z5, Z13
+	VPDPBUSD.BCST    36(CX), Z6, Z13
+	VPDPBUSD.BCST    40(CX), Z7, Z13
+	VPDPBUSD.BCST    44(CX), Z8, Z13
+	VBROADCASTSS     (CX), Z14
+	VPADDD           Z13, Z11, Z11
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z14, Z11, Z11
+	VFMADD213PS      (BX), Z9, Z11
+	VFMADD231PS.BCST 4(CX), Z10, Z11
+	VMOVUPS          Z11, (BX)
+	ADDQ             DI, BX
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000140, AX
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
 	VZEROUPPER
 	RET
 
@@ -6428,6 +6784,89 @@ row1:
 	VZEROUPPER
 	RET
 
+// func multiplyQ4_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ4_KVNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x40, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ       DX, CX
+	ADDQ       R8, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	VPANDD     32(AX), Z0, Z1
+	VPSRLD     $0x04, 32(AX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPANDD     96(AX), Z0, Z3
+	VPSRLD     $0x04, 96(AX), Z4
+	VPANDD     Z0, Z4, Z4
+	VPANDD     160(AX), Z0, Z5
+	VPSRLD     $0x04, 160(AX), Z6
+	VPANDD     Z0, Z6, Z6
+	VPANDD     224(AX), Z0, Z7
+	VPSRLD     $0x04, 224(AX), Z8
+	VPANDD     Z0, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VCVTPH2PS  (BX), Z10
+	VPMOVSXBD  (AX), Z11
+	VCVTDQ2PS  Z11, Z11
+	VMULPS     Z11, Z10, Z10
+	VCVTPH2PS  32(BX), Z11
+	VPMOVSXBD  16(AX), Z12
+	VCVTDQ2PS  Z12, Z12
+	VMULPS     Z12, Z11, Z11
+	MOVQ       SI, R11
+
+row:
+	VMOVAPS          Z9, Z12
+	VPDPBUSD.BCST    16(CX), Z1, Z12
+	VPDPBUSD.BCST    20(CX), Z2, Z12
+	VPDPBUSD.BCST    24(CX), Z3, Z12
+	VPDPBUSD.BCST    28(CX), Z4, Z12
+	VMOVAPS          Z9, Z13
+	VPDPBUSD.BCST    32(CX), Z5, Z13
+	VPDPBUSD.BCST    36(CX), Z6, Z13
+	VPDPBUSD.BCST    40(CX), Z7, Z13
+	VPDPBUSD.BCST    44(CX), Z8, Z13
+	VBROADCASTSS     (CX), Z14
+	VPADDD           Z13, Z12, Z12
+	VCVTDQ2PS        Z12, Z12
+	VMULPS           Z14, Z12, Z12
+	VFMADD213PS      (R11), Z10, Z12
+	VFMADD231PS.BCST 4(CX), Z11, Z12
+	VMOVUPS          Z12, (R11)
+	ADDQ             DI, R11
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000120, AX
+	DECQ             R10
+	JNE              group
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
 // func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·multiplyQ5_KAVX2(SB), $2112-56
@@ -6465,19 +6904,19 @@ group:
 	VPSRLW     $0x04, Y2, Y3
 	VPAND      constants<>+288(SB), Y2, Y2
 	VPAND      constants<>+288(SB), Y3, Y3
-	VMOVDQU    288(AX), Y4
-	VPSLLW     $0x04, Y4, Y5
+	VMOVUPS    288(AX), Y4
+	VPSLLD     $0x04, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y0, Y0
-	VPSLLW     $0x03, Y4, Y5
+	VPADDD     Y5, Y0, Y0
+	VPSLLD     $0x03, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y1, Y1
-	VPSLLW     $0x02, Y4, Y5
+	VPADDD     Y5, Y1, Y1
+	VPSLLD     $0x02, Y4, Y5
 	VPAND      constants<>+320(SB), Y5, Y5
-	VPOR       Y5, Y2, Y2
-	VPSLLW     $0x01, Y4, Y4
+	VPADDD     Y5, Y2, Y2
+	VPSLLD     $0x01, Y4, Y4
 	VPAND      constants<>+320(SB), Y4, Y4
-	VPOR       Y4, Y3, Y3
+	VPADDD     Y4, Y3, Y3
 	VMOVDQU    64(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
 	VPAND      constants<>+288(SB), Y4, Y4
@@ -6486,19 +6925,19 @@ group:
 	VPSRLW     $0x04, Y6, Y7
 	VPAND      constants<>+288(SB), Y6, Y6
 	VPAND      constants<>+288(SB), Y7, Y7
-	VMOVDQU    320(AX), Y8
-	VPSLLW     $0x04, Y8, Y9
+	VMOVUPS    320(AX), Y8
+	VPSLLD     $0x04, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y4, Y4
-	VPSLLW     $0x03, Y8, Y9
+	VPADDD     Y9, Y4, Y4
+	VPSLLD     $0x03, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y5, Y5
-	VPSLLW     $0x02, Y8, Y9
+	VPADDD     Y9, Y5, Y5
+	VPSLLD     $0x02, Y8, Y9
 	VPAND      constants<>+320(SB), Y9, Y9
-	VPOR       Y9, Y6, Y6
-	VPSLLW     $0x01, Y8, Y8
+	VPADDD     Y9, Y6, Y6
+	VPSLLD     $0x01, Y8, Y8
 	VPAND      constants<>+320(SB), Y8, Y8
-	VPOR       Y8, Y7, Y7
+	VPADDD     Y8, Y7, Y7
 	MOVQ       CX, R12
 	MOVQ       R8, R13
 
@@ -6537,18 +6976,18 @@ row0:
 	VPSRLW       $0x04, Y2, Y3
 	VPAND        constants<>+288(SB), Y2, Y2
 	VPAND        constants<>+288(SB), Y3, Y3
-	VMOVDQU      288(AX), Y4
+	VMOVUPS      288(AX), Y4
 	VPAND        constants<>+320(SB), Y4, Y5
-	VPOR         Y5, Y0, Y0
-	VPSRLW       $0x01, Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VPSRLD       $0x01, Y4, Y5
 	VPAND        constants<>+320(SB), Y5, Y5
-	VPOR         Y5, Y1, Y1
-	VPSRLW       $0x02, Y4, Y5
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x02, Y4, Y5
 	VPAND        constants<>+320(SB), Y5, Y5
-	VPOR         Y5, Y2, Y2
-	VPSRLW       $0x03, Y4, Y4
+	VPADDD       Y5, Y2, Y2
+	VPSRLD       $0x03, Y4, Y4
 	VPAND        constants<>+320(SB), Y4, Y4
-	VPOR         Y4, Y3, Y3
+	VPADDD       Y4, Y3, Y3
 	VMOVDQU      192(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
 	VPAND        constants<>+288(SB), Y4, Y4
@@ -6557,18 +6996,18 @@ row0:
 	VPSRLW       $0x04, Y6, Y7
 	VPAND        constants<>+288(SB), Y6, Y6
 	VPAND        constants<>+288(SB), Y7, Y7
-	VMOVDQU      320(AX), Y8
+	VMOVUPS      320(AX), Y8
 	VPAND        constants<>+320(SB), Y8, Y9
-	VPOR         Y9, Y4, Y4
-	VPSRLW       $0x01, Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x01, Y8, Y9
 	VPAND        constants<>+320(SB), Y9, Y9
-	VPOR         Y9, Y5, Y5
-	VPSRLW       $0x02, Y8, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y8, Y9
 	VPAND        constants<>+320(SB), Y9, Y9
-	VPOR         Y9, Y6, Y6
-	VPSRLW       $0x03, Y8, Y8
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x03, Y8, Y8
 	VPAND        constants<>+320(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
+	VPADDD       Y8, Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VPMOVSXBD    (AX), Y9
 	VCVTDQ2PS    Y9, Y9
@@ -6639,6 +7078,116 @@ row1:
 	VZEROUPPER
 	RET
 
+// func multiplyQ5_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ5_KVNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x40, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VPANDD       32(AX), Z0, Z1
+	VPSRLD       $0x04, 32(AX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPANDD       96(AX), Z0, Z3
+	VPSRLD       $0x04, 96(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPANDD       160(AX), Z0, Z5
+	VPSRLD       $0x04, 160(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPANDD       224(AX), Z0, Z7
+	VPSRLD       $0x04, 224(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VBROADCASTSS constants<>+320(SB), Z9
+	VMOVUPS      288(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPSLLD       $0x03, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VPSLLD       $0x01, Z10, Z10
+	VPANDD       Z9, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      288(AX), Z10
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z5, Z5
+	VPSRLD       $0x01, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VPSRLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VPSRLD       $0x03, Z10, Z10
+	VPANDD       Z9, Z10, Z9
+	VPADDD       Z9, Z8, Z8
+	VPXORD       Z12, Z12, Z12
+	VCVTPH2PS    (BX), Z9
+	VPMOVSXBD    (AX), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z10, Z9, Z9
+	VCVTPH2PS    32(BX), Z10
+	VPMOVSXBD    16(AX), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z11, Z10, Z10
+	MOVQ         SI, R11
+
+row:
+	VMOVAPS          Z12, Z11
+	VPDPBUSD.BCST    16(CX), Z1, Z11
+	VPDPBUSD.BCST    20(CX), Z2, Z11
+	VPDPBUSD.BCST    24(CX), Z3, Z11
+	VPDPBUSD.BCST    28(CX), Z4, Z11
+	VMOVAPS          Z12, Z13
+	VPDPBUSD.BCST    32(CX), Z5, Z13
+	VPDPBUSD.BCST    36(CX), Z6, Z13
+	VPDPBUSD.BCST    40(CX), Z7, Z13
+	VPDPBUSD.BCST    44(CX), Z8, Z13
+	VBROADCASTSS     (CX), Z14
+	VPADDD           Z13, Z11, Z11
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z14, Z11, Z11
+	VFMADD213PS      (R11), Z9, Z11
+	VFMADD231PS.BCST 4(CX), Z10, Z11
+	VMOVUPS          Z11, (R11)
+	ADDQ             DI, R11
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000160, AX
+	DECQ             R10
+	JNE              group
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
 // func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·multiplyQ6_KAVX2(SB), $0-56
@@ -6675,18 +7224,18 @@ group:
 	VPSRLW     $0x04, Y2, Y3
 	VPAND      constants<>+288(SB), Y2, Y2
 	VPAND      constants<>+288(SB), Y3, Y3
-	VMOVDQU    288(AX), Y4
-	VPSLLW     $0x04, Y4, Y5
+	VMOVUPS    288(AX), Y4
+	VPSLLD     $0x04, Y4, Y5
 	VPAND      constants<>+352(SB), Y5, Y5
-	VPOR       Y5, Y0, Y0
-	VPSLLW     $0x02, Y4, Y5
+	VPADDD     Y5, Y0, Y0
+	VPSLLD     $0x02, Y4, Y5
 	VPAND      constants<>+352(SB), Y5, Y5
-	VPOR       Y5, Y1, Y1
+	VPADDD     Y5, Y1, Y1
 	VPAND      constants<>+352(SB), Y4, Y5
-	VPOR       Y5, Y2, Y2
-	VPSRLW     $0x02, Y4, Y4
+	VPADDD     Y5, Y2, Y2
+	VPSRLD     $0x02, Y4, Y4
 	VPAND      constants<>+352(SB), Y4, Y4
-	VPOR       Y4, Y3, Y3
+	VPADDD     Y4, Y3, Y3
 	VMOVDQU    64(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
 	VPAND      constants<>+288(SB), Y4, Y4
@@ -6695,18 +7244,18 @@ group:
 	VPSRLW     $0x04, Y6, Y7
 	VPAND      constants<>+288(SB), Y6, Y6
 	VPAND      constants<>+288(SB), Y7, Y7
-	VMOVDQU    320(AX), Y8
-	VPSLLW     $0x04, Y8, Y9
+	VMOVUPS    320(AX), Y8
+	VPSLLD     $0x04, Y8, Y9
 	VPAND      constants<>+352(SB), Y9, Y9
-	VPOR       Y9, Y4, Y4
-	VPSLLW     $0x02, Y8, Y9
+	VPADDD     Y9, Y4, Y4
+	VPSLLD     $0x02, Y8, Y9
 	VPAND      constants<>+352(SB), Y9, Y9
-	VPOR       Y9, Y5, Y5
+	VPADDD     Y9, Y5, Y5
 	VPAND      constants<>+352(SB), Y8, Y9
-	VPOR       Y9, Y6, Y6
-	VPSRLW     $0x02, Y8, Y8
+	VPADDD     Y9, Y6, Y6
+	VPSRLD     $0x02, Y8, Y8
 	VPAND      constants<>+352(SB), Y8, Y8
-	VPOR       Y8, Y7, Y7
+	VPADDD     Y8, Y7, Y7
 	VCVTPH2PS  (BX), Y8
 	VPMOVSXBD  (AX), Y9
 	VCVTDQ2PS  Y9, Y9
@@ -6763,18 +7312,18 @@ row0:
 	VPSRLW       $0x04, Y2, Y3
 	VPAND        constants<>+288(SB), Y2, Y2
 	VPAND        constants<>+288(SB), Y3, Y3
-	VMOVDQU      352(AX), Y4
-	VPSLLW       $0x04, Y4, Y5
+	VMOVUPS      352(AX), Y4
+	VPSLLD       $0x04, Y4, Y5
 	VPAND        constants<>+352(SB), Y5, Y5
-	VPOR         Y5, Y0, Y0
-	VPSLLW       $0x02, Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VPSLLD       $0x02, Y4, Y5
 	VPAND        constants<>+352(SB), Y5, Y5
-	VPOR         Y5, Y1, Y1
+	VPADDD       Y5, Y1, Y1
 	VPAND        constants<>+352(SB), Y4, Y5
-	VPOR         Y5, Y2, Y2
-	VPSRLW       $0x02, Y4, Y4
+	VPADDD       Y5, Y2, Y2
+	VPSRLD       $0x02, Y4, Y4
 	VPAND        constants<>+352(SB), Y4, Y4
-	VPOR         Y4, Y3, Y3
+	VPADDD       Y4, Y3, Y3
 	VMOVDQU      192(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
 	VPAND        constants<>+288(SB), Y4, Y4
@@ -6783,18 +7332,18 @@ row0:
 	VPSRLW       $0x04, Y6, Y7
 	VPAND        constants<>+288(SB), Y6, Y6
 	VPAND        constants<>+288(SB), Y7, Y7
-	VMOVDQU      384(AX), Y8
-	VPSLLW       $0x04, Y8, Y9
+	VMOVUPS      384(AX), Y8
+	VPSLLD       $0x04, Y8, Y9
 	VPAND        constants<>+352(SB), Y9, Y9
-	VPOR         Y9, Y4, Y4
-	VPSLLW       $0x02, Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSLLD       $0x02, Y8, Y9
 	VPAND        constants<>+352(SB), Y9, Y9
-	VPOR         Y9, Y5, Y5
+	VPADDD       Y9, Y5, Y5
 	VPAND        constants<>+352(SB), Y8, Y9
-	VPOR         Y9, Y6, Y6
-	VPSRLW       $0x02, Y8, Y8
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y8, Y8
 	VPAND        constants<>+352(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
+	VPADDD       Y8, Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VPMOVSXBD    16(AX), Y9
 	VCVTDQ2PS    Y9, Y9
@@ -6850,6 +7399,117 @@ row1:
 	ADDQ         $0x40, SI
 	DECQ         panels+48(FP)
 	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ6_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ6_KVNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x20, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	VPANDD       32(AX), Z0, Z1
+	VPSRLD       $0x04, 32(AX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPANDD       96(AX), Z0, Z3
+	VPSRLD       $0x04, 96(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPANDD       160(AX), Z0, Z5
+	VPSRLD       $0x04, 160(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPANDD       224(AX), Z0, Z7
+	VPSRLD       $0x04, 224(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VBROADCASTSS constants<>+352(SB), Z9
+	VMOVUPS      288(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z3, Z3
+	VPSRLD       $0x02, Z10, Z10
+	VPANDD       Z9, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      352(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z5, Z5
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z7, Z7
+	VPSRLD       $0x02, Z10, Z10
+	VPANDD       Z9, Z10, Z9
+	VPADDD       Z9, Z8, Z8
+	VPXORD       Z12, Z12, Z12
+	VCVTPH2PS    (BX), Z9
+	VPMOVSXBD    (AX), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z10, Z9, Z9
+	VCVTPH2PS    (BX), Z10
+	VPMOVSXBD    16(AX), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z11, Z10, Z10
+	MOVQ         SI, R11
+
+row:
+	VMOVAPS          Z12, Z11
+	VPDPBUSD.BCST    16(CX), Z1, Z11
+	VPDPBUSD.BCST    20(CX), Z2, Z11
+	VPDPBUSD.BCST    24(CX), Z3, Z11
+	VPDPBUSD.BCST    28(CX), Z4, Z11
+	VMOVAPS          Z12, Z13
+	VPDPBUSD.BCST    32(CX), Z5, Z13
+	VPDPBUSD.BCST    36(CX), Z6, Z13
+	VPDPBUSD.BCST    40(CX), Z7, Z13
+	VPDPBUSD.BCST    44(CX), Z8, Z13
+	VBROADCASTSS     (CX), Z14
+	VCVTDQ2PS        Z11, Z11
+	VFMADD213PS.BCST 8(CX), Z14, Z11
+	VFMADD213PS      (R11), Z9, Z11
+	VCVTDQ2PS        Z13, Z13
+	VFMADD213PS.BCST 12(CX), Z14, Z13
+	VFMADD231PS      Z13, Z10, Z11
+	VMOVUPS          Z11, (R11)
+	ADDQ             DI, R11
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x000001a0, AX
+	DECQ             R10
+	JNE              group
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
 	VZEROUPPER
 	RET
 

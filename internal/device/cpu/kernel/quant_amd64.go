@@ -1,14 +1,36 @@
 package kernel
 
-import "baton/internal/device"
+import (
+	"golang.org/x/sys/cpu"
 
-// quantAVX2 also serves the AVX-512 sets.
+	"baton/internal/device"
+)
+
 var quantAVX2 = quantTable{
-	device.Q8_0: {quantizeAVX2, multiplyQ8_0AVX2, inputGroupBytes},
-	device.Q4_0: {quantizeAVX2, multiplyQ4_0AVX2, inputGroupBytes},
-	device.Q5_0: {quantizeAVX2, multiplyQ5_0AVX2, inputGroupBytes},
-	device.Q5_1: {quantizeAVX2, multiplyQ5_1AVX2, inputGroupBytes},
-	device.Q4_K: {quantizeAVX2, multiplyQ4_KAVX2, inputGroupBytes},
-	device.Q5_K: {quantizeAVX2, multiplyQ5_KAVX2, inputGroupBytes},
-	device.Q6_K: {quantizeAVX2, multiplyQ6_KAVX2, inputGroupBytes},
+	device.Q8_0: {quantize: quantizeAVX2, multiply: multiplyQ8_0AVX2},
+	device.Q4_0: {quantize: quantizeAVX2, multiply: multiplyQ4_0AVX2},
+	device.Q5_0: {quantize: quantizeAVX2, multiply: multiplyQ5_0AVX2},
+	device.Q5_1: {quantize: quantizeAVX2, multiply: multiplyQ5_1AVX2},
+	device.Q4_K: {quantize: quantizeAVX2, multiply: multiplyQ4_KAVX2},
+	device.Q5_K: {quantize: quantizeAVX2, multiply: multiplyQ5_KAVX2},
+	device.Q6_K: {quantize: quantizeAVX2, multiply: multiplyQ6_KAVX2},
+}
+
+var quantVNNI = quantTable{
+	device.Q8_0: {quantize: quantizeAVX2, multiply: multiplyQ8_0VNNI},
+	device.Q4_0: {quantize: quantizeAVX2, multiply: multiplyQ4_0VNNI},
+	device.Q5_0: {quantize: quantizeAVX2, multiply: multiplyQ5_0VNNI},
+	device.Q5_1: {quantize: quantizeAVX2, multiply: multiplyQ5_1VNNI},
+	device.Q4_K: {quantize: quantizeAVX2, multiply: multiplyQ4_KVNNI},
+	device.Q5_K: {quantize: quantizeAVX2, multiply: multiplyQ5_KVNNI},
+	device.Q6_K: {quantize: quantizeAVX2, multiply: multiplyQ6_KVNNI},
+}
+
+// quantAVX512 serves the AVX-512 sets. Both tables give the same bits, so the
+// choice needs no name of its own.
+func quantAVX512() quantTable {
+	if cpu.X86.HasAVX512VNNI {
+		return quantVNNI
+	}
+	return quantAVX2
 }

@@ -37,8 +37,6 @@ type quantKernels struct {
 	// multiply adds to dst the product of x, which is group after group and in
 	// each row after row, and consecutive panels.
 	multiply func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
-	// inputBytes is inputGroupBytes, unless the two agree on a form of their own.
-	inputBytes int
 }
 
 // quantTable has no entry for the types that a set leaves to the reference.

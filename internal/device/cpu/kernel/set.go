@@ -1,6 +1,6 @@
 // Package kernel holds the CPU's arithmetic: a portable reference, assembly
-// for x86 vector units, and the layout of the weights that both read. It knows
-// nothing of threads, tensors or the cache, which package cpu arranges.
+// for x86 and arm64 vector units, and the layout of the weights that all read. It
+// knows nothing of threads, tensors or the cache, which package cpu arranges.
 //
 // Within one Set, an output's bits depend only on the inputs that define it.
 package kernel

@@ -38,7 +38,7 @@ var avx512 = &Set{
 		{narrow: tile4x1AVX512}, {narrow: tile5x1AVX512}, {narrow: tile6x1AVX512},
 		{narrow: tile7x1AVX512}, {narrow: tile8x1AVX512},
 	},
-	quant: quantAVX2,
+	quant: quantAVX512(),
 	vector: vectorKernels{
 		add:          addAVX512,
 		blend:        blendAVX512,

@@ -42,13 +42,13 @@ func quantNEON() quantTable {
 		return nil
 	}
 	return quantTable{
-		device.Q8_0: {quantizeNEON, multiplyQ8_0NEON, inputGroupBytes},
-		device.Q4_0: {quantizeNEON, multiplyQ4_0NEON, inputGroupBytes},
-		device.Q5_0: {quantizeNEON, multiplyQ5_0NEON, inputGroupBytes},
-		device.Q5_1: {quantizeNEON, multiplyQ5_1NEON, inputGroupBytes},
-		device.Q4_K: {quantizeNEON, multiplyQ4_KNEON, inputGroupBytes},
-		device.Q5_K: {quantizeNEON, multiplyQ5_KNEON, inputGroupBytes},
-		device.Q6_K: {quantizeNEON, multiplyQ6_KNEON, inputGroupBytes},
+		device.Q8_0: {quantize: quantizeNEON, multiply: multiplyQ8_0NEON},
+		device.Q4_0: {quantize: quantizeNEON, multiply: multiplyQ4_0NEON},
+		device.Q5_0: {quantize: quantizeNEON, multiply: multiplyQ5_0NEON},
+		device.Q5_1: {quantize: quantizeNEON, multiply: multiplyQ5_1NEON},
+		device.Q4_K: {quantize: quantizeNEON, multiply: multiplyQ4_KNEON},
+		device.Q5_K: {quantize: quantizeNEON, multiply: multiplyQ5_KNEON},
+		device.Q6_K: {quantize: quantizeNEON, multiply: multiplyQ6_KNEON},
 	}
 }
 

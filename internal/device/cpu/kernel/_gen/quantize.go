@@ -17,7 +17,8 @@ const (
 func generateQuantKernels() {
 	generateQuantize()
 	for _, q := range quants {
-		q.generate()
+		q.generateAVX2()
+		q.generateVNNI()
 	}
 }
 
