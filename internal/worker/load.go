@@ -78,7 +78,7 @@ func (r *rank) readFiles(ctx context.Context, beside ...func(context.Context) er
 	defer closeSet()
 	defer context.AfterFunc(ctx, closeSet)() // interrupts Digest
 
-	group.Go(func() error { return r.loadShard(interruptible{set, ctx.Err}) })
+	group.Go(func() error { return r.loadShard(ctx, interruptible{set, ctx.Err}) })
 	if !r.isChild { // whose files are rank 0's
 		group.Go(func() (err error) {
 			fingerprint.Weights, err = set.Digest()
@@ -92,46 +92,78 @@ func (r *rank) readFiles(ctx context.Context, beside ...func(context.Context) er
 	return fingerprint, err
 }
 
-func (r *rank) loadShard(set weights.Set) (err error) {
-	if r.world == nil {
-		r.model, err = model.Load(r.dev, r.config, set)
+func (r *rank) loadShard(ctx context.Context, set weights.Set) error {
+	shard, peers := r.config.Shard(model.Whole, 0), model.Peers(nil)
+	if r.world != nil {
+		shard, peers = r.config.Shard(r.world.Layout(), r.world.Rank()), r.world.Peers(r.dev, r.seat.Spin)
+	}
+	bytes, err := r.config.WeightBytes(set, shard)
+	if err != nil {
 		return err
 	}
-	shard := r.config.Shard(r.world.Layout(), r.world.Rank())
-	if err := r.checkFit(set, shard); err != nil {
+	if err := r.checkFit(bytes); err != nil {
 		return err
 	}
-	r.model, err = model.LoadShard(r.dev, r.config, set, shard, r.world.Peers(r.dev, r.seat.Spin))
+	matrices, err := r.mapWeights(ctx, set, shard, bytes)
+	if err != nil {
+		return err
+	}
+	r.model, err = model.LoadPacked(r.dev, r.config, set, shard, peers, matrices)
 	return err
 }
 
 // checkFit holds the ranks of a machine to its memory together, before any of them loads.
-func (r *rank) checkFit(set weights.Set, shard model.Shard) error {
-	own, measuring := r.config.WeightBytes(set, shard)
+func (r *rank) checkFit(own int64) error {
 	free, err := r.dev.FreeBytes()
-	if err := cmp.Or(measuring, err); err != nil {
-		return err
-	}
-	all, err := ranks.Tell(r.world, own)
 	if err != nil {
 		return err
 	}
-	var together int64
-	for _, neighbour := range r.world.Neighbours() {
-		together += all[neighbour]
+	together, err := r.sumOnHost(own)
+	return cmp.Or(err, model.CheckFit(together, free))
+}
+
+// sumOnHost adds up a number of each rank on this machine. Every rank calls it.
+func (r *rank) sumOnHost(own int64) (sum int64, err error) {
+	if r.world == nil {
+		return own, nil
 	}
-	return model.CheckFit(together, free)
+	all, err := ranks.Tell(r.world, own)
+	if err != nil {
+		return 0, err
+	}
+	for _, neighbour := range r.world.Neighbours() {
+		sum += all[neighbour]
+	}
+	return sum, nil
+}
+
+// freeBytes is this rank's share of what the weights have left.
+func (r *rank) freeBytes() (int64, error) {
+	var mapped int64 // which the system counts as free, since it could drop them and read them again
+	if r.mapped != nil {
+		mapped = r.mapped.Bytes()
+	}
+	mapped, err := r.sumOnHost(mapped)
+	if err != nil {
+		return 0, err
+	}
+	free, err := r.dev.FreeBytes()
+	if free = max(free-mapped, 0); r.world != nil {
+		free /= int64(len(r.world.Neighbours()))
+	}
+	return free, err
 }
 
 // likeness is what must be equal on all ranks, or their answers would be wrong.
 type likeness struct {
 	Config, Weights, DType, Kernels string
 	TokensPerBlock                  int
+	KVType                          device.KVType
 }
 
 // compare also waits until every rank has loaded.
 func (r *rank) compare(fingerprint transfer.Fingerprint) error {
-	all, err := ranks.Tell(r.world, likeness{fingerprint.Config, fingerprint.Weights, r.cfg.DType, r.dev.Info().Kernels, r.cfg.KVCache.TokensPerBlock})
+	all, err := ranks.Tell(r.world, likeness{fingerprint.Config, fingerprint.Weights, r.cfg.DType, r.dev.Info().Kernels, r.cfg.KVCache.TokensPerBlock, kvType(r.cfg.KVCache)})
 	for rank, other := range all {
 		if other.Weights = cmp.Or(other.Weights, all[0].Weights); other != all[0] {
 			return fmt.Errorf("rank %d has %+v, but rank 0 has %+v: give every host the same model files and options, and choose --kernels that all of them have", rank, other, all[0])
@@ -157,6 +189,8 @@ func openWeights(cfg config.Worker, dir string, declared device.DType) (weights.
 	}
 	return weights.Convert(set, wanted), nil
 }
+
+var quantizations = map[string]device.DType{"q8_0": device.Q8_0, "q4_0": device.Q4_0}
 
 func parseDType(name string) (device.DType, error) {
 	for _, dtype := range []device.DType{device.BF16, device.F16, device.F32} {
@@ -192,12 +226,9 @@ func (r *rank) engineOptions(fingerprint transfer.Fingerprint) (engine.Options, 
 		return engine.Options{}, err
 	}
 	cfg := r.cfg
-	freeBytes, err := r.dev.FreeBytes()
+	freeBytes, err := r.freeBytes()
 	if err != nil {
 		return engine.Options{}, fmt.Errorf("size the KV cache: %w", err)
-	}
-	if r.world != nil {
-		freeBytes /= int64(len(r.world.Neighbours()))
 	}
 	return engine.Options{
 		World:           r.world,
@@ -212,6 +243,7 @@ func (r *rank) engineOptions(fingerprint transfer.Fingerprint) (engine.Options, 
 		CopyInUse:       cfg.KVCache.CopyOnPartialReuse,
 		KVEvents:        cmp.Or(cfg.KVCache.EventBufferMaxSize, defaultKVEvents),
 		BlockReuse:      cfg.KVCache.EnableBlockReuse,
+		KVType:          kvType(cfg.KVCache),
 		TokensPerBlock:  cfg.KVCache.TokensPerBlock,
 		MaxCacheTokens:  cfg.KVCache.MaxTokens,
 		MaxCacheBytes:   maxCacheBytes(cfg.KVCache, freeBytes),
@@ -223,6 +255,13 @@ func (r *rank) engineOptions(fingerprint transfer.Fingerprint) (engine.Options, 
 		KeptIterations:    keptIterations(cfg),
 		IterationRequests: cfg.EnableIterPerfStats && cfg.EnableIterReqStats,
 	}, nil
+}
+
+func kvType(cache config.KVCache) device.KVType {
+	if cache.DType == config.KVInt8 {
+		return device.KVInt8
+	}
+	return device.KVBF16
 }
 
 // maxCacheBytes does not let the default fraction shrink a size that was asked for.

@@ -11,6 +11,7 @@ import (
 	"baton/internal/device/cpu"
 	"baton/internal/model"
 	"baton/internal/model/hub"
+	"baton/internal/model/packed"
 	"baton/internal/mpi"
 	"baton/internal/ranks"
 	"baton/internal/transfer"
@@ -29,6 +30,7 @@ type rank struct {
 	isChild  bool
 	seat     ranks.Seat
 	dev      *cpu.Device
+	mapped   *packed.Weights // nil if the rank has packed its own
 	model    *model.Model
 }
 
@@ -77,6 +79,9 @@ func (r *rank) findFiles(ctx context.Context) (err error) {
 	}
 	if r.config, err = model.ReadConfig(r.dir); err != nil {
 		return err
+	}
+	if dtype, ok := quantizations[r.cfg.Quantization]; ok {
+		r.config.Quantize(dtype)
 	}
 	return r.config.CheckLayout(layout)
 }
@@ -172,6 +177,9 @@ func (r *rank) close() (err error) {
 	}
 	if r.dev != nil {
 		err = errors.Join(err, r.dev.Close())
+	}
+	if r.mapped != nil {
+		err = errors.Join(err, r.mapped.Close())
 	}
 	return err
 }

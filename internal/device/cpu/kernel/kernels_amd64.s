@@ -5520,6 +5520,1999 @@ square:
 	JNZ        square
 	RET
 
+// func quantizeAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
+// Requires: AVX, AVX2
+TEXT ·quantizeAVX2(SB), NOSPLIT, $0-44
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+16(FP), CX
+	MOVQ         blocks+24(FP), DX
+	VBROADCASTSS constants<>+136(SB), Y0
+
+block:
+	MOVQ         groups+32(FP), SI
+	VBROADCASTSS constants<>+140(SB), Y1
+	VBROADCASTSS constants<>+144(SB), Y3
+	MOVQ         CX, BX
+
+largest:
+	VPAND      (BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      32(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      64(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPAND      96(BX), Y3, Y2
+	VPMAXSD    Y2, Y1, Y1
+	ADDQ       $0x00000080, BX
+	DECQ       SI
+	JNE        largest
+	VPERM2I128 $0x01, Y1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VDIVPS     Y1, Y0, Y2
+	VDIVSS     X0, X1, X1
+
+group:
+	VMULPS       (CX), Y2, Y3
+	VCVTPS2DQ    Y3, Y3
+	VMULPS       32(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       64(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       96(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VPACKSSDW    Y4, Y3, Y3
+	VPACKSSDW    Y6, Y5, Y5
+	VPACKSSWB    Y5, Y3, Y3
+	VMOVDQU      constants<>+160(SB), Y5
+	VPERMD       Y3, Y5, Y5
+	VPXOR        constants<>+192(SB), Y5, Y3
+	VPSADBW      constants<>+32(SB), Y3, Y3
+	VPSHUFD      $0x4e, Y3, Y4
+	VPADDD       Y4, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPUNPCKLDQ   X4, X3, X3
+	VPSHUFD      $0xf7, X3, X4
+	VPSHUFD      $0x43, X3, X3
+	VPADDD       X4, X3, X3
+	VPSUBD       constants<>+224(SB), X3, X3
+	VMULSS       sumFactor+40(FP), X1, X4
+	VBROADCASTSS X4, X4
+	VCVTDQ2PS    X3, X3
+	VMULPS       X4, X3, X3
+	VMOVDQU      Y5, 16(AX)
+	VBLENDPS     $0x01, X1, X3, X3
+	VMOVUPS      X3, (AX)
+	ADDQ         stride+8(FP), AX
+	ADDQ         $0x00000080, CX
+	CMPQ         CX, BX
+	JNE          group
+	DECQ         DX
+	JNE          block
+	VZEROUPPER
+	RET
+
+// func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ8_0AVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R10
+
+block:
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	VPABSB     (AX), Y0
+	VPABSB     64(AX), Y1
+	VPABSB     128(AX), Y2
+	VPABSB     192(AX), Y3
+	VPABSB     32(AX), Y4
+	VPABSB     96(AX), Y5
+	VPABSB     160(AX), Y6
+	VPABSB     224(AX), Y7
+	MOVQ       CX, R11
+	MOVQ       R8, R12
+
+row0:
+	VBROADCASTSS 16(R11), Y8
+	VPSIGNB      (AX), Y8, Y9
+	VPMADDUBSW   Y9, Y0, Y9
+	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPSIGNB      32(AX), Y8, Y8
+	VPMADDUBSW   Y8, Y4, Y8
+	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VBROADCASTSS 20(R11), Y10
+	VPSIGNB      64(AX), Y10, Y11
+	VPMADDUBSW   Y11, Y1, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPADDD       Y11, Y9, Y9
+	VPSIGNB      96(AX), Y10, Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VBROADCASTSS 24(R11), Y10
+	VPSIGNB      128(AX), Y10, Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPADDD       Y11, Y9, Y9
+	VPSIGNB      160(AX), Y10, Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VBROADCASTSS 28(R11), Y10
+	VPSIGNB      192(AX), Y10, Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPADDD       Y11, Y9, Y9
+	VPSIGNB      224(AX), Y10, Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VMOVDQU      Y9, (R12)
+	VMOVDQU      Y8, 32(R12)
+	ADDQ         $0x40, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
+	JNE          row0
+	VPABSB       256(AX), Y0
+	VPABSB       320(AX), Y1
+	VPABSB       384(AX), Y2
+	VPABSB       448(AX), Y3
+	VPABSB       288(AX), Y4
+	VPABSB       352(AX), Y5
+	VPABSB       416(AX), Y6
+	VPABSB       480(AX), Y7
+	VCVTPH2PS    (BX), Y8
+	VCVTPH2PS    16(BX), Y9
+	MOVQ         SI, BX
+	MOVQ         R8, R11
+
+row1:
+	VBROADCASTSS 32(CX), Y10
+	VPSIGNB      256(AX), Y10, Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPSIGNB      288(AX), Y10, Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VBROADCASTSS 36(CX), Y12
+	VPSIGNB      320(AX), Y12, Y13
+	VPMADDUBSW   Y13, Y1, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPSIGNB      352(AX), Y12, Y12
+	VPMADDUBSW   Y12, Y5, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VBROADCASTSS 40(CX), Y12
+	VPSIGNB      384(AX), Y12, Y13
+	VPMADDUBSW   Y13, Y2, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPSIGNB      416(AX), Y12, Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VBROADCASTSS 44(CX), Y12
+	VPSIGNB      448(AX), Y12, Y13
+	VPMADDUBSW   Y13, Y3, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPSIGNB      480(AX), Y12, Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPADDD       (R11), Y11, Y11
+	VPADDD       32(R11), Y10, Y10
+	ADDQ         $0x40, R11
+	VBROADCASTSS (CX), Y12
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y12, Y11, Y11
+	VFMADD213PS  (BX), Y8, Y11
+	VMOVUPS      Y11, (BX)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y12, Y10, Y10
+	VFMADD213PS  32(BX), Y9, Y10
+	VMOVUPS      Y10, 32(BX)
+	ADDQ         DI, BX
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000200, AX
+	DECQ         R10
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ8_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ8_0VNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+192(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R8, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	VMOVUPS    (AX), Z1
+	VMOVUPS    64(AX), Z2
+	VMOVUPS    128(AX), Z3
+	VMOVUPS    192(AX), Z4
+	VMOVUPS    256(AX), Z5
+	VMOVUPS    320(AX), Z6
+	VMOVUPS    384(AX), Z7
+	VMOVUPS    448(AX), Z8
+	VPXORD     Z9, Z9, Z9
+	VPXORD     Z10, Z10, Z10
+	VPDPBUSD   Z1, Z0, Z10
+	VPDPBUSD   Z2, Z0, Z10
+	VPDPBUSD   Z3, Z0, Z10
+	VPDPBUSD   Z4, Z0, Z10
+	VPSUBD     Z10, Z9, Z10
+	VPXORD     Z11, Z11, Z11
+	VPDPBUSD   Z5, Z0, Z11
+	VPDPBUSD   Z6, Z0, Z11
+	VPDPBUSD   Z7, Z0, Z11
+	VPDPBUSD   Z8, Z0, Z11
+	VPSUBD     Z11, Z9, Z11
+	VCVTPH2PS  (BX), Z12
+	MOVQ       SI, BX
+
+row:
+	VMOVAPS      Z10, Z13
+	VPXORD.BCST  16(CX), Z0, Z14
+	VPDPBUSD     Z1, Z14, Z13
+	VPXORD.BCST  20(CX), Z0, Z14
+	VPDPBUSD     Z2, Z14, Z13
+	VPXORD.BCST  24(CX), Z0, Z14
+	VPDPBUSD     Z3, Z14, Z13
+	VPXORD.BCST  28(CX), Z0, Z14
+	VPDPBUSD     Z4, Z14, Z13
+	VMOVAPS      Z11, Z14
+	VPXORD.BCST  32(CX), Z0, Z15
+	VPDPBUSD     Z5, Z15, Z14
+	VPXORD.BCST  36(CX), Z0, Z15
+	VPDPBUSD     Z6, Z15, Z14
+	VPXORD.BCST  40(CX), Z0, Z15
+	VPDPBUSD     Z7, Z15, Z14
+	VPXORD.BCST  44(CX), Z0, Z15
+	VPDPBUSD     Z8, Z15, Z14
+	VBROADCASTSS (CX), Z15
+	VPADDD       Z14, Z13, Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z15, Z13, Z13
+	VFMADD213PS  (BX), Z12, Z13
+	VMOVUPS      Z13, (BX)
+	ADDQ         DI, BX
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row
+	ADDQ         $0x00000200, AX
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ4_0AVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R10
+
+block:
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	VMOVDQU    (AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    64(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVDQU    32(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    96(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	MOVQ       CX, R11
+	MOVQ       R8, R12
+
+row0:
+	VBROADCASTSS 16(R11), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R11), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R11), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R11), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVDQU      Y9, (R12)
+	VMOVDQU      Y8, 32(R12)
+	ADDQ         $0x40, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
+	JNE          row0
+	VMOVDQU      128(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      192(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVDQU      160(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      224(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VCVTPH2PS    16(BX), Y9
+	MOVQ         SI, BX
+	MOVQ         R8, R11
+
+row1:
+	VBROADCASTSS 32(CX), Y10
+	VPMADDUBSW   Y10, Y0, Y11
+	VPMADDUBSW   Y10, Y4, Y10
+	VBROADCASTSS 36(CX), Y12
+	VPMADDUBSW   Y12, Y1, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VBROADCASTSS 40(CX), Y12
+	VPMADDUBSW   Y12, Y2, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y10, Y10
+	VBROADCASTSS 44(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y10, Y10
+	VPADDW       (R11), Y11, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPADDW       32(R11), Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	ADDQ         $0x40, R11
+	VBROADCASTSS (CX), Y12
+	VBROADCASTSS 4(CX), Y13
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y13, Y12, Y11
+	VFMADD213PS  (BX), Y8, Y11
+	VMOVUPS      Y11, (BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  Y13, Y12, Y10
+	VFMADD213PS  32(BX), Y9, Y10
+	VMOVUPS      Y10, 32(BX)
+	ADDQ         DI, BX
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000100, AX
+	DECQ         R10
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ4_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ4_0VNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R8, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	VPANDD     (AX), Z0, Z1
+	VPSRLD     $0x04, (AX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPANDD     64(AX), Z0, Z3
+	VPSRLD     $0x04, 64(AX), Z4
+	VPANDD     Z0, Z4, Z4
+	VPANDD     128(AX), Z0, Z5
+	VPSRLD     $0x04, 128(AX), Z6
+	VPANDD     Z0, Z6, Z6
+	VPANDD     192(AX), Z0, Z7
+	VPSRLD     $0x04, 192(AX), Z8
+	VPANDD     Z0, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VCVTPH2PS  (BX), Z10
+	MOVQ       SI, BX
+
+row:
+	VMOVAPS          Z9, Z11
+	VPDPBUSD.BCST    16(CX), Z1, Z11
+	VPDPBUSD.BCST    20(CX), Z2, Z11
+	VPDPBUSD.BCST    24(CX), Z3, Z11
+	VPDPBUSD.BCST    28(CX), Z4, Z11
+	VMOVAPS          Z9, Z12
+	VPDPBUSD.BCST    32(CX), Z5, Z12
+	VPDPBUSD.BCST    36(CX), Z6, Z12
+	VPDPBUSD.BCST    40(CX), Z7, Z12
+	VPDPBUSD.BCST    44(CX), Z8, Z12
+	VBROADCASTSS     (CX), Z13
+	VPADDD           Z12, Z11, Z11
+	VCVTDQ2PS        Z11, Z11
+	VFMADD213PS.BCST 4(CX), Z13, Z11
+	VFMADD213PS      (BX), Z10, Z11
+	VMOVUPS          Z11, (BX)
+	ADDQ             DI, BX
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000100, AX
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ5_0AVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R10
+
+block:
+	MOVQ       AX, BX
+	ADDQ       $0x20, AX
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	VMOVDQU    (AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    64(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVUPS    256(AX), Y4
+	VPSLLD     $0x04, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y0, Y0
+	VPSLLD     $0x03, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y1, Y1
+	VPSLLD     $0x02, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y2, Y2
+	VPSLLD     $0x01, Y4, Y4
+	VPAND      constants<>+320(SB), Y4, Y4
+	VPADDD     Y4, Y3, Y3
+	VMOVDQU    32(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    96(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	VMOVUPS    288(AX), Y8
+	VPSLLD     $0x04, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y4, Y4
+	VPSLLD     $0x03, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y5, Y5
+	VPSLLD     $0x02, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y6, Y6
+	VPSLLD     $0x01, Y8, Y8
+	VPAND      constants<>+320(SB), Y8, Y8
+	VPADDD     Y8, Y7, Y7
+	MOVQ       CX, R11
+	MOVQ       R8, R12
+
+row0:
+	VBROADCASTSS 16(R11), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R11), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R11), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R11), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VMOVDQU      Y9, (R12)
+	VMOVDQU      Y8, 32(R12)
+	ADDQ         $0x40, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
+	JNE          row0
+	VMOVDQU      128(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      192(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVUPS      256(AX), Y4
+	VPAND        constants<>+320(SB), Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VPSRLD       $0x01, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x02, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VPSRLD       $0x03, Y4, Y4
+	VPAND        constants<>+320(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	VMOVDQU      160(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      224(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VMOVUPS      288(AX), Y8
+	VPAND        constants<>+320(SB), Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x01, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x03, Y8, Y8
+	VPAND        constants<>+320(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VCVTPH2PS    16(BX), Y9
+	MOVQ         SI, BX
+	MOVQ         R8, R11
+
+row1:
+	VBROADCASTSS 32(CX), Y10
+	VPMADDUBSW   Y10, Y0, Y11
+	VPMADDUBSW   Y10, Y4, Y10
+	VBROADCASTSS 36(CX), Y12
+	VPMADDUBSW   Y12, Y1, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VBROADCASTSS 40(CX), Y12
+	VPMADDUBSW   Y12, Y2, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y10, Y10
+	VBROADCASTSS 44(CX), Y12
+	VPMADDUBSW   Y12, Y3, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPADDD       (R11), Y11, Y11
+	VPADDD       32(R11), Y10, Y10
+	ADDQ         $0x40, R11
+	VBROADCASTSS (CX), Y12
+	VBROADCASTSS 4(CX), Y13
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y13, Y12, Y11
+	VFMADD213PS  (BX), Y8, Y11
+	VMOVUPS      Y11, (BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  Y13, Y12, Y10
+	VFMADD213PS  32(BX), Y9, Y10
+	VMOVUPS      Y10, 32(BX)
+	ADDQ         DI, BX
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000140, AX
+	DECQ         R10
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ5_0VNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ         AX, BX
+	ADDQ         $0x20, AX
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VPANDD       (AX), Z0, Z1
+	VPSRLD       $0x04, (AX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPANDD       64(AX), Z0, Z3
+	VPSRLD       $0x04, 64(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPANDD       128(AX), Z0, Z5
+	VPSRLD       $0x04, 128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPANDD       192(AX), Z0, Z7
+	VPSRLD       $0x04, 192(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VBROADCASTSS constants<>+320(SB), Z9
+	VMOVUPS      256(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPSLLD       $0x03, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VPSLLD       $0x01, Z10, Z10
+	VPANDD       Z9, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      256(AX), Z10
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z5, Z5
+	VPSRLD       $0x01, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VPSRLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VPSRLD       $0x03, Z10, Z10
+	VPANDD       Z9, Z10, Z9
+	VPADDD       Z9, Z8, Z8
+	VPXORD       Z12, Z12, Z12
+	VCVTPH2PS    (BX), Z9
+	MOVQ         SI, BX
+
+row:
+	VMOVAPS          Z12, Z10
+	VPDPBUSD.BCST    16(CX), Z1, Z10
+	VPDPBUSD.BCST    20(CX), Z2, Z10
+	VPDPBUSD.BCST    24(CX), Z3, Z10
+	VPDPBUSD.BCST    28(CX), Z4, Z10
+	VMOVAPS          Z12, Z11
+	VPDPBUSD.BCST    32(CX), Z5, Z11
+	VPDPBUSD.BCST    36(CX), Z6, Z11
+	VPDPBUSD.BCST    40(CX), Z7, Z11
+	VPDPBUSD.BCST    44(CX), Z8, Z11
+	VBROADCASTSS     (CX), Z13
+	VPADDD           Z11, Z10, Z10
+	VCVTDQ2PS        Z10, Z10
+	VFMADD213PS.BCST 4(CX), Z13, Z10
+	VFMADD213PS      (BX), Z9, Z10
+	VMOVUPS          Z10, (BX)
+	ADDQ             DI, BX
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000140, AX
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ5_1AVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R10
+
+block:
+	MOVQ       AX, BX
+	ADDQ       $0x40, AX
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	VMOVDQU    (AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    64(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVUPS    256(AX), Y4
+	VPSLLD     $0x04, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y0, Y0
+	VPSLLD     $0x03, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y1, Y1
+	VPSLLD     $0x02, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y2, Y2
+	VPSLLD     $0x01, Y4, Y4
+	VPAND      constants<>+320(SB), Y4, Y4
+	VPADDD     Y4, Y3, Y3
+	VMOVDQU    32(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    96(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	VMOVUPS    288(AX), Y8
+	VPSLLD     $0x04, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y4, Y4
+	VPSLLD     $0x03, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y5, Y5
+	VPSLLD     $0x02, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y6, Y6
+	VPSLLD     $0x01, Y8, Y8
+	VPAND      constants<>+320(SB), Y8, Y8
+	VPADDD     Y8, Y7, Y7
+	MOVQ       CX, R11
+	MOVQ       R8, R12
+
+row0:
+	VBROADCASTSS 16(R11), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R11), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R11), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R11), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VMOVDQU      Y9, (R12)
+	VMOVDQU      Y8, 32(R12)
+	ADDQ         $0x40, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
+	JNE          row0
+	VMOVDQU      128(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      192(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVUPS      256(AX), Y4
+	VPAND        constants<>+320(SB), Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VPSRLD       $0x01, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x02, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VPSRLD       $0x03, Y4, Y4
+	VPAND        constants<>+320(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	VMOVDQU      160(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      224(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VMOVUPS      288(AX), Y8
+	VPAND        constants<>+320(SB), Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x01, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x03, Y8, Y8
+	VPAND        constants<>+320(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VCVTPH2PS    32(BX), Y9
+	VCVTPH2PS    16(BX), Y10
+	VCVTPH2PS    48(BX), Y11
+	MOVQ         SI, BX
+	MOVQ         R8, R11
+
+row1:
+	VBROADCASTSS 32(CX), Y12
+	VPMADDUBSW   Y12, Y0, Y13
+	VPMADDUBSW   Y12, Y4, Y12
+	VBROADCASTSS 36(CX), Y14
+	VPMADDUBSW   Y14, Y1, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y5, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 40(CX), Y14
+	VPMADDUBSW   Y14, Y2, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y6, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 44(CX), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDUBSW   Y14, Y7, Y14
+	VPADDW       Y14, Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       (R11), Y13, Y13
+	VPADDD       32(R11), Y12, Y12
+	ADDQ         $0x40, R11
+	VBROADCASTSS (CX), Y14
+	VBROADCASTSS 4(CX), Y15
+	VCVTDQ2PS    Y13, Y13
+	VMULPS       Y14, Y13, Y13
+	VFMADD213PS  (BX), Y8, Y13
+	VFMADD231PS  Y9, Y15, Y13
+	VMOVUPS      Y13, (BX)
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y14, Y12, Y12
+	VFMADD213PS  32(BX), Y10, Y12
+	VFMADD231PS  Y11, Y15, Y12
+	VMOVUPS      Y12, 32(BX)
+	ADDQ         DI, BX
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000140, AX
+	DECQ         R10
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_1VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ5_1VNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ         AX, BX
+	ADDQ         $0x40, AX
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VPANDD       (AX), Z0, Z1
+	VPSRLD       $0x04, (AX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPANDD       64(AX), Z0, Z3
+	VPSRLD       $0x04, 64(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPANDD       128(AX), Z0, Z5
+	VPSRLD       $0x04, 128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPANDD       192(AX), Z0, Z7
+	VPSRLD       $0x04, 192(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VBROADCASTSS constants<>+320(SB), Z9
+	VMOVUPS      256(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPSLLD       $0x03, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VPSLLD       $0x01, Z10, Z10
+	VPANDD       Z9, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      256(AX), Z10
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z5, Z5
+	VPSRLD       $0x01, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VPSRLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VPSRLD       $0x03, Z10, Z10
+	VPANDD       Z9, Z10, Z9
+	VPADDD       Z9, Z8, Z8
+	VPXORD       Z12, Z12, Z12
+	VCVTPH2PS    (BX), Z9
+	VCVTPH2PS    32(BX), Z10
+	MOVQ         SI, BX
+
+row:
+	VMOVAPS          Z12, Z11
+	VPDPBUSD.BCST    16(CX), Z1, Z11
+	VPDPBUSD.BCST    20(CX), Z2, Z11
+	VPDPBUSD.BCST    24(CX), Z3, Z11
+	VPDPBUSD.BCST    28(CX), Z4, Z11
+	VMOVAPS          Z12, Z13
+	VPDPBUSD.BCST    32(CX), Z5, Z13
+	VPDPBUSD.BCST    36(CX), Z6, Z13
+	VPDPBUSD.BCST    40(CX), Z7, Z13
+	VPDPBUSD.BCST    44(CX), Z8, Z13
+	VBROADCASTSS     (CX), Z14
+	VPADDD           Z13, Z11, Z11
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z14, Z11, Z11
+	VFMADD213PS      (BX), Z9, Z11
+	VFMADD231PS.BCST 4(CX), Z10, Z11
+	VMOVUPS          Z11, (BX)
+	ADDQ             DI, BX
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000140, AX
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ4_KAVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R10
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x40, AX
+	MOVQ $0x00000008, R11
+
+group:
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	VMOVDQU    32(AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    96(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVDQU    64(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    128(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	MOVQ       CX, R12
+	MOVQ       R8, R13
+
+row0:
+	VBROADCASTSS 16(R12), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R12), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R12), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R12), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVDQU      Y9, (R13)
+	VMOVDQU      Y8, 32(R13)
+	ADDQ         $0x40, R13
+	ADDQ         $0x30, R12
+	CMPQ         R12, DX
+	JNE          row0
+	VMOVDQU      160(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      224(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVDQU      192(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      256(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VPMOVSXBD    (AX), Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y8, Y8
+	VCVTPH2PS    32(BX), Y9
+	VPMOVSXBD    16(AX), Y10
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y9, Y9
+	VCVTPH2PS    16(BX), Y10
+	VPMOVSXBD    8(AX), Y11
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y11, Y10, Y10
+	VCVTPH2PS    48(BX), Y11
+	VPMOVSXBD    24(AX), Y12
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y12, Y11, Y11
+	MOVQ         SI, R12
+	MOVQ         R8, R13
+
+row1:
+	VBROADCASTSS 32(CX), Y12
+	VPMADDUBSW   Y12, Y0, Y13
+	VPMADDUBSW   Y12, Y4, Y12
+	VBROADCASTSS 36(CX), Y14
+	VPMADDUBSW   Y14, Y1, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y5, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 40(CX), Y14
+	VPMADDUBSW   Y14, Y2, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y6, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 44(CX), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y7, Y14
+	VPADDW       Y14, Y12, Y12
+	VPADDW       (R13), Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDW       32(R13), Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	ADDQ         $0x40, R13
+	VBROADCASTSS (CX), Y14
+	VBROADCASTSS 4(CX), Y15
+	VCVTDQ2PS    Y13, Y13
+	VMULPS       Y14, Y13, Y13
+	VFMADD213PS  (R12), Y8, Y13
+	VFMADD231PS  Y9, Y15, Y13
+	VMOVUPS      Y13, (R12)
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y14, Y12, Y12
+	VFMADD213PS  32(R12), Y10, Y12
+	VFMADD231PS  Y11, Y15, Y12
+	VMOVUPS      Y12, 32(R12)
+	ADDQ         DI, R12
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000120, AX
+	DECQ         R11
+	JNE          group
+	DECQ         R10
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ4_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ4_KVNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x40, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ       DX, CX
+	ADDQ       R8, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	VPANDD     32(AX), Z0, Z1
+	VPSRLD     $0x04, 32(AX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPANDD     96(AX), Z0, Z3
+	VPSRLD     $0x04, 96(AX), Z4
+	VPANDD     Z0, Z4, Z4
+	VPANDD     160(AX), Z0, Z5
+	VPSRLD     $0x04, 160(AX), Z6
+	VPANDD     Z0, Z6, Z6
+	VPANDD     224(AX), Z0, Z7
+	VPSRLD     $0x04, 224(AX), Z8
+	VPANDD     Z0, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VCVTPH2PS  (BX), Z10
+	VPMOVSXBD  (AX), Z11
+	VCVTDQ2PS  Z11, Z11
+	VMULPS     Z11, Z10, Z10
+	VCVTPH2PS  32(BX), Z11
+	VPMOVSXBD  16(AX), Z12
+	VCVTDQ2PS  Z12, Z12
+	VMULPS     Z12, Z11, Z11
+	MOVQ       SI, R11
+
+row:
+	VMOVAPS          Z9, Z12
+	VPDPBUSD.BCST    16(CX), Z1, Z12
+	VPDPBUSD.BCST    20(CX), Z2, Z12
+	VPDPBUSD.BCST    24(CX), Z3, Z12
+	VPDPBUSD.BCST    28(CX), Z4, Z12
+	VMOVAPS          Z9, Z13
+	VPDPBUSD.BCST    32(CX), Z5, Z13
+	VPDPBUSD.BCST    36(CX), Z6, Z13
+	VPDPBUSD.BCST    40(CX), Z7, Z13
+	VPDPBUSD.BCST    44(CX), Z8, Z13
+	VBROADCASTSS     (CX), Z14
+	VPADDD           Z13, Z12, Z12
+	VCVTDQ2PS        Z12, Z12
+	VMULPS           Z14, Z12, Z12
+	VFMADD213PS      (R11), Z10, Z12
+	VFMADD231PS.BCST 4(CX), Z11, Z12
+	VMOVUPS          Z12, (R11)
+	ADDQ             DI, R11
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000120, AX
+	DECQ             R10
+	JNE              group
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ5_KAVX2(SB), $2112-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	LEAQ   63(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   rows+24(FP), R9
+	IMUL3Q $0x30, R9, R9
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R10
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x40, AX
+	MOVQ $0x00000008, R11
+
+group:
+	MOVQ       DX, CX
+	ADDQ       R9, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	VMOVDQU    32(AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    96(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVUPS    288(AX), Y4
+	VPSLLD     $0x04, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y0, Y0
+	VPSLLD     $0x03, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y1, Y1
+	VPSLLD     $0x02, Y4, Y5
+	VPAND      constants<>+320(SB), Y5, Y5
+	VPADDD     Y5, Y2, Y2
+	VPSLLD     $0x01, Y4, Y4
+	VPAND      constants<>+320(SB), Y4, Y4
+	VPADDD     Y4, Y3, Y3
+	VMOVDQU    64(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    128(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	VMOVUPS    320(AX), Y8
+	VPSLLD     $0x04, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y4, Y4
+	VPSLLD     $0x03, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y5, Y5
+	VPSLLD     $0x02, Y8, Y9
+	VPAND      constants<>+320(SB), Y9, Y9
+	VPADDD     Y9, Y6, Y6
+	VPSLLD     $0x01, Y8, Y8
+	VPAND      constants<>+320(SB), Y8, Y8
+	VPADDD     Y8, Y7, Y7
+	MOVQ       CX, R12
+	MOVQ       R8, R13
+
+row0:
+	VBROADCASTSS 16(R12), Y8
+	VPMADDUBSW   Y8, Y0, Y9
+	VPMADDUBSW   Y8, Y4, Y8
+	VBROADCASTSS 20(R12), Y10
+	VPMADDUBSW   Y10, Y1, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(R12), Y10
+	VPMADDUBSW   Y10, Y2, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(R12), Y10
+	VPMADDUBSW   Y10, Y3, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VMOVDQU      Y9, (R13)
+	VMOVDQU      Y8, 32(R13)
+	ADDQ         $0x40, R13
+	ADDQ         $0x30, R12
+	CMPQ         R12, DX
+	JNE          row0
+	VMOVDQU      160(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      224(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVUPS      288(AX), Y4
+	VPAND        constants<>+320(SB), Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VPSRLD       $0x01, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x02, Y4, Y5
+	VPAND        constants<>+320(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VPSRLD       $0x03, Y4, Y4
+	VPAND        constants<>+320(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	VMOVDQU      192(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      256(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VMOVUPS      320(AX), Y8
+	VPAND        constants<>+320(SB), Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x01, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y8, Y9
+	VPAND        constants<>+320(SB), Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x03, Y8, Y8
+	VPAND        constants<>+320(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VPMOVSXBD    (AX), Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y8, Y8
+	VCVTPH2PS    32(BX), Y9
+	VPMOVSXBD    16(AX), Y10
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y9, Y9
+	VCVTPH2PS    16(BX), Y10
+	VPMOVSXBD    8(AX), Y11
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y11, Y10, Y10
+	VCVTPH2PS    48(BX), Y11
+	VPMOVSXBD    24(AX), Y12
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y12, Y11, Y11
+	MOVQ         SI, R12
+	MOVQ         R8, R13
+
+row1:
+	VBROADCASTSS 32(CX), Y12
+	VPMADDUBSW   Y12, Y0, Y13
+	VPMADDUBSW   Y12, Y4, Y12
+	VBROADCASTSS 36(CX), Y14
+	VPMADDUBSW   Y14, Y1, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y5, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 40(CX), Y14
+	VPMADDUBSW   Y14, Y2, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDUBSW   Y14, Y6, Y14
+	VPADDW       Y14, Y12, Y12
+	VBROADCASTSS 44(CX), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDUBSW   Y14, Y7, Y14
+	VPADDW       Y14, Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       (R13), Y13, Y13
+	VPADDD       32(R13), Y12, Y12
+	ADDQ         $0x40, R13
+	VBROADCASTSS (CX), Y14
+	VBROADCASTSS 4(CX), Y15
+	VCVTDQ2PS    Y13, Y13
+	VMULPS       Y14, Y13, Y13
+	VFMADD213PS  (R12), Y8, Y13
+	VFMADD231PS  Y9, Y15, Y13
+	VMOVUPS      Y13, (R12)
+	VCVTDQ2PS    Y12, Y12
+	VMULPS       Y14, Y12, Y12
+	VFMADD213PS  32(R12), Y10, Y12
+	VFMADD231PS  Y11, Y15, Y12
+	VMOVUPS      Y12, 32(R12)
+	ADDQ         DI, R12
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x00000160, AX
+	DECQ         R11
+	JNE          group
+	DECQ         R10
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ5_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ5_KVNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x40, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VPANDD       32(AX), Z0, Z1
+	VPSRLD       $0x04, 32(AX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPANDD       96(AX), Z0, Z3
+	VPSRLD       $0x04, 96(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPANDD       160(AX), Z0, Z5
+	VPSRLD       $0x04, 160(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPANDD       224(AX), Z0, Z7
+	VPSRLD       $0x04, 224(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VBROADCASTSS constants<>+320(SB), Z9
+	VMOVUPS      288(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPSLLD       $0x03, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VPSLLD       $0x01, Z10, Z10
+	VPANDD       Z9, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      288(AX), Z10
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z5, Z5
+	VPSRLD       $0x01, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VPSRLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VPSRLD       $0x03, Z10, Z10
+	VPANDD       Z9, Z10, Z9
+	VPADDD       Z9, Z8, Z8
+	VPXORD       Z12, Z12, Z12
+	VCVTPH2PS    (BX), Z9
+	VPMOVSXBD    (AX), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z10, Z9, Z9
+	VCVTPH2PS    32(BX), Z10
+	VPMOVSXBD    16(AX), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z11, Z10, Z10
+	MOVQ         SI, R11
+
+row:
+	VMOVAPS          Z12, Z11
+	VPDPBUSD.BCST    16(CX), Z1, Z11
+	VPDPBUSD.BCST    20(CX), Z2, Z11
+	VPDPBUSD.BCST    24(CX), Z3, Z11
+	VPDPBUSD.BCST    28(CX), Z4, Z11
+	VMOVAPS          Z12, Z13
+	VPDPBUSD.BCST    32(CX), Z5, Z13
+	VPDPBUSD.BCST    36(CX), Z6, Z13
+	VPDPBUSD.BCST    40(CX), Z7, Z13
+	VPDPBUSD.BCST    44(CX), Z8, Z13
+	VBROADCASTSS     (CX), Z14
+	VPADDD           Z13, Z11, Z11
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z14, Z11, Z11
+	VFMADD213PS      (R11), Z9, Z11
+	VFMADD231PS.BCST 4(CX), Z10, Z11
+	VMOVUPS          Z11, (R11)
+	ADDQ             DI, R11
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x00000160, AX
+	DECQ             R10
+	JNE              group
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ6_KAVX2(SB), $0-56
+	MOVQ   w+32(FP), AX
+	MOVQ   dst+0(FP), SI
+	MOVQ   dstStride+8(FP), DI
+	MOVQ   rows+24(FP), R8
+	IMUL3Q $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x20, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ       DX, CX
+	ADDQ       R8, DX
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	VMOVDQU    32(AX), Y0
+	VPSRLW     $0x04, Y0, Y1
+	VPAND      constants<>+288(SB), Y0, Y0
+	VPAND      constants<>+288(SB), Y1, Y1
+	VMOVDQU    96(AX), Y2
+	VPSRLW     $0x04, Y2, Y3
+	VPAND      constants<>+288(SB), Y2, Y2
+	VPAND      constants<>+288(SB), Y3, Y3
+	VMOVUPS    288(AX), Y4
+	VPSLLD     $0x04, Y4, Y5
+	VPAND      constants<>+352(SB), Y5, Y5
+	VPADDD     Y5, Y0, Y0
+	VPSLLD     $0x02, Y4, Y5
+	VPAND      constants<>+352(SB), Y5, Y5
+	VPADDD     Y5, Y1, Y1
+	VPAND      constants<>+352(SB), Y4, Y5
+	VPADDD     Y5, Y2, Y2
+	VPSRLD     $0x02, Y4, Y4
+	VPAND      constants<>+352(SB), Y4, Y4
+	VPADDD     Y4, Y3, Y3
+	VMOVDQU    64(AX), Y4
+	VPSRLW     $0x04, Y4, Y5
+	VPAND      constants<>+288(SB), Y4, Y4
+	VPAND      constants<>+288(SB), Y5, Y5
+	VMOVDQU    128(AX), Y6
+	VPSRLW     $0x04, Y6, Y7
+	VPAND      constants<>+288(SB), Y6, Y6
+	VPAND      constants<>+288(SB), Y7, Y7
+	VMOVUPS    320(AX), Y8
+	VPSLLD     $0x04, Y8, Y9
+	VPAND      constants<>+352(SB), Y9, Y9
+	VPADDD     Y9, Y4, Y4
+	VPSLLD     $0x02, Y8, Y9
+	VPAND      constants<>+352(SB), Y9, Y9
+	VPADDD     Y9, Y5, Y5
+	VPAND      constants<>+352(SB), Y8, Y9
+	VPADDD     Y9, Y6, Y6
+	VPSRLD     $0x02, Y8, Y8
+	VPAND      constants<>+352(SB), Y8, Y8
+	VPADDD     Y8, Y7, Y7
+	VCVTPH2PS  (BX), Y8
+	VPMOVSXBD  (AX), Y9
+	VCVTDQ2PS  Y9, Y9
+	VMULPS     Y9, Y8, Y8
+	VCVTPH2PS  16(BX), Y9
+	VPMOVSXBD  8(AX), Y10
+	VCVTDQ2PS  Y10, Y10
+	VMULPS     Y10, Y9, Y9
+	MOVQ       CX, R11
+	MOVQ       SI, R12
+
+row0:
+	VBROADCASTSS 16(R11), Y10
+	VPMADDUBSW   Y10, Y0, Y11
+	VPMADDUBSW   Y10, Y4, Y10
+	VBROADCASTSS 20(R11), Y12
+	VPMADDUBSW   Y12, Y1, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VBROADCASTSS 24(R11), Y12
+	VPMADDUBSW   Y12, Y2, Y13
+	VPMADDUBSW   Y12, Y6, Y12
+	VBROADCASTSS 28(R11), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPMADDUBSW   Y14, Y7, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VBROADCASTSS (R11), Y12
+	VBROADCASTSS 8(R11), Y13
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y13, Y12, Y11
+	VFMADD213PS  (R12), Y8, Y11
+	VMOVUPS      Y11, (R12)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  Y13, Y12, Y10
+	VFMADD213PS  32(R12), Y9, Y10
+	VMOVUPS      Y10, 32(R12)
+	ADDQ         DI, R12
+	ADDQ         $0x30, R11
+	CMPQ         R11, DX
+	JNE          row0
+	VMOVDQU      160(AX), Y0
+	VPSRLW       $0x04, Y0, Y1
+	VPAND        constants<>+288(SB), Y0, Y0
+	VPAND        constants<>+288(SB), Y1, Y1
+	VMOVDQU      224(AX), Y2
+	VPSRLW       $0x04, Y2, Y3
+	VPAND        constants<>+288(SB), Y2, Y2
+	VPAND        constants<>+288(SB), Y3, Y3
+	VMOVUPS      352(AX), Y4
+	VPSLLD       $0x04, Y4, Y5
+	VPAND        constants<>+352(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VPSLLD       $0x02, Y4, Y5
+	VPAND        constants<>+352(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPAND        constants<>+352(SB), Y4, Y5
+	VPADDD       Y5, Y2, Y2
+	VPSRLD       $0x02, Y4, Y4
+	VPAND        constants<>+352(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	VMOVDQU      192(AX), Y4
+	VPSRLW       $0x04, Y4, Y5
+	VPAND        constants<>+288(SB), Y4, Y4
+	VPAND        constants<>+288(SB), Y5, Y5
+	VMOVDQU      256(AX), Y6
+	VPSRLW       $0x04, Y6, Y7
+	VPAND        constants<>+288(SB), Y6, Y6
+	VPAND        constants<>+288(SB), Y7, Y7
+	VMOVUPS      384(AX), Y8
+	VPSLLD       $0x04, Y8, Y9
+	VPAND        constants<>+352(SB), Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSLLD       $0x02, Y8, Y9
+	VPAND        constants<>+352(SB), Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPAND        constants<>+352(SB), Y8, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        constants<>+352(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VCVTPH2PS    (BX), Y8
+	VPMOVSXBD    16(AX), Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y8, Y8
+	VCVTPH2PS    16(BX), Y9
+	VPMOVSXBD    24(AX), Y10
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y9, Y9
+	MOVQ         SI, R11
+
+row1:
+	VBROADCASTSS 32(CX), Y10
+	VPMADDUBSW   Y10, Y0, Y11
+	VPMADDUBSW   Y10, Y4, Y10
+	VBROADCASTSS 36(CX), Y12
+	VPMADDUBSW   Y12, Y1, Y13
+	VPADDW       Y13, Y11, Y11
+	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDUBSW   Y12, Y5, Y12
+	VPADDW       Y12, Y10, Y10
+	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VBROADCASTSS 40(CX), Y12
+	VPMADDUBSW   Y12, Y2, Y13
+	VPMADDUBSW   Y12, Y6, Y12
+	VBROADCASTSS 44(CX), Y14
+	VPMADDUBSW   Y14, Y3, Y15
+	VPADDW       Y15, Y13, Y13
+	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPADDD       Y13, Y11, Y11
+	VPMADDUBSW   Y14, Y7, Y13
+	VPADDW       Y13, Y12, Y12
+	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VBROADCASTSS (CX), Y12
+	VBROADCASTSS 12(CX), Y13
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y13, Y12, Y11
+	VFMADD213PS  (R11), Y8, Y11
+	VMOVUPS      Y11, (R11)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  Y13, Y12, Y10
+	VFMADD213PS  32(R11), Y9, Y10
+	VMOVUPS      Y10, 32(R11)
+	ADDQ         DI, R11
+	ADDQ         $0x30, CX
+	CMPQ         CX, DX
+	JNE          row1
+	ADDQ         $0x000001a0, AX
+	DECQ         R10
+	JNE          group
+	DECQ         R9
+	JNE          block
+	ADDQ         $0x40, SI
+	DECQ         panels+48(FP)
+	JNE          panel
+	VZEROUPPER
+	RET
+
+// func multiplyQ6_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ6_KVNNI(SB), $0-56
+	MOVQ         w+32(FP), AX
+	MOVQ         dst+0(FP), SI
+	MOVQ         dstStride+8(FP), DI
+	VBROADCASTSS constants<>+288(SB), Z0
+	MOVQ         rows+24(FP), R8
+	IMUL3Q       $0x30, R8, R8
+
+panel:
+	MOVQ x+16(FP), DX
+	MOVQ blocks+40(FP), R9
+
+block:
+	MOVQ AX, BX
+	ADDQ $0x20, AX
+	MOVQ $0x00000008, R10
+
+group:
+	MOVQ         DX, CX
+	ADDQ         R8, DX
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	VPANDD       32(AX), Z0, Z1
+	VPSRLD       $0x04, 32(AX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPANDD       96(AX), Z0, Z3
+	VPSRLD       $0x04, 96(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPANDD       160(AX), Z0, Z5
+	VPSRLD       $0x04, 160(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPANDD       224(AX), Z0, Z7
+	VPSRLD       $0x04, 224(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VBROADCASTSS constants<>+352(SB), Z9
+	VMOVUPS      288(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z3, Z3
+	VPSRLD       $0x02, Z10, Z10
+	VPANDD       Z9, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      352(AX), Z10
+	VPSLLD       $0x04, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z5, Z5
+	VPSLLD       $0x02, Z10, Z11
+	VPANDD       Z9, Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VPANDD       Z9, Z10, Z11
+	VPADDD       Z11, Z7, Z7
+	VPSRLD       $0x02, Z10, Z10
+	VPANDD       Z9, Z10, Z9
+	VPADDD       Z9, Z8, Z8
+	VPXORD       Z12, Z12, Z12
+	VCVTPH2PS    (BX), Z9
+	VPMOVSXBD    (AX), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z10, Z9, Z9
+	VCVTPH2PS    (BX), Z10
+	VPMOVSXBD    16(AX), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z11, Z10, Z10
+	MOVQ         SI, R11
+
+row:
+	VMOVAPS          Z12, Z11
+	VPDPBUSD.BCST    16(CX), Z1, Z11
+	VPDPBUSD.BCST    20(CX), Z2, Z11
+	VPDPBUSD.BCST    24(CX), Z3, Z11
+	VPDPBUSD.BCST    28(CX), Z4, Z11
+	VMOVAPS          Z12, Z13
+	VPDPBUSD.BCST    32(CX), Z5, Z13
+	VPDPBUSD.BCST    36(CX), Z6, Z13
+	VPDPBUSD.BCST    40(CX), Z7, Z13
+	VPDPBUSD.BCST    44(CX), Z8, Z13
+	VBROADCASTSS     (CX), Z14
+	VCVTDQ2PS        Z11, Z11
+	VFMADD213PS.BCST 8(CX), Z14, Z11
+	VFMADD213PS      (R11), Z9, Z11
+	VCVTDQ2PS        Z13, Z13
+	VFMADD213PS.BCST 12(CX), Z14, Z13
+	VFMADD231PS      Z13, Z10, Z11
+	VMOVUPS          Z11, (R11)
+	ADDQ             DI, R11
+	ADDQ             $0x30, CX
+	CMPQ             CX, DX
+	JNE              row
+	ADDQ             $0x000001a0, AX
+	DECQ             R10
+	JNE              group
+	DECQ             R9
+	JNE              block
+	ADDQ             $0x40, SI
+	DECQ             panels+48(FP)
+	JNE              panel
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/4, $0xffffffff
 DATA constants<>+4(SB)/4, $0xffffffff
 DATA constants<>+8(SB)/4, $0xffffffff
@@ -5554,4 +7547,66 @@ DATA constants<>+120(SB)/4, $0x3fb8aa3b
 DATA constants<>+124(SB)/4, $0x7fc00000
 DATA constants<>+128(SB)/4, $0x00007fff
 DATA constants<>+132(SB)/4, $0x00000001
-GLOBL constants<>(SB), RODATA|NOPTR, $136
+DATA constants<>+136(SB)/4, $0x42fe0000
+DATA constants<>+140(SB)/4, $0x0d800000
+DATA constants<>+144(SB)/4, $0x7fffffff
+DATA constants<>+148(SB)/4, $0x00000000
+DATA constants<>+152(SB)/4, $0x00000000
+DATA constants<>+156(SB)/4, $0x00000000
+DATA constants<>+160(SB)/4, $0x00000000
+DATA constants<>+164(SB)/4, $0x00000004
+DATA constants<>+168(SB)/4, $0x00000001
+DATA constants<>+172(SB)/4, $0x00000005
+DATA constants<>+176(SB)/4, $0x00000002
+DATA constants<>+180(SB)/4, $0x00000006
+DATA constants<>+184(SB)/4, $0x00000003
+DATA constants<>+188(SB)/4, $0x00000007
+DATA constants<>+192(SB)/4, $0x80808080
+DATA constants<>+196(SB)/4, $0x80808080
+DATA constants<>+200(SB)/4, $0x80808080
+DATA constants<>+204(SB)/4, $0x80808080
+DATA constants<>+208(SB)/4, $0x80808080
+DATA constants<>+212(SB)/4, $0x80808080
+DATA constants<>+216(SB)/4, $0x80808080
+DATA constants<>+220(SB)/4, $0x80808080
+DATA constants<>+224(SB)/4, $0x00000000
+DATA constants<>+228(SB)/4, $0x00001000
+DATA constants<>+232(SB)/4, $0x00000800
+DATA constants<>+236(SB)/4, $0x00000800
+DATA constants<>+240(SB)/4, $0x00000000
+DATA constants<>+244(SB)/4, $0x00000000
+DATA constants<>+248(SB)/4, $0x00000000
+DATA constants<>+252(SB)/4, $0x00000000
+DATA constants<>+256(SB)/4, $0x00010001
+DATA constants<>+260(SB)/4, $0x00010001
+DATA constants<>+264(SB)/4, $0x00010001
+DATA constants<>+268(SB)/4, $0x00010001
+DATA constants<>+272(SB)/4, $0x00010001
+DATA constants<>+276(SB)/4, $0x00010001
+DATA constants<>+280(SB)/4, $0x00010001
+DATA constants<>+284(SB)/4, $0x00010001
+DATA constants<>+288(SB)/4, $0x0f0f0f0f
+DATA constants<>+292(SB)/4, $0x0f0f0f0f
+DATA constants<>+296(SB)/4, $0x0f0f0f0f
+DATA constants<>+300(SB)/4, $0x0f0f0f0f
+DATA constants<>+304(SB)/4, $0x0f0f0f0f
+DATA constants<>+308(SB)/4, $0x0f0f0f0f
+DATA constants<>+312(SB)/4, $0x0f0f0f0f
+DATA constants<>+316(SB)/4, $0x0f0f0f0f
+DATA constants<>+320(SB)/4, $0x10101010
+DATA constants<>+324(SB)/4, $0x10101010
+DATA constants<>+328(SB)/4, $0x10101010
+DATA constants<>+332(SB)/4, $0x10101010
+DATA constants<>+336(SB)/4, $0x10101010
+DATA constants<>+340(SB)/4, $0x10101010
+DATA constants<>+344(SB)/4, $0x10101010
+DATA constants<>+348(SB)/4, $0x10101010
+DATA constants<>+352(SB)/4, $0x30303030
+DATA constants<>+356(SB)/4, $0x30303030
+DATA constants<>+360(SB)/4, $0x30303030
+DATA constants<>+364(SB)/4, $0x30303030
+DATA constants<>+368(SB)/4, $0x30303030
+DATA constants<>+372(SB)/4, $0x30303030
+DATA constants<>+376(SB)/4, $0x30303030
+DATA constants<>+380(SB)/4, $0x30303030
+GLOBL constants<>(SB), RODATA|NOPTR, $384

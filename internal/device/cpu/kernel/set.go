@@ -1,6 +1,6 @@
 // Package kernel holds the CPU's arithmetic: a portable reference, assembly
-// for x86 vector units, and the layout of the weights that both read. It knows
-// nothing of threads, tensors or the cache, which package cpu arranges.
+// for x86 and arm64 vector units, and the layout of the weights that all read. It
+// knows nothing of threads, tensors or the cache, which package cpu arranges.
 //
 // Within one Set, an output's bits depend only on the inputs that define it.
 package kernel
@@ -10,7 +10,7 @@ import "slices"
 //go:generate go run -C _gen . -out ../kernels_amd64.s -stubs ../kernels_amd64.go -pkg kernel
 
 // Numerics is raised whenever any bit of any result changes, here or in package cpu.
-const Numerics = 1
+const Numerics = 2
 
 // Set is one implementation of every kernel. Its methods panic if their slices
 // differ in length.
@@ -22,6 +22,7 @@ type Set struct {
 	pairs  bool   // BF16 weights are stored as BF16Pairs
 	tiles  []tile // by rows-1; nil for the reference
 	vector vectorKernels
+	quant  quantTable
 }
 
 // vectorKernels trust their callers: all slices are as long as the first.
