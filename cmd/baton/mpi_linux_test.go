@@ -53,6 +53,9 @@ func TestSrunStartsAnMPIJob(t *testing.T) {
 	if inOwnNamespaces(t) {
 		startSlurm(t)
 		wantJobServes(t, "srun", "--mpi=pmi2")
+		if left, _ := filepath.Glob("/dev/shm/*"); len(left) > 0 {
+			t.Errorf("a kill would leave %v behind", left)
+		}
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 // podAddresses stand in for those of pods, which Kubernetes does not let be loopback ones.
 var podAddresses = []string{"192.0.2.1", "192.0.2.2", "192.0.2.3"}
 
-// inOwnNamespaces runs the test again with a network, a host name and process
+// inOwnNamespaces runs the test again with a network, a host name, /dev/shm and process
 // ids of its own, so that its servers reach nothing and none outlives it. It
 // reports whether this is that second run. It needs root.
 func inOwnNamespaces(t *testing.T) bool {
@@ -22,7 +22,7 @@ func inOwnNamespaces(t *testing.T) bool {
 		return true
 	}
 	t.Parallel()
-	setUp := "set -e; hostname localhost; ip link set lo up; for a in " + strings.Join(podAddresses, " ") + `; do ip address add $a/32 dev lo; done; "$@"; exit`
+	setUp := "set -e; hostname localhost; mount -t tmpfs shm /dev/shm; ip link set lo up; for a in " + strings.Join(podAddresses, " ") + `; do ip address add $a/32 dev lo; done; "$@"; exit`
 	cmd := exec.CommandContext(t.Context(), "unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child",
 		"sh", "-c", setUp, "sh", os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), marker+"=1")

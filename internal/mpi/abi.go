@@ -13,6 +13,8 @@ import (
 // An abi is a loaded library's functions, and the constants in which MPICH and Open MPI differ.
 type abi struct {
 	version string
+	// runExitHandlers is the C library's __cxa_finalize, if MPI is MPICH.
+	runExitHandlers native.Func
 
 	initThread, finalize, errorString, setErrhandler native.Func
 	commRank, commSize, commSplit                    native.Func
@@ -64,6 +66,11 @@ func loadABI() (*abi, error) {
 	var length int32
 	getVersion.Call(uintptr(unsafe.Pointer(&text)), uintptr(unsafe.Pointer(&length)))
 	a.version = firstLine(native.String(&text[0]))
+	if strings.HasPrefix(a.version, "MPICH") {
+		if err := library.Bind("", map[string]*native.Func{"__cxa_finalize": &a.runExitHandlers}); err != nil {
+			return nil, err
+		}
+	}
 	return a, a.findConstants(library)
 }
 

@@ -53,9 +53,13 @@ func Partition(ctx context.Context, worker int) error {
 		return err
 	}
 	ranks, err := world.split(ctx, worker)
+	if err == nil {
+		err = world.barrier(ctx)
+	}
 	if err != nil {
 		return err
 	}
+	unlinkSharedFiles()
 	job.Lock()
 	defer job.Unlock()
 	job.worker = ranks
@@ -64,7 +68,7 @@ func Partition(ctx context.Context, worker int) error {
 
 // Leave waits for all ranks to call it, and ends MPI. A launcher takes a rank
 // that exits without it for a crash, and kills the rest; so call it after a
-// clean stop only. It does nothing in a process that never joined.
+// clean stop only. The process must then exit. It does nothing in one that never joined.
 func Leave(ctx context.Context) error {
 	job.Lock()
 	world := job.world
@@ -80,7 +84,13 @@ func Leave(ctx context.Context) error {
 	// All ranks have stopped, so nothing is lost if this hangs, as MPICH 4.0 can over TCP.
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_ = world.thread.Stop(ctx, func() { world.finalize.Call() })
+	_ = world.thread.Stop(ctx, func() {
+		world.finalize.Call()
+		// MPICH 5 takes leave of its launcher only in an exit handler, which Go's exit does not run.
+		if world.runExitHandlers != 0 {
+			world.runExitHandlers.Call(0)
+		}
+	})
 	return nil
 }
 
@@ -115,6 +125,7 @@ func join(ctx context.Context) (*Comm, error) {
 		return nil, fmt.Errorf("join the MPI job: %w", err)
 	}
 	s.id = string(ids[0])
+	unlinkSharedFiles()
 	return world, nil
 }
 
