@@ -85,7 +85,9 @@ func TestWhatIsRepeated(t *testing.T) {
 func TestARetryGoesToAnotherWorker(t *testing.T) {
 	for _, style := range []func(*config.Disagg){asItIs, generationFirst} {
 		failing, dead := newStandIn(t, baton, answering(http.StatusInternalServerError, "")), newStandIn(t, baton, receiving)
-		r, _, _ := startPair(t, baton, holding, receiving, withRetries(1), style, func(cfg *config.Disagg) {
+		// It does not claim to have got the KV, since a failing context worker gives none.
+		generating := answering(http.StatusOK, chunk+done)
+		r, _, _ := startPair(t, baton, holding, generating, withRetries(1), style, func(cfg *config.Disagg) {
 			cfg.ContextServers.URLs = append([]string{failing.address()}, cfg.ContextServers.URLs...)
 			cfg.GenerationServers.URLs = append(cfg.GenerationServers.URLs, dead.address())
 		})
@@ -95,6 +97,10 @@ func TestARetryGoesToAnotherWorker(t *testing.T) {
 			expect(t, "stream", stream, chunk+done)
 		}
 		scraped := r.get(api.MetricsPath)
-		expect(t, "a role had no retry", strings.Contains(scraped, "_retry_requests_total 0\n"), false)
+		expect(t, "no context call was repeated", strings.Contains(scraped, "\nctx_retry_requests_total 0\n"), false)
+		// A probe, or an attempt whose other leg failed first, may find the dead worker at no cost of a repeat.
+		isRepeated := !strings.Contains(scraped, "\ngen_retry_requests_total 0\n")
+		isKnownDown := strings.Contains(scraped, `baton_router_worker_up{role="generation",worker="`+dead.address()+`"} 0`)
+		expect(t, "the dead worker was noticed", isRepeated || isKnownDown, true)
 	}
 }
