@@ -76,13 +76,9 @@ type client struct {
 }
 
 func connect(ctx context.Context, target Target) (*client, error) {
-	address := target.URL
-	if !strings.Contains(address, "://") {
-		address = "http://" + address
-	}
-	u, err := url.Parse(strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1"))
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, fmt.Errorf("--url: %q is not an HTTP address: write one such as http://localhost:8000", target.URL)
+	u, err := api.BaseURL(target.URL)
+	if err != nil {
+		return nil, err
 	}
 	if target.Transport == nil {
 		// Every client keeps its connection, and no compressor holds tokens back.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -44,10 +43,11 @@ type reply struct {
 
 // connect checks that the server is up, and asks for its model's name.
 func connect(ctx context.Context, opts Options) (*client, error) {
-	base, err := baseURL(opts.URL)
+	u, err := api.BaseURL(opts.URL)
 	if err != nil {
 		return nil, err
 	}
+	base := u.String()
 	c := &client{baseURL: base, key: opts.APIKey, http: http.DefaultClient}
 	if opts.TLS != nil {
 		c.http = &http.Client{Transport: &http.Transport{TLSClientConfig: opts.TLS}}
@@ -63,19 +63,6 @@ func connect(ctx context.Context, opts Options) (*client, error) {
 		return nil, fmt.Errorf("%s/v1/models lists no model: check that --url names a Baton router or worker", base)
 	}
 	return c, nil
-}
-
-// baseURL takes an address with or without its scheme and its /v1.
-func baseURL(address string) (string, error) {
-	base := address
-	if !strings.Contains(base, "://") {
-		base = "http://" + base
-	}
-	u, err := url.Parse(base)
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return "", fmt.Errorf("--url: %q is not an HTTP address: write one such as http://localhost:8000", address)
-	}
-	return strings.TrimSuffix(strings.TrimRight(base, "/"), "/v1"), nil
 }
 
 // send returns the body of a 200 response, and any other as an error.

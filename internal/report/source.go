@@ -7,13 +7,13 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 
+	"baton/internal/api"
 	"baton/internal/telemetry"
 )
 
@@ -64,7 +64,7 @@ func unreadable(name string, err error) error {
 // Fetch reads the records that a router keeps. It never asks for /perf_metrics, since that would
 // take the entries away from whoever collects them.
 func Fetch(ctx context.Context, address, apiKey string) (Source, error) {
-	base, err := baseURL(address)
+	base, err := api.BaseURL(address)
 	if err != nil {
 		return Source{}, err
 	}
@@ -86,19 +86,6 @@ func Fetch(ctx context.Context, address, apiKey string) (Source, error) {
 	source, err := Parse(name+telemetry.RequestsPath, body)
 	source.Name = name
 	return source, err
-}
-
-// baseURL takes an address with or without its scheme and its /v1.
-func baseURL(address string) (*url.URL, error) {
-	base := address
-	if !strings.Contains(base, "://") {
-		base = "http://" + base
-	}
-	u, err := url.Parse(strings.TrimSuffix(strings.TrimRight(base, "/"), "/v1"))
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, fmt.Errorf("--url: %q is not an HTTP address: write one such as http://localhost:8000", address)
-	}
-	return u, nil
 }
 
 func get(ctx context.Context, address, apiKey string) (status int, body []byte, err error) {
