@@ -12,6 +12,8 @@ type Disagg struct {
 	// Port is the router's HTTP port; 0 takes any free one.
 	Port int `yaml:"port" range:"0,65535"`
 
+	// Dialect is the engine that the workers run. Baton's own speak trtllm.
+	Dialect string `yaml:"dialect" enum:"trtllm,vllm,sglang"`
 	// ContextServers are the workers that prefill.
 	ContextServers Servers `yaml:"context_servers"`
 	// GenerationServers are the workers that decode.
@@ -82,6 +84,7 @@ type Servers struct {
 	Kubernetes *Kubernetes `yaml:"kubernetes"`
 	// Router says how a worker is picked.
 	Router Router `yaml:"router"`
+	Engine
 	// Worker holds the section's other keys, and those that it inherits from
 	// the top level. The router never applies them, but to tokenize as the workers
 	// do it may read Model (empty if unset), Tokenizer, Revision, ChatTemplate and
@@ -96,6 +99,7 @@ func DefaultDisagg() Disagg {
 	return Disagg{
 		Hostname:           "localhost",
 		Port:               8000,
+		Dialect:            DialectTRTLLM,
 		ContextServers:     servers,
 		GenerationServers:  servers,
 		Fleet:              defaultFleet(),
@@ -121,6 +125,7 @@ func (c *Disagg) check(d *decoder, v *value) {
 	c.shareAuthKey(d, v)
 	c.checkFleet(d, v)
 	c.checkSources(d, v)
+	c.checkDialect(d, v)
 	if d.startsWorkers {
 		c.checkDeployment(d, v)
 	}
