@@ -5,6 +5,7 @@ Each run is a new process, so nothing is cached. Flags are spelled differently
 from one version to the next, so each program's help text is read.
 """
 
+import os
 import re
 import shlex
 import subprocess
@@ -23,6 +24,8 @@ SIGNS = {
     "kv_unified": ("--kv-unified",),
     "merge_qkv": ("--merge-qkv",),
 }
+# Baton asks for huge pages. This makes glibc's malloc ask for the peer.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 RATE_COLUMNS = {"prefill": "S_PP t/s", "decode": "S_TG t/s"}
 
 
@@ -58,6 +61,7 @@ class Program:
                 timeout=RUN_TIMEOUT_SECONDS,
                 check=False,
                 cwd=folder,
+                env=HUGE_PAGES | dict(os.environ),
             )
 
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # Long enough for one side's threads to stop spinning before the other is timed.
 SETTLE_SECONDS = 0.2
 # A peer below this share of the fastest in the search gets no turns.
-CONTENDING_SHARE = 0.6
+CONTENDING_SHARE = 0.75
 # Decode steps, chosen so that a run takes seconds on two cores.
 STEPS = {
     "small": {"one": 96, "long": 64, "many": 32},
