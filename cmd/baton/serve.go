@@ -18,6 +18,8 @@ var workerOptions = slices.Concat(
 		{flag: "tokenizer", kind: "NAME", help: "Hugging Face name or folder of the tokenizer (default the model's)"},
 		{flag: "chat_template", kind: "FILE", help: "Jinja chat template, as a file or inline (default the model's)"},
 		{flag: "allow_request_chat_template", help: "let a request bring its own chat template"},
+		{flag: "tool_parser", kind: "NAME", help: "form of the model's tool calls, such as qwen3, or none (default from the chat template)"},
+		{flag: "reasoning_parser", kind: "NAME", help: "form of the model's reasoning, such as deepseek-r1, or none (default from the chat template)"},
 		{flag: "served_model_name", kind: "NAME", help: "the model's name in the API (default MODEL, or the base name of a folder or file)"},
 		{flag: "max_batch_size", kind: "N", help: "most sequences in one step (default 2048)"},
 		{flag: "max_num_tokens", kind: "N", help: "most tokens computed in one step (default 8192)"},
@@ -29,6 +31,7 @@ var workerOptions = slices.Concat(
 		},
 		{flag: "tensor_parallel_size", kind: "N", help: "ranks that share each layer (default 1; alias --tp_size)"},
 		{flag: "pipeline_parallel_size", kind: "N", help: "stages among which the layers are divided (default 1; alias --pp_size)"},
+		{flag: "moe_expert_parallel_size", kind: "N", help: "groups of tensor-parallel ranks among which the experts are divided (default 1; alias --ep_size)"},
 		{flag: "enable_attention_dp", help: "give each tensor-parallel rank the KV of whole requests"},
 		{flag: "disagg_cluster_uri", key: "disagg_cluster.cluster_uri", kind: "URI", help: "store that workers register in: etcd://host:2379, or a router's http://host:8000"},
 		{flag: "metadata_server_config_file", kind: "FILE", help: "YAML file of an etcd metadata server, the older kind of store"},
@@ -42,8 +45,7 @@ var workerOptions = slices.Concat(
 	},
 	hidden("VALUE", `
 		backend custom_tokenizer max_beam_width context_parallel_size
-		moe_expert_parallel_size moe_cluster_parallel_size gpus_per_node num_postprocess_workers reasoning_parser
-		tool_parser
+		moe_cluster_parallel_size gpus_per_node num_postprocess_workers
 		custom_module_dirs middleware post_processor_hook generation_config media_io_kwargs video_pruning_rate
 		num_serve_frontends num_input_processor_workers num_media_load_workers agent_percentage agent_types
 		visual_gen_args grpc_protocol`),

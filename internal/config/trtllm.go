@@ -37,7 +37,7 @@ var foreignWorkerKeys = union(
 		backend attn_backend sampler_type enable_trtllm_sampler sampler_force_async_worker disable_flashinfer_sampling
 		nvfp4_gemm_config force_dynamic_quantization use_cute_dsl_blockscaling_mm use_cute_dsl_blockscaling_bmm`),
 	noEffect("it concerns several GPUs", `
-		gpus_per_node allreduce_strategy moe_config moe_expert_parallel_size moe_tensor_parallel_size
+		gpus_per_node allreduce_strategy moe_config
 		moe_cluster_parallel_size attention_dp_config enable_lm_head_tp_in_adp cp_config dwdp_config enable_locality_domains
 		embedding_parallel_mode`),
 	noEffect("Baton runs no Python", `
@@ -48,12 +48,11 @@ var foreignWorkerKeys = union(
 	noEffect("it concerns GPU profiling", "enable_layerwise_nvtx_marker layer_wise_benchmarks_config enable_energy_metrics"),
 	noEffect("scheduler_config says how batches are made", "batching_type"),
 	noEffect("max_seq_len is what bounds a prompt", "max_input_len"),
+	noEffect("structured output is always on, with Baton's own grammar engine", "guided_decoding_backend"),
 
 	notBuilt("context parallelism", "context_parallel_size", "1"),
 	notBuilt("beam search", "max_beam_width", "1"),
 	notBuilt("speculative decoding", "speculative_config decoding_config"),
-	notBuilt("guided decoding", "guided_decoding_backend"),
-	notBuilt("parsing of reasoning and tool calls", "reasoning_parser tool_parser"),
 	notBuilt("waiting for a fuller batch", "batch_wait_timeout_ms batch_wait_timeout_iters batch_wait_max_tokens_ratio", "0"),
 	notBuilt("LoRA", "enable_lora", "false"),
 	notBuilt("LoRA", "lora_config peft_cache_config"),
@@ -79,7 +78,6 @@ var foreignKVCacheKeys = union(
 		max_util_for_resume pool_ratio avg_seq_len enable_kv_pool_rebalance kv_pool_rebalance_* mamba_*`),
 	noEffect("on a CPU the pool is host memory already, so max_tokens or free_gpu_memory_fraction is the way to cache more",
 		"host_cache_size secondary_offload_min_priority onboard_blocks"),
-	notBuilt("an attention window", "max_attention_window"),
 )
 
 var foreignTransceiverKeys = union(
@@ -114,7 +112,8 @@ var (
 		noEffect("transfers always run side by side, and beside decoding", `
 			TRTLLM_DISABLE_KV_CACHE_TRANSFER_OVERLAP TRTLLM_PARALLEL_CACHE_SEND TRTLLM_REQUEST_KV_CACHE_CONCURRENT
 			TRTLLM_ENABLE_KVCACHE_RECEIVE_PARALLEL TRTLLM_KVCACHE_SEND_MAX_CONCURRENCY_NUM`),
-		noEffect("Baton has neither a harmony adapter nor a store of responses", "DISABLE_HARMONY_ADAPTER TRTLLM_RESPONSES_API_DISABLE_STORE"),
+		noEffect("Baton keeps no responses", "TRTLLM_RESPONSES_API_DISABLE_STORE"),
+		noEffect("chat_template replaces harmony's rendering, and tool_parser and reasoning_parser its parsing", "DISABLE_HARMONY_ADAPTER"),
 		notBuilt("waiting for a fuller batch", "TLLM_BENCHMARK_REQ_QUEUES_SIZE", "0"),
 	)
 

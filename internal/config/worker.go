@@ -32,6 +32,10 @@ type Worker struct {
 	ServedModelName string `yaml:"served_model_name"`
 	// ChatTemplate is a file path or an inline template; empty means the model's.
 	ChatTemplate string `yaml:"chat_template"`
+	// ToolParser is the form in which the model writes tool calls; auto takes it from the chat template.
+	ToolParser string `yaml:"tool_parser" enum:"auto,none,qwen3,hermes,llama3_json,llama4_pythonic,mistral,deepseek_v3,deepseek_v31,gemma3,harmony" unbuilt:"qwen3_coder,kimi_k2,kimi_k3,deepseek_v32,deepseek_v4,deepseek_v41,gemma4,glm4,glm47,minimax_m2,minimax_m3,poolside_v1"`
+	// ReasoningParser is the form in which the model sets its reasoning apart; auto takes it from the chat template.
+	ReasoningParser string `yaml:"reasoning_parser" enum:"auto,none,qwen3,qwen3_5,deepseek-r1,mistral,harmony" unbuilt:"minimax_m2,minimax_m2_append_think,glm,glm45,glm47,glm_moe_dsa,kimi_k2,kimi_k25,nano-v3,gemma4,deepseek_v4"`
 	// DType is the precision of the weights; "auto" keeps the checkpoint's.
 	DType string `yaml:"dtype" enum:"auto,bfloat16,float16,float32"`
 	// Quantization makes the weights 8 or 4 bits wide as they are loaded.
@@ -138,6 +142,8 @@ type KVCache struct {
 	MaxTokens int `yaml:"max_tokens" range:"1,"`
 	// TokensPerBlock is a power of two.
 	TokensPerBlock int `yaml:"tokens_per_block" range:"1,65536"`
+	// MaxAttentionWindow bounds how many tokens each layer attends to. The list is repeated over the layers.
+	MaxAttentionWindow []int `yaml:"max_attention_window" range:"1,"`
 	// EnableBlockReuse keeps the blocks of finished requests for later prompts.
 	EnableBlockReuse bool `yaml:"enable_block_reuse"`
 	// EnablePartialReuse also reuses the matching start of a block.
@@ -187,6 +193,8 @@ func DefaultWorker() Worker {
 	return Worker{
 		Host:                 "localhost",
 		Port:                 8000,
+		ToolParser:           "auto",
+		ReasoningParser:      "auto",
 		DType:                "auto",
 		Quantization:         QuantizationNone,
 		WeightCache:          WeightCache{Enable: true, MaxBytes: 64 << 30},

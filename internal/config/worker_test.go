@@ -61,6 +61,8 @@ port: 0
 server_role: Generation
 served_model_name: 1.10
 chat_template: "{{ messages }}"
+tool_parser: Qwen3
+reasoning_parser: deepseek-r1
 dtype: BFloat16
 load_format: DUMMY
 skip_tokenizer_init: true
@@ -78,6 +80,7 @@ cores: 0-1,4
 kernels: portable
 kv_cache_config:
   max_tokens: 6
+  max_attention_window: [128, 4096]
   tokens_per_block: 1
   enable_block_reuse: false
   enable_partial_reuse: false
@@ -95,9 +98,10 @@ cache_transceiver_config: {backend: tcp, kv_transfer_timeout_ms: 7}
 		AllowRequestChatTemplate: true, InternalRequestAuthKey: "0123", MaxStatsLen: 1000, StreamInterval: 9, EnvOverrides: map[string]string{"HF_HUB_OFFLINE": "1"},
 		KVCache: KVCache{
 			DType: "auto", MaxTokens: 6, TokensPerBlock: 1, FreeGPUMemoryFraction: new(0.5), MaxGPUTotalBytes: 8e9,
+			MaxAttentionWindow: []int{128, 4096},
 			EventBufferMaxSize: 8, EventHashAlgo: "v1_block_key",
 		},
-		Quantization: QuantizationNone, WeightCache: DefaultWorker().WeightCache,
+		ToolParser: "qwen3", ReasoningParser: "deepseek-r1", Quantization: QuantizationNone, WeightCache: DefaultWorker().WeightCache,
 		Fleet: defaultFleet(), Parallel: DefaultWorker().Parallel, MaxQueuedRequests: 4096,
 		Scheduler:   Scheduler{CapacityStaticBatch, ChunkingEqualProgress, QueuePriority},
 		Transceiver: Transceiver{Backend: BackendTCP, KVTransferTimeoutMS: 7},
@@ -193,6 +197,24 @@ func TestMistakes(t *testing.T) {
 	}
 }
 
+func TestExpertSizesMultiplyToTheTensorParallelSize(t *testing.T) {
+	for sizes, want := range map[string]int{
+		"": 1, "moe_expert_parallel_size: 2": 2, "moe_tensor_parallel_size: 2": 4, "moe_expert_parallel_size: 8\nmoe_tensor_parallel_size: 1": 8,
+	} {
+		if got := mustLoadWorker(t, "tensor_parallel_size: 8\n"+sizes).ExpertGroups(); got != want {
+			t.Errorf("%q gives %d groups, want %d", sizes, got, want)
+		}
+	}
+	for sizes, want := range map[string]string{
+		"moe_expert_parallel_size: 3":                              "moe_expert_parallel_size: is 3, which does not divide",
+		"moe_tensor_parallel_size: 16":                             "moe_tensor_parallel_size: is 16, which does not divide",
+		"moe_expert_parallel_size: 2\nmoe_tensor_parallel_size: 2": "is 4, but tensor_parallel_size is 8",
+	} {
+		_, findings := LoadWorker(yamlFile("tensor_parallel_size: 8\n" + sizes))
+		wantFindings(t, findings, Invalid, want)
+	}
+}
+
 func TestAllProblemsComeInOneError(t *testing.T) {
 	_, findings := LoadWorker(yamlFile("prot: 1\nbackend: pytorch\ncontext_parallel_size: 2\n"), flagValue("threads", "x"))
 	const want = `the configuration has 3 problems:
@@ -221,6 +243,7 @@ func TestFeaturesNotBuiltStopStartUpUnlessNeutral(t *testing.T) {
 		{"kv_cache_dtype: %s", "AUTO", "fp8"},
 		{"cache_transceiver_config: {backend: %s}", "default", "mooncake"},
 		{"server_role: %s", "null", "mm_encoder"},
+		{"tool_parser: %s", "auto", "kimi_k2"},
 	} {
 		mustLoadWorker(t, fmt.Sprintf(c.format, c.neutral))
 		_, findings := LoadWorker(yamlFile(fmt.Sprintf(c.format, c.active)))
