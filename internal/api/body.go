@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	"encoding/json/jsontext"
 	"errors"
 	"io"
@@ -41,25 +40,8 @@ var errTooLarge = Errorf(http.StatusRequestEntityTooLarge, "the request body is 
 // and repeats no key. Parsers disagree on which of two equal keys counts, so a
 // repeat could show the router one request and a worker another.
 func CheckJSON(body []byte) error {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(body))
-	if decoder.PeekKind() != '{' {
-		return Errorf(http.StatusBadRequest, "the request body must be a JSON object")
-	}
-	for {
-		if _, err := decoder.ReadToken(); err != nil {
-			return syntaxError(err)
-		}
-		if decoder.StackDepth() == 0 {
-			break
-		}
-		if decoder.StackDepth() > MaxDepth {
-			return Invalid(fieldAt(decoder.StackPointer()), "nests deeper than the limit of %d", MaxDepth)
-		}
-	}
-	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
-		return Errorf(http.StatusBadRequest, "the request body goes on after its JSON object")
-	}
-	return nil
+	_, err := ParseObject(body)
+	return err
 }
 
 func syntaxError(err error) *Error {

@@ -55,11 +55,24 @@ func (c *client) close() { c.transport.CloseIdleConnections() }
 type message struct {
 	method, path string
 	body         []byte
+	object       api.Object // in place of body, unless it is zero
+	query        string
 	header       http.Header
 }
 
 // call returns a successful response, which the caller must close, or a *callError.
 func (c *client) call(ctx context.Context, w *worker, m message) (*response, error) {
+	r, err := c.open(ctx, w, m)
+	if err != nil || r.code/100 == 2 {
+		return r, err
+	}
+	defer r.close()
+	body, _ := io.ReadAll(io.LimitReader(r, maxErrorBytes)) // even without it, the status says enough
+	return nil, w.answered(dialect.ParseError(r.code, body))
+}
+
+// open is call for a response of any status.
+func (c *client) open(ctx context.Context, w *worker, m message) (*response, error) {
 	r := &response{worker: w, patience: c.patience}
 	if _, bounded := ctx.Deadline(); bounded {
 		r.patience = math.MaxInt64 // a short --request_timeout must not cut off a release
@@ -80,19 +93,17 @@ func (c *client) call(ctx context.Context, w *worker, m message) (*response, err
 		failure.unsent = failure.unsent || !written.Load()
 		return nil, failure
 	}
-	r.header, r.body = received.Header, received.Body
+	r.code, r.header, r.body = received.StatusCode, received.Header, received.Body
 	r.status, _ = api.ParseStatus(r.header)
 	w.heard(received, r.status)
-	if received.StatusCode/100 != 2 {
-		defer r.close()
-		body, _ := io.ReadAll(io.LimitReader(r, maxErrorBytes)) // even without it, the status says enough
-		return nil, w.answered(dialect.ParseError(received.StatusCode, body))
-	}
 	return r, nil
 }
 
 func (c *client) roundTrip(ctx context.Context, w *worker, m message) (*http.Response, error) {
-	target := url.URL{Scheme: "http", Host: w.address, Path: m.path}
+	if !m.object.IsZero() {
+		m.body = m.object.Bytes()
+	}
+	target := url.URL{Scheme: "http", Host: w.address, Path: m.path, RawQuery: m.query}
 	request, err := http.NewRequestWithContext(ctx, m.method, target.String(), bytes.NewReader(m.body))
 	if err != nil {
 		return nil, err

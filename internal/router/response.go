@@ -25,6 +25,7 @@ var (
 // counts against the timeout, so neither a long stream nor a slow client does.
 type response struct {
 	worker *worker
+	code   int
 	header http.Header
 	status api.Status    // zero unless the worker tells one
 	body   io.ReadCloser // nil until the head has come
