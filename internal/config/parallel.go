@@ -15,11 +15,11 @@ type Parallel struct {
 	PPPartition []int `yaml:"pp_partition" range:"1,"`
 	// EnableAttentionDP gives each tensor-parallel rank the KV of whole requests, instead of some heads of all.
 	EnableAttentionDP bool `yaml:"enable_attention_dp"`
-	// MoEExpertParallelSize is the number of groups among which a layer's experts are divided; 0 leaves it to the other size.
+	// MoEExpertParallelSize is the number of groups among which a layer's experts are divided; 0 or -1 leaves it to the other size.
 	// Use [Parallel.ExpertGroups].
-	MoEExpertParallelSize int `yaml:"moe_expert_parallel_size" range:"1,1024"`
-	// MoETensorParallelSize is the number of ranks that share each expert; 0 leaves it to the other size.
-	MoETensorParallelSize int `yaml:"moe_tensor_parallel_size" range:"1,1024"`
+	MoEExpertParallelSize int `yaml:"moe_expert_parallel_size" range:"-1,1024"`
+	// MoETensorParallelSize is the number of ranks that share each expert; 0 or -1 leaves it to the other size.
+	MoETensorParallelSize int `yaml:"moe_tensor_parallel_size" range:"-1,1024"`
 }
 
 // Ranks is the number of processes.
@@ -28,7 +28,7 @@ func (p Parallel) Ranks() int { return p.TensorParallelSize * p.PipelineParallel
 // ExpertGroups is the number of groups of tensor-parallel ranks, each of which has its own experts.
 // With neither size set it is 1, and every rank has a part of every expert.
 func (p Parallel) ExpertGroups() int {
-	if p.MoEExpertParallelSize == 0 && p.MoETensorParallelSize > 0 {
+	if p.MoEExpertParallelSize <= 0 && p.MoETensorParallelSize > 0 {
 		return max(p.TensorParallelSize/p.MoETensorParallelSize, 1)
 	}
 	return max(p.MoEExpertParallelSize, 1)
