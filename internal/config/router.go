@@ -14,6 +14,9 @@ type Router struct {
 
 	// UseTokens counts load in prompt tokens, not in requests.
 	UseTokens bool `yaml:"use_tokens" for:"load_balancing,kv_cache_aware"`
+	// PrefixIndex says how a cached prefix is found: by the prompt's tokens and the workers'
+	// events, or by its text and where that was sent before. Auto takes the first where it can.
+	PrefixIndex string `yaml:"prefix_index" enum:"auto,exact,approximate" for:"kv_cache_aware,least_work"`
 	// TokensPerBlock is the block size of prefix hashes. The loader fills it in
 	// from the section's kv_cache_config; 0 leaves it to the workers.
 	TokensPerBlock int `yaml:"tokens_per_block" range:"1,65536" for:"kv_cache_aware,conversation,least_work"`
@@ -54,10 +57,17 @@ const (
 	RouterLeastWork     = "least_work"
 )
 
+// The values of prefix_index.
+const (
+	IndexAuto        = "auto"
+	IndexExact       = "exact"
+	IndexApproximate = "approximate"
+)
+
 // DefaultRouter returns a policy with none of its options set.
 func DefaultRouter(policy string) Router {
 	r := Router{
-		Type:         policy,
+		Type: policy, PrefixIndex: IndexAuto,
 		MaxBatchSize: 64, TrackRoutedBlocks: true, LoadWeight: 0.25, LoadCap: math.Inf(1),
 		MatchThreshold: 0.75, MaxSessions: 100_000,
 	}

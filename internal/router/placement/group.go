@@ -29,6 +29,8 @@ type member struct {
 type Call struct {
 	// Address is the worker's host:port.
 	Address string
+	// Rank is the data-parallel rank that was picked, of the worker's Ranks.
+	Rank, Ranks int
 	// PromptTokens is the prompt's length, or 0 if it was not tokenized. It is
 	// known for every generation pick under conditional disaggregation, unless
 	// the prompt is huge or one that a Baton worker would refuse.

@@ -45,6 +45,8 @@ type Request struct {
 	Endpoint api.Endpoint
 	// Body is the client's JSON, with one prompt and not a list of them.
 	Body []byte
+	// Object is the same, parsed. If it is set, Body is not read.
+	Object api.Object
 	// Conversation is the client's conversation id, or empty.
 	Conversation string
 	// Entered is the time that the workers' chat templates will see.

@@ -43,6 +43,9 @@ type prompt struct {
 
 func (r *Request) prompt() *prompt {
 	if r.read == nil {
+		if !r.Object.IsZero() {
+			r.Body = r.Object.Bytes()
+		}
 		r.read = readPrompt(r.Endpoint, r.Body)
 	}
 	if len(r.PromptIDs) > 0 && !slices.Equal(r.PromptIDs, r.read.ids) {
