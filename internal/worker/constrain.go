@@ -30,3 +30,6 @@ func (j *job) constrain(_ context.Context, _ *engine.Request, field string, whol
 	}
 	return api.Invalid(field, "is not built yet")
 }
+
+// grammars compiles a service's grammars. The zero value is ready.
+type grammars struct{}
