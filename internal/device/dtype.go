@@ -3,7 +3,7 @@ package device
 // DType is how weights are stored.
 type DType int
 
-// The floating-point types, then GGUF's quantized ones, which only matrices have.
+// The floating-point types, then the quantized ones, which only matrices have. Q8_0 to Q6_K are GGUF's.
 const (
 	F32 DType = iota + 1
 	F16
@@ -15,6 +15,12 @@ const (
 	Q4_K
 	Q5_K
 	Q6_K
+	// FP8 is blocks of a float32 scale and 128 E4M3 numbers, none of them NaN.
+	FP8
+	// FP8Short is FP8 in blocks of 32, for rows or scales that those of 128 do not fit.
+	FP8Short
+	// MXFP4 is blocks of an E8M0 scale and 32 E2M1 numbers, the first of each two in a byte's low bits.
+	MXFP4
 )
 
 var dtypes = [...]struct {
@@ -32,10 +38,17 @@ var dtypes = [...]struct {
 	Q4_K: {"Q4_K", 256, 144},
 	Q5_K: {"Q5_K", 256, 176},
 	Q6_K: {"Q6_K", 256, 210},
+
+	FP8:      {"FP8", 128, 132},
+	FP8Short: {"FP8/32", 32, 36},
+	MXFP4:    {"MXFP4", 32, 17},
 }
 
 // Quantized says whether values are stored in blocks that share their scales.
 func (d DType) Quantized() bool { return d.BlockValues() > 1 }
+
+// Minifloat says whether a block is a scale and floats of 8 bits or fewer. A weight is their product in float32.
+func (d DType) Minifloat() bool { return d == FP8 || d == FP8Short || d == MXFP4 }
 
 // BlockValues is the number of values in a block: 1 unless the type is quantized.
 func (d DType) BlockValues() int { return dtypes[d].values }

@@ -54,6 +54,6 @@ type Source struct {
 	// Transposed is how GPT-2 stores its matrices. A quantized weight is never transposed.
 	Transposed bool
 	// Data holds little-endian values in row-major order, from offset 0. If they
-	// are quantized, each row is a whole number of GGUF's blocks.
+	// are quantized, each row is a whole number of blocks.
 	Data io.ReaderAt
 }

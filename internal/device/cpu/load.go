@@ -82,7 +82,10 @@ func (d *Device) MapMatrix(packed []byte, parts ...device.Source) (device.Matrix
 	if err != nil {
 		return device.Matrix{}, err
 	}
-	d.quantMul.reserve(m)
+	if d.matMul.threads == nil {
+		d.matMul = newMatMulJob(d.kernels, d.pool.Threads())
+	}
+	d.matMul.reserve(m)
 	d.matrices = append(d.matrices, m)
 	return device.Matrix{Handle: device.Handle(len(d.matrices)), In: m.in, Out: m.out}, nil
 }

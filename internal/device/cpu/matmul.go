@@ -1,154 +1,172 @@
 package cpu
 
 import (
+	"sort"
+
 	"baton/internal/device"
 	"baton/internal/device/cpu/kernel"
 )
 
-// How a product is cut. None of this changes a bit of the result.
-const (
-	maxBlockSteps = 1024 // keeps a tile's inputs in the L1 cache
-	maxBlockRows  = 48   // a multiple of every set's TileRows
-	// A block of weights stays in the L2 cache while the next is prefetched. With
-	// few rows it is smaller, because nothing prefetches a thread's first block.
-	blockBytes        = 128 << 10
-	fewRowsBlockBytes = 64 << 10
-	// A single row reads each weight once, and is fastest fetching just ahead.
-	singleRowLeadBytes = 1024
-	tasksPerThread     = 8 // at least, if the product is large enough
-)
+// tasksPerThread is the least, if the products are large enough.
+const tasksPerThread = 8
 
 // product is dst = x·w + bias for one section of a matrix, or dst += that.
+// It has a task for each block of rows and panels.
 type product struct {
 	dst, x     view
 	w          *section
 	bias       []float32
 	accumulate bool
-}
-
-// matMulJob has a task for each block of rows and panels. Consecutive tasks
-// share their weights or read consecutive ones.
-type matMulJob struct {
-	kernels *kernel.Set
-	product
 
 	blockRows, blockPanels, blockSteps int
-	rowBlocks                          int
-
-	rounded []float32  // x as BF16 pairs
-	edges   []edgeTile // by thread
+	rowBlocks, panelBlocks             int
+	firstTask                          int
+	serial                             int // tells it from all earlier products
 }
 
-// edgeTile stands in for the columns of a last panel that dst holds only in part.
-type edgeTile [maxBlockRows * kernel.MaxPanelWidth]float32
+// matMulJob runs the queued products side by side.
+type matMulJob struct {
+	kernels  *kernel.Set
+	products []product
+	serial   int
+	rounded  []float32 // inputs as BF16 pairs
+	edges    []edgeTile
+	threads  []multiplier
+}
+
+type (
+	edgeTile    struct{}
+	quantThread struct{}
+	quantMulJob struct {
+		kernels *kernel.Set
+		threads []quantThread
+	}
+)
+
+// multiplier is what one thread needs for its tasks.
+type multiplier struct {
+	kernels *kernel.Set
+	// edge stands in for the columns of a last panel that dst holds only in part.
+	edge []float32
+
+	input                 kernel.QuantInput
+	inputSerial, inputRow int // that input was made for
+}
+
+func newMatMulJob(kernels *kernel.Set, threads int) matMulJob {
+	j := matMulJob{kernels: kernels, threads: make([]multiplier, threads)}
+	for i := range j.threads {
+		j.threads[i] = multiplier{kernels: kernels, edge: make([]float32, maxBlockRows*kernel.MaxPanelWidth)}
+	}
+	return j
+}
+
+// reserve makes room for the products of a matrix, so that none allocates.
+func (j *matMulJob) reserve(m *matrix) {
+	j.products = resize(j.products, len(m.sections))[:0]
+	for _, s := range m.sections {
+		for i := 0; i < len(j.threads) && s.quant != nil; i++ {
+			j.kernels.Reserve(&j.threads[i].input, s.quant, maxQuantRows, m.in)
+		}
+	}
+}
 
 // MatMul implements device.Device.
 func (d *Device) MatMul(dst, x device.Tensor, w device.Matrix, bias device.Vector) {
-	d.multiply(dst, x, w, bias, false)
+	d.queueProduct(dst, x, w, bias, false)
+	d.runProducts()
 }
 
 // MatMulAdd implements device.Device.
 func (d *Device) MatMulAdd(dst, x device.Tensor, w device.Matrix, bias device.Vector) {
-	d.multiply(dst, x, w, bias, true)
+	d.queueProduct(dst, x, w, bias, true)
+	d.runProducts()
 }
 
-func (d *Device) multiply(dst, x device.Tensor, w device.Matrix, bias device.Vector, accumulate bool) {
+// queueProduct notes dst = x·w + bias, or dst += that, for runProducts. No dst
+// in the queue may overlap another, or any x.
+func (d *Device) queueProduct(dst, x device.Tensor, w device.Matrix, bias device.Vector, accumulate bool) {
 	require(dst.Rows == x.Rows && x.Cols == w.In && dst.Cols == w.Out, "MatMul: shapes differ")
 	require(bias.Handle == 0 || bias.Len == w.Out, "MatMul: the bias has the wrong length")
 	if x.Rows == 0 {
 		return
 	}
-	d.pool.PinCaller()
+	j := &d.matMul
 	for _, s := range d.matrices[w.Handle-1].sections {
-		p := product{dst: d.view(dst.ColRange(s.first, s.first+s.columns)), x: d.view(x), w: s, accumulate: accumulate}
+		j.serial++
+		p := product{dst: d.view(dst.ColRange(s.first, s.first+s.columns)), x: d.view(x), w: s, accumulate: accumulate, serial: j.serial}
 		if bias.Handle != 0 {
 			p.bias = d.vector(bias)[s.first:]
 		}
-		if s.quant != nil {
-			d.pool.Run(&d.quantMul, d.quantMul.start(p))
-		} else {
-			d.multiplyFloats(p)
-		}
+		j.products = append(j.products, p)
 	}
 }
 
-func (d *Device) multiplyFloats(p product) {
+// runProducts empties the queue with one hand-off to the threads.
+func (d *Device) runProducts() {
 	j := &d.matMul
-	j.product = p
-	if j.w.format == kernel.BF16Pairs {
-		stride := paddedStride(j.w.steps)
-		j.rounded = resize(j.rounded, p.x.rows*stride)
-		pairs := view{values: j.rounded, rows: p.x.rows, cols: j.w.steps, stride: stride}
-		d.runRows(rowOperation{do: roundRow, dst: pairs, x: j.x})
-		j.x = pairs
+	if len(j.products) == 0 {
+		return
 	}
-	d.pool.Run(j, j.cut(d.pool.Threads()))
-}
-
-// cut chooses the blocks, and returns their number.
-func (j *matMulJob) cut(threads int) int {
-	j.rowBlocks = ceilDiv(j.x.rows, maxBlockRows)
-	j.blockRows = roundUp(ceilDiv(j.x.rows, j.rowBlocks), j.kernels.TileRows)
-	j.rowBlocks = ceilDiv(j.x.rows, j.blockRows)
-	j.blockSteps = ceilDiv(j.w.steps, ceilDiv(j.w.steps, maxBlockSteps))
-	bytes := blockBytes
-	if j.rowBlocks == 1 {
-		bytes = fewRowsBlockBytes
+	d.pool.PinCaller()
+	d.roundInputs()
+	tasks, each := 0, ceilDiv(tasksPerThread*len(j.threads), len(j.products))
+	for i := range j.products {
+		p := &j.products[i]
+		if p.w.quant != nil {
+			p.cutQuant(each)
+		} else {
+			p.cutFloats(j.kernels, each)
+		}
+		p.rowBlocks, p.panelBlocks = ceilDiv(p.x.rows, p.blockRows), ceilDiv(p.w.panels, p.blockPanels)
+		p.firstTask, tasks = tasks, tasks+p.rowBlocks*p.panelBlocks
 	}
-	panels := min(bytes/(j.blockSteps*j.w.stepBytes), j.w.panels*j.rowBlocks/(tasksPerThread*threads))
-	atOnce := j.kernels.PanelsAtOnce(j.x.rows)
-	j.blockPanels = max(1, panels/atOnce) * atOnce
-	return j.rowBlocks * ceilDiv(j.w.panels, j.blockPanels)
+	d.pool.Run(j, tasks)
+	j.products = j.products[:0]
 }
 
 func (j *matMulJob) Do(thread, task int) {
-	width := j.kernels.PanelWidth
-	row, panel := task%j.rowBlocks*j.blockRows, task/j.rowBlocks*j.blockPanels
-	rows := min(j.blockRows, j.x.rows-row)
-	from, to := panel*width, min((panel+j.blockPanels)*width, j.dst.cols)
+	p := &j.products[sort.Search(len(j.products)-1, func(i int) bool { return j.products[i+1].firstTask > task })]
+	task -= p.firstTask
+	if m := &j.threads[thread]; p.w.quant != nil {
+		// Consecutive tasks share their rows, which each thread quantizes for itself.
+		m.multiplyBlock(p, task/p.panelBlocks*p.blockRows, task%p.panelBlocks*p.blockPanels)
+	} else {
+		// Consecutive tasks share their weights or read consecutive ones.
+		m.multiplyBlock(p, task%p.rowBlocks*p.blockRows, task/p.rowBlocks*p.blockPanels)
+	}
+}
+
+// multiplyBlock computes the block that starts at the given row and panel.
+func (m *multiplier) multiplyBlock(p *product, row, panel int) {
+	width, rows := p.w.width, min(p.blockRows, p.x.rows-row)
+	from, to := panel*width, min((panel+p.blockPanels)*width, p.dst.cols)
 	whole := (to - from) / width
-	dst := view{values: j.dst.values[row*j.dst.stride+from:], rows: rows, cols: to - from, stride: j.dst.stride}
+	dst := view{values: p.dst.values[row*p.dst.stride+from:], rows: rows, cols: to - from, stride: p.dst.stride}
 	if whole > 0 {
-		j.multiplyPanels(&dst, row, panel, whole)
+		m.multiplyPanels(p, &dst, row, panel, whole)
 	}
 	if whole*width < dst.cols {
-		edge := view{values: j.edges[thread][:rows*width], rows: rows, cols: width, stride: width}
+		edge := view{values: m.edge[:rows*width], rows: rows, cols: width, stride: width}
 		clear(edge.values)
 		for i := range rows {
 			copy(edge.row(i), dst.row(i)[whole*width:])
 		}
-		j.multiplyPanels(&edge, row, panel+whole, 1)
+		m.multiplyPanels(p, &edge, row, panel+whole, 1)
 		for i := range rows {
 			copy(dst.row(i)[whole*width:], edge.row(i))
 		}
 	}
-	if j.bias != nil {
-		for i := range rows {
-			j.kernels.Add(dst.row(i), j.bias[from:to])
-		}
+	for i := 0; i < rows && p.bias != nil; i++ {
+		m.kernels.Add(dst.row(i), p.bias[from:to])
 	}
 }
 
 // multiplyPanels fills dst from the rows of x and the panels that start as given.
-func (j *matMulJob) multiplyPanels(dst *view, row, panel, panels int) {
-	w := j.w
-	p := kernel.Product{
-		Rows: dst.rows, Panels: panels, Dst: dst.values, DstStride: dst.stride, XStride: j.x.stride,
-		Format: w.format, StepBytes: w.stepBytes, PanelBytes: w.panelBytes, NextPanelBytes: w.panelBytes,
-	}
-	for step := 0; step < w.steps; step += j.blockSteps {
-		at := panel*w.panelBytes + step*w.stepBytes
-		p.Steps = min(j.blockSteps, w.steps-step)
-		p.X, p.W = j.x.values[row*j.x.stride+step:], w.bytes[at:]
-		p.Accumulate = j.accumulate || step > 0
-		next := at + p.Steps*w.stepBytes
-		switch {
-		case j.x.rows == 1:
-			next = at + singleRowLeadBytes
-		case step+p.Steps == w.steps:
-			next = (panel + panels) * w.panelBytes
-		}
-		p.Next = w.bytes[min(next, len(w.bytes)-1):]
-		j.kernels.Multiply(&p)
+func (m *multiplier) multiplyPanels(p *product, dst *view, row, panel, panels int) {
+	if p.w.quant != nil {
+		m.multiplyQuant(p, dst, row, panel, panels)
+	} else {
+		m.multiplyFloats(p, dst, row, panel, panels)
 	}
 }

@@ -76,7 +76,7 @@ func noCheckpoint(dir string, files []os.DirEntry) error {
 		case gguf.Extension:
 			remedy = fmt.Sprintf("to serve a GGUF file, give its path, such as %s", filepath.Join(dir, f.Name()))
 		case ".bin", ".pt", ".pth":
-			remedy = fmt.Sprintf("only safetensors in BF16, F16 or F32 and GGUF are supported, so convert %s or get the model in such a format", f.Name())
+			remedy = fmt.Sprintf("only safetensors and GGUF are supported, so convert %s or get the model in such a format", f.Name())
 		}
 	}
 	return fmt.Errorf("%s has no %s or %s: %s", dir, SingleFile, IndexFile, remedy)
@@ -119,24 +119,46 @@ func (c *checkpoint) addShard(path string) error {
 	return nil
 }
 
+const wrongConfig = "check that config.json belongs to these weights"
+
 func (c *checkpoint) Source(name string, shape ...int) (device.Source, error) {
-	const remedy = "check that config.json belongs to these weights"
-	t, ok := c.tensors[name]
-	if !ok {
-		return device.Source{}, fmt.Errorf("load %s: %s has no such tensor; %s", name, c.path, remedy)
+	if c.holds(name + blocksSuffix) {
+		return c.mxfp4(name, shape)
+	}
+	t, err := c.find(name, shape)
+	if err != nil {
+		return device.Source{}, err
+	}
+	if t.dtype == "F8_E4M3" {
+		return c.fp8(t)
 	}
 	dtype, ok := loadable[t.dtype]
 	if !ok {
-		return device.Source{}, fmt.Errorf("load %s from %s: dtype %s is not supported; use a checkpoint in BF16, F16 or F32", name, t.shard.Name(), t.dtype)
+		return device.Source{}, t.errorf("dtype %s is not supported; use a checkpoint in BF16, F16, F32, FP8 (E4M3) or MXFP4", t.dtype)
 	}
-	if !slices.Equal(t.shape, shape) {
-		return device.Source{}, fmt.Errorf("load %s from %s: shape %v, want %v; %s", name, t.shard.Name(), t.shape, shape, remedy)
-	}
-	data := io.NewSectionReader(t.shard, t.begin, t.end-t.begin)
-	return device.Source{Name: name, DType: dtype, Shape: slices.Clone(shape), Data: data}, nil
+	return device.Source{Name: name, DType: dtype, Shape: slices.Clone(shape), Data: t.data()}, nil
 }
 
-func (c *checkpoint) Has(name string) bool {
+func (c *checkpoint) find(name string, shape []int) (tensor, error) {
+	t, ok := c.tensors[name]
+	if !ok {
+		return t, fmt.Errorf("load %s: %s has no such tensor; %s", name, c.path, wrongConfig)
+	}
+	if !slices.Equal(t.shape, shape) {
+		return t, t.errorf("shape %v, want %v; %s", t.shape, shape, wrongConfig)
+	}
+	return t, nil
+}
+
+func (t tensor) data() io.ReaderAt { return io.NewSectionReader(t.shard, t.begin, t.end-t.begin) }
+
+func (t tensor) errorf(format string, args ...any) error {
+	return fmt.Errorf("load %s from %s: %w", t.name, t.shard.Name(), fmt.Errorf(format, args...))
+}
+
+func (c *checkpoint) Has(name string) bool { return c.holds(name) || c.holds(name+blocksSuffix) }
+
+func (c *checkpoint) holds(name string) bool {
 	_, ok := c.tensors[name]
 	return ok
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"sync"
 )
 
 // computed is the data of a tensor whose values are made as they are read. A
@@ -54,4 +56,13 @@ func readFull(data io.ReaderAt, dst []byte, offset int64) error {
 		return io.ErrUnexpectedEOF
 	}
 	return err
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// borrow lends a buffer with undefined contents.
+func borrow(size int) (buffer []byte, release func()) {
+	kept := buffers.Get().(*[]byte)
+	*kept = slices.Grow((*kept)[:0], size)
+	return (*kept)[:size], func() { buffers.Put(kept) }
 }

@@ -11,6 +11,7 @@ import (
 // Convert presents a set in another precision, rounding to nearest with ties to
 // even. Reading a value too large for dtype fails. A checkpoint that already has
 // this precision is returned as it is, so that naming its dtype keeps its Digest.
+// FP8 and MXFP4 matrices stay as they are: for such a model, dtype is that of the rest.
 // Closing the result closes set.
 func Convert(set Set, dtype device.DType) Set {
 	if s, ok := set.(interface{ storedAs(device.DType) bool }); ok && s.storedAs(dtype) {
@@ -26,7 +27,7 @@ type converted struct {
 
 func (c converted) Source(name string, shape ...int) (device.Source, error) {
 	stored, err := c.Set.Source(name, shape...)
-	if err != nil || stored.DType == c.dtype {
+	if err != nil || stored.DType == c.dtype || stored.DType.Minifloat() {
 		return stored, err
 	}
 	if stored.DType.Quantized() {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
 
 	"baton/internal/device"
 )
@@ -37,15 +36,11 @@ type quantization struct {
 	to      device.DType
 }
 
-var rowBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
 // fill quantizes whole rows.
 func (q quantization) fill(dst []byte, first int64) error {
-	buffer := rowBuffers.Get().(*[]byte)
-	defer rowBuffers.Put(buffer)
 	rows, size := len(dst)/q.to.Bytes(q.in), q.from.DType.Size()
-	*buffer = slices.Grow((*buffer)[:0], rows*q.in*size)
-	raw := (*buffer)[:rows*q.in*size]
+	raw, release := borrow(rows * q.in * size)
+	defer release()
 	if err := q.readRows(raw, first, rows); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ package weights
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"strings"
 
 	"baton/internal/device"
@@ -14,6 +15,7 @@ import (
 // Set is a model's tensors. It is safe for concurrent use.
 type Set interface {
 	// Source returns the named tensor, which must be stored with this shape.
+	// One in FP8 or MXFP4 comes with its scales, and its shape counts values.
 	// Its data can be read until Close.
 	Source(name string, shape ...int) (device.Source, error)
 	// Has reports whether Source can find the name.
@@ -23,6 +25,14 @@ type Set interface {
 	Digest() (string, error)
 	// Close releases the files, and makes a running Digest fail.
 	Close() error
+}
+
+// Expert is one matrix of a source with three dimensions, the first of which counts experts.
+func Expert(stack device.Source, index int) device.Source {
+	size := int64(stack.DType.Bytes(stack.Shape[2])) * int64(stack.Shape[1])
+	stack.Name = fmt.Sprintf("%s[%d]", stack.Name, index)
+	stack.Shape, stack.Data = stack.Shape[1:], io.NewSectionReader(stack.Data, int64(index)*size, size)
+	return stack
 }
 
 // digestOf hashes a description. Workers compare digests, so a change to any

@@ -1,0 +1,72 @@
+package cpu
+
+import "baton/internal/device/cpu/kernel"
+
+// How a product with floating-point weights is cut. None of this changes a bit of the result.
+const (
+	maxBlockSteps = 1024 // keeps a tile's inputs in the L1 cache
+	maxBlockRows  = 48   // a multiple of every set's TileRows
+	// A block of weights stays in the L2 cache while the next is prefetched. With
+	// few rows it is smaller, because nothing prefetches a thread's first block.
+	blockBytes        = 128 << 10
+	fewRowsBlockBytes = 64 << 10
+	// A single row reads each weight once, and is fastest fetching just ahead.
+	singleRowLeadBytes = 1024
+)
+
+// roundInputs replaces the inputs of the products that take BF16 pairs.
+func (d *Device) roundInputs() {
+	j, length := &d.matMul, 0
+	for i := range j.products {
+		if p := &j.products[i]; p.w.format == kernel.BF16Pairs {
+			length += p.x.rows * paddedStride(p.w.steps)
+		}
+	}
+	j.rounded = resize(j.rounded, length)
+	for i, free := 0, j.rounded; len(free) > 0; i++ {
+		if p := &j.products[i]; p.w.format == kernel.BF16Pairs {
+			pairs := view{values: free, rows: p.x.rows, cols: p.w.steps, stride: paddedStride(p.w.steps)}
+			d.runRows(rowOperation{do: roundRow, dst: pairs, x: p.x})
+			p.x, free = pairs, free[pairs.rows*pairs.stride:]
+		}
+	}
+}
+
+// cutFloats chooses the blocks, to make at least so many tasks if it can.
+func (p *product) cutFloats(kernels *kernel.Set, tasks int) {
+	p.blockRows = roundUp(evenPart(p.x.rows, maxBlockRows), kernels.TileRows)
+	p.blockSteps = evenPart(p.w.steps, maxBlockSteps)
+	rowBlocks, bytes := ceilDiv(p.x.rows, p.blockRows), blockBytes
+	if rowBlocks == 1 {
+		bytes = fewRowsBlockBytes
+	}
+	panels := min(bytes/(p.blockSteps*p.w.stepBytes), p.w.panels*rowBlocks/tasks)
+	atOnce := kernels.PanelsAtOnce(p.x.rows)
+	p.blockPanels = max(1, panels/atOnce) * atOnce
+}
+
+// evenPart is the size of the fewest near-equal parts of total that are no larger than most.
+func evenPart(total, most int) int { return ceilDiv(total, ceilDiv(total, most)) }
+
+func (m *multiplier) multiplyFloats(p *product, dst *view, row, panel, panels int) {
+	w := p.w
+	k := kernel.Product{
+		Rows: dst.rows, Panels: panels, Dst: dst.values, DstStride: dst.stride, XStride: p.x.stride,
+		Format: w.format, StepBytes: w.stepBytes, PanelBytes: w.panelBytes, NextPanelBytes: w.panelBytes,
+	}
+	for step := 0; step < w.steps; step += p.blockSteps {
+		at := panel*w.panelBytes + step*w.stepBytes
+		k.Steps = min(p.blockSteps, w.steps-step)
+		k.X, k.W = p.x.values[row*p.x.stride+step:], w.bytes[at:]
+		k.Accumulate = p.accumulate || step > 0
+		next := at + k.Steps*w.stepBytes
+		switch {
+		case p.x.rows == 1:
+			next = at + singleRowLeadBytes
+		case step+k.Steps == w.steps:
+			next = (panel + panels) * w.panelBytes
+		}
+		k.Next = w.bytes[min(next, len(w.bytes)-1):]
+		m.kernels.Multiply(&k)
+	}
+}
