@@ -61,7 +61,7 @@ func (m *Mux) Route(class access.Class, method, path string, handler http.Handle
 	m.table = append(m.table, Route{method, path, class})
 	m.routes.HandleFunc(method+" "+path, func(w http.ResponseWriter, r *http.Request) {
 		if err := m.guard.Check(class, r); err != nil {
-			refuse(w, err)
+			refuse(path, w, err)
 			return
 		}
 		handler(w, r)
@@ -72,14 +72,14 @@ func (m *Mux) Route(class access.Class, method, path string, handler http.Handle
 	m.routes.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
 		allowed := strings.Join(m.methods[path], ", ")
 		w.Header().Set("Allow", allowed)
-		WriteError(w, Errorf(http.StatusMethodNotAllowed, "%s takes %s, not %s", path, allowed, Excerpt(r.Method, quoteBytes)))
+		WriteErrorAt(path, w, Errorf(http.StatusMethodNotAllowed, "%s takes %s, not %s", path, allowed, Excerpt(r.Method, quoteBytes)))
 	})
 }
 
-func refuse(w http.ResponseWriter, cause error) {
+func refuse(path string, w http.ResponseWriter, cause error) {
 	w.Header().Add("WWW-Authenticate", `Basic realm="baton"`) // makes a browser ask for the key
 	w.Header().Add("WWW-Authenticate", `Bearer realm="baton"`)
-	WriteError(w, &Error{Status: http.StatusUnauthorized, Message: cause.Error(), Code: "invalid_api_key"})
+	WriteErrorAt(path, w, &Error{Status: http.StatusUnauthorized, Message: cause.Error(), Code: "invalid_api_key"})
 }
 
 func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
