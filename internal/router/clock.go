@@ -27,8 +27,9 @@ func (s clockSample) improves(old *clockSample) bool {
 }
 
 // followClock repeats the handshake until ctx ends, since clocks drift and workers restart.
+// Workers that tell no times need none.
 func (r *router) followClock(ctx context.Context, w *worker, interval time.Duration) {
-	for first := true; ; first = false {
+	for first := true; r.outsideEngine() == ""; first = false {
 		err := r.shakeHands(ctx, w)
 		if first {
 			close(w.clockTried)

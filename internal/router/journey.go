@@ -94,11 +94,9 @@ func (f *flow) finish(status int) {
 	path := f.path()
 	record := f.describe(f.exchange.record(path, status))
 	f.router.records.Add(record)
-	f.router.joiner.Add(f, f.expectation(path, status))
+	f.expectEntry(path, record)
 	f.exchange.countTokens(record)
-	for _, interval := range path.Intervals() {
-		f.exchange.span.Part(string(interval.Stage), interval.Start, interval.End)
-	}
+	f.exchange.span.Stages(path)
 	if !f.firstToken.IsZero() {
 		f.router.metrics.countAnswer(record)
 		f.countPredictions()
@@ -106,7 +104,20 @@ func (f *flow) finish(status int) {
 	f.noteTiming(record)
 }
 
+// expectEntry has /perf_metrics, if that is on, make an entry for the flow.
+func (f *flow) expectEntry(path telemetry.Path, record telemetry.Request) {
+	if f.router.joiner == nil {
+		return
+	}
+	e := f.expectation(path, record.Status)
+	if record.Engine != "" {
+		e.Record = new(record)
+	}
+	f.router.joiner.Add(f, e)
+}
+
 func (f *flow) describe(record telemetry.Request) telemetry.Request {
+	record.Engine = f.router.outsideEngine()
 	record.PromptIndex, record.Flow, record.Retries, record.Resumes = f.index, f.way, f.retries, f.resumes
 	if l := f.context; l != nil {
 		record.ContextWorker = l.worker.address
@@ -118,7 +129,9 @@ func (f *flow) describe(record telemetry.Request) telemetry.Request {
 		}
 	}
 	if first, last := cmp.Or(f.context, f.generation), cmp.Or(f.successor, f.generation, f.context); first != nil {
-		record.PromptTokens, record.CachedTokens, record.CompletionTokens = first.told().Prompt, first.told().Cached, last.usage.Completion
+		prompt := first.told()
+		record.PromptTokens, record.CachedTokens, record.CompletionTokens = prompt.Prompt, prompt.Cached, last.usage.Completion
+		record.CachedUntold = prompt.Prompt > 0 && !prompt.HasCached
 	}
 	return record
 }

@@ -130,6 +130,9 @@ func (m *metrics) countRequest(streamed bool, queued time.Duration) {
 
 func (m *metrics) countAnswer(record telemetry.Request) {
 	m.flows.WithLabelValues(string(record.Flow)).Inc()
+	if record.HidesFirstToken() {
+		return
+	}
 	// An unstreamed answer is decoded before its first byte, which says nothing of the first token.
 	m.ttft.Observe((record.TTFT - record.Stages[telemetry.StageDecode]) / 1000)
 	for stage, milliseconds := range record.Stages {

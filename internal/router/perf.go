@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/config"
 	"baton/internal/router/perfjoin"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
@@ -76,12 +77,34 @@ func (r *router) keepCollecting(ctx context.Context) error {
 	return nil
 }
 
-// collect drains every worker at once. It cannot be cancelled, since a worker forgets what it has sent.
+// outsideEngine names the workers' engine if that tells a router nothing of a request's stages, and is else empty.
+func (r *router) outsideEngine() string {
+	if r.cfg.Dialect == config.DialectVLLM || r.cfg.Dialect == config.DialectSGLang {
+		return r.cfg.Dialect
+	}
+	return ""
+}
+
 func (r *router) collect(timeout, patience time.Duration) {
+	var halves []*perfjoin.Half
+	if r.outsideEngine() == "" {
+		halves = r.drainWorkers(timeout)
+	}
+	r.perf.collecting.Lock()
+	defer r.perf.collecting.Unlock()
+	for _, entry := range r.joiner.Join(halves, time.Now(), patience) {
+		r.perf.unread.Add(entry)
+		if r.perf.file != nil {
+			r.perf.file.AppendEntry(entry)
+		}
+	}
+}
+
+// drainWorkers asks them all at once. It cannot be cancelled, since a worker forgets what it has sent.
+func (r *router) drainWorkers(timeout time.Duration) (halves []*perfjoin.Half) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	var mu sync.Mutex
-	var halves []*perfjoin.Half
 	err := r.forEachWorker(func(w *worker) error {
 		drained, err := r.takeHalves(ctx, w)
 		mu.Lock()
@@ -93,14 +116,7 @@ func (r *router) collect(timeout, patience time.Duration) {
 		r.metrics.uncollected.Inc()
 		r.log.Debug("not every worker gave its /perf_metrics", "error", err)
 	}
-	r.perf.collecting.Lock()
-	defer r.perf.collecting.Unlock()
-	for _, entry := range r.joiner.Join(halves, time.Now(), patience) {
-		r.perf.unread.Add(entry)
-		if r.perf.file != nil {
-			r.perf.file.AppendEntry(entry)
-		}
-	}
+	return halves
 }
 
 func (r *router) takeHalves(ctx context.Context, w *worker) ([]*perfjoin.Half, error) {

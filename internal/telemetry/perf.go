@@ -98,6 +98,8 @@ type RouterDetails struct {
 	ContextAnswered    float64 `json:"ctx_answered_time,omitzero"`
 	GenerationSent     float64 `json:"gen_sent_time,omitzero"`
 	GenerationAnswered float64 `json:"gen_answered_time,omitzero"`
+	// Request is the router's own record. It stands in for the halves of an engine that makes none.
+	Request *Request `json:"request,omitzero"`
 }
 
 // Details is the part of t that PerfMetrics has no place for.

@@ -41,6 +41,8 @@ type Request struct {
 	Endpoint string    `json:"endpoint,omitzero"`
 	Streamed bool      `json:"streamed"`
 	Flow     Flow      `json:"flow,omitzero"`
+	// Engine is vllm or sglang, whose workers are seen only from outside, or else empty.
+	Engine string `json:"engine,omitzero"`
 	// Status is the HTTP status that the outcome deserves, even if a stream had begun with 200.
 	// It is 499 if the client left, or another prompt of the list failed.
 	Status  int `json:"status"`
@@ -58,11 +60,18 @@ type Request struct {
 	CompletionTokens int   `json:"completion_tokens"`
 	KVBytes          int64 `json:"kv_bytes"`
 	Recomputed       bool  `json:"recomputed,omitzero"`
+	// CachedUntold says that the worker counted the prompt's tokens, but not those that were cached.
+	CachedUntold bool `json:"cached_untold,omitzero"`
 
 	// Stages sums to TTFT. If the request failed before its first token, both run to the failure.
 	Stages Breakdown `json:"stages_ms"`
 	TTFT   float64   `json:"ttft_ms"`
 	Total  float64   `json:"total_ms"`
+}
+
+// HidesFirstToken says that TTFT is a whole answer's time, of which the decoding is not known.
+func (r Request) HidesFirstToken() bool {
+	return r.Engine != "" && !r.Streamed && r.GenerationWorker != ""
 }
 
 // Requests is the answer of RequestsPath, oldest first.

@@ -14,6 +14,9 @@ const statusOK = 200
 // Request makes a record of a joined entry, which may be TensorRT-LLM's. Its stages sum to its
 // TTFT even if a half is missing, or on a clock that was never set right.
 func (e RouterEntry) Request() Request {
+	if e.Baton != nil && e.Baton.Request != nil {
+		return *e.Baton.Request
+	}
 	path := e.path()
 	r := Request{
 		Start: time.UnixMicro(int64(e.Arrival * 1e6)).UTC(), Streamed: path.Streamed, Flow: flowOf(path), Status: statusOK,

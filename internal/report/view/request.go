@@ -41,8 +41,10 @@ func Follow(r telemetry.Request) Journey {
 	subject := "its time to first token"
 	if Failed(r) {
 		subject = "its time to first token or failure"
+	} else if r.HidesFirstToken() {
+		subject = "its time to the whole answer"
 	}
-	return Journey{r, Stack(r.Stages, r.TTFT), verdictOn(r.Stages, r.TTFT, subject), facts(r)}
+	return Journey{r, Stack(r.Stages, r.TTFT), verdictOn(r.Stages, r.TTFT, subject, r.Engine), facts(r)}
 }
 
 func facts(r telemetry.Request) string {
@@ -56,7 +58,9 @@ func facts(r telemetry.Request) string {
 	note(Failed(r) && r.Status != 0, "status %d", r.Status)
 	note(r.Flow != "", "%s flow", strings.ReplaceAll(string(r.Flow), "_", "-"))
 	note(r.Retries > 0, "retries: %d", r.Retries)
-	note(r.PromptTokens > 0, "%d prompt tokens (%d cached)", r.PromptTokens, r.CachedTokens)
+	note(r.Engine != "", "%s workers seen from outside", engineName(r.Engine))
+	note(r.PromptTokens > 0 && !r.CachedUntold, "%d prompt tokens (%d cached)", r.PromptTokens, r.CachedTokens)
+	note(r.CachedUntold, "%d prompt tokens", r.PromptTokens)
 	note(r.CompletionTokens > 0, "%d generated", r.CompletionTokens)
 	note(r.KVBytes > 0, "%s of KV moved", Bytes(r.KVBytes))
 	note(r.Recomputed, "the hand-over failed, so the prompt was computed again")

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
@@ -34,13 +35,16 @@ func SpreadOf(values []float64) Spread {
 // refusal would flatter them.
 type Summary struct {
 	Count, Failed int
-	TTFT, Total   Spread
+	// Unstreamed counts the answers whose first token could not be seen, so that their last stands in.
+	Unstreamed  int
+	TTFT, Total Spread
 	// Stages counts a stage that a request skipped as 0, so the means add up to TTFT's.
 	Stages []StageSpread
 	// Means is each stage's mean.
 	Means telemetry.Breakdown
 	// Legend has every stage that occurs, in failed requests too.
-	Legend                     []Label
+	Legend []Label
+	// PromptTokens covers the requests whose cached tokens are known.
 	PromptTokens, CachedTokens int
 	KVBytes                    int64
 	Verdict                    Verdict
@@ -63,7 +67,7 @@ func Summarize(requests []telemetry.Request) Summary {
 		TTFT:  spreadBy(answered, func(r telemetry.Request) float64 { return r.TTFT }),
 		Total: spreadBy(answered, func(r telemetry.Request) float64 { return r.Total }),
 	}
-	seen := telemetry.Breakdown{}
+	seen, engine := telemetry.Breakdown{}, ""
 	for _, r := range requests {
 		for stage, ms := range r.Stages {
 			seen[stage] = 0
@@ -71,7 +75,12 @@ func Summarize(requests []telemetry.Request) Summary {
 				s.Means[stage] += ms / float64(len(answered))
 			}
 		}
-		s.PromptTokens += r.PromptTokens
+		if engine = cmp.Or(engine, r.Engine); !r.CachedUntold {
+			s.PromptTokens += r.PromptTokens
+		}
+		if r.HidesFirstToken() && !Failed(r) {
+			s.Unstreamed++
+		}
 		s.CachedTokens += r.CachedTokens
 		s.KVBytes += r.KVBytes
 	}
@@ -79,7 +88,7 @@ func Summarize(requests []telemetry.Request) Summary {
 	for _, mean := range Stack(s.Means, s.TTFT.Mean) {
 		s.Stages = append(s.Stages, StageSpread{mean, spreadBy(answered, func(r telemetry.Request) float64 { return r.Stages[mean.Stage] })})
 	}
-	s.Verdict = verdictOn(s.Means, s.TTFT.Mean, "the mean time to first token")
+	s.Verdict = verdictOn(s.Means, s.TTFT.Mean, "the mean time to first token", engine)
 	return s
 }
 
@@ -106,7 +115,7 @@ type Verdict struct {
 
 func (v Verdict) String() string { return v.Largest.Name + v.Rest }
 
-func verdictOn(stages telemetry.Breakdown, ttft float64, subject string) Verdict {
+func verdictOn(stages telemetry.Breakdown, ttft float64, subject, engine string) Verdict {
 	var largest Segment
 	for _, segment := range Stack(stages, ttft) {
 		if segment.Milliseconds > largest.Milliseconds {
@@ -120,5 +129,5 @@ func verdictOn(stages telemetry.Breakdown, ttft float64, subject string) Verdict
 		return Verdict{Rest: "A client cannot see the stages: " + largest.Advice + "."}
 	}
 	return Verdict{largest.Label, fmt.Sprintf(" is the largest stage, %s of %s (%s of %s): %s.",
-		Share(largest.Size), subject, Duration(largest.Milliseconds), Duration(ttft), largest.Advice)}
+		Share(largest.Size), subject, Duration(largest.Milliseconds), Duration(ttft), adviceFor(largest.Label, engine))}
 }

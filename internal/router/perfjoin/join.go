@@ -36,7 +36,9 @@ type Expectation struct {
 	Arrival, FirstToken time.Time
 	Sides               [2]Side // context, generation
 	Status              int
-	firstSought         time.Time // zero until a join has looked for its halves
+	// Record is set if the workers make no entries, so that none is waited for.
+	Record      *telemetry.Request
+	firstSought time.Time // zero until a join has looked for its halves
 }
 
 // Side is one call of a flow. Its Address is empty if there was no such call.
@@ -106,9 +108,9 @@ func (j *Joiner) Join(halves []*Half, now time.Time, patience time.Duration) (en
 	}
 	j.waiting = slices.DeleteFunc(j.waiting, func(e *Expectation) bool {
 		e.firstSought = cmp.Or(e.firstSought, now)
-		due := e.claim(byKey) || now.Sub(e.firstSought) >= patience
+		due := e.Record != nil || e.claim(byKey) || now.Sub(e.firstSought) >= patience
 		// Workers make no entry for a request that they refused, and so neither does the router.
-		if due && e.Status != Discarded && (e.Status == http.StatusOK || e.Sides[0].found != nil || e.Sides[1].found != nil) {
+		if due && e.Status != Discarded && (e.Status == http.StatusOK || e.Record != nil || e.Sides[0].found != nil || e.Sides[1].found != nil) {
 			entries = append(entries, e.entry())
 		}
 		return due
@@ -154,7 +156,7 @@ func (e *Expectation) entry() Entry {
 		ContextServer: e.Sides[0].Key.Address, GenerationServer: e.Sides[1].Key.Address, Context: raw[0], Generation: raw[1],
 		Arrival: telemetry.SteadySeconds(e.Arrival), FirstToken: telemetry.SteadySeconds(e.FirstToken),
 		Baton: &telemetry.RouterDetails{
-			Status:      e.Status,
+			Status: e.Status, Request: e.Record,
 			ContextSent: steady(e.Sides[0].Sent), ContextAnswered: steady(e.Sides[0].Answered),
 			GenerationSent: steady(e.Sides[1].Sent), GenerationAnswered: steady(e.Sides[1].Answered),
 		},

@@ -50,6 +50,16 @@ func (s Span) Part(name string, start, end time.Time) {
 	}
 }
 
+// Stages adds a span for each stretch of a request's way through a router.
+func (s Span) Stages(path telemetry.Path) {
+	if !s.span.IsRecording() {
+		return
+	}
+	for _, interval := range path.Intervals() {
+		s.Part(string(interval.Stage), interval.Start, interval.End)
+	}
+}
+
 // Timeline adds a span for each stage that a request passed on a worker.
 func (s Span) Timeline(t telemetry.Timeline) {
 	s.Part("preprocess", t.ServerArrival, t.Arrival)
