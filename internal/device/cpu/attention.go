@@ -27,18 +27,22 @@ type queryBlock struct {
 	row      int // of the first token
 	position int // of the first token
 	tokens   int
+	earliest int // position that any of them sees
 	// If the block is split, each span is a task, and their results wait in
 	// attentionJob.partials from this index on.
 	split    bool
 	partials int
 }
 
-func (b *queryBlock) end() int   { return b.position + b.tokens }
-func (b *queryBlock) spans() int { return ceilDiv(b.end(), spanLength) }
+func (b *queryBlock) end() int       { return b.position + b.tokens }
+func (b *queryBlock) firstSpan() int { return b.earliest / spanLength }
+func (b *queryBlock) endSpan() int   { return ceilDiv(b.end(), spanLength) }
+func (b *queryBlock) spans() int     { return b.endSpan() - b.firstSpan() }
+func (b *queryBlock) work() int      { return b.tokens * (b.end() - b.earliest) }
 
 type attentionTask struct {
 	block int
-	span  int // if the block is split
+	span  int // the first, unless the block is split
 }
 
 type attentionJob struct {
@@ -46,8 +50,10 @@ type attentionJob struct {
 	dst, q  view
 	cache   *cache
 	layer   int
+	window  device.Window
 	scale   float32
-	group   int // query heads for each KV head
+	sinks   []float32 // by query head, or nil
+	group   int       // query heads for each KV head
 	// stride is the size of one query's result: its output in whole panels,
 	// then the softmax's maximum and sum on a line of their own.
 	stride        int
@@ -61,14 +67,21 @@ type attentionJob struct {
 
 // Attend implements device.Device.
 func (d *Device) Attend(dst, q device.Tensor, handle device.Cache, layer int, segments []device.Segment, scale float32) {
+	d.AttendWithSinks(dst, q, handle, layer, segments, scale, device.Vector{})
+}
+
+// AttendWithSinks implements device.Device.
+func (d *Device) AttendWithSinks(dst, q device.Tensor, handle device.Cache, layer int, segments []device.Segment, scale float32, sinks device.Vector) {
 	c := d.cache(handle, layer)
-	require(sameShape(dst, q) && q.Cols%(c.Heads*c.HeadSize) == 0, "Attend: shapes differ")
+	heads := q.Cols / c.HeadSize
+	require(dst.Rows == q.Rows && dst.Cols == heads*c.ValueSize() && q.Cols%(c.Heads*c.HeadSize) == 0, "Attend: shapes differ")
+	require(sinks.Handle == 0 || sinks.Len == heads, "Attend: the sinks are not one for each query head")
 	require(scale > 0, "Attend: the scale is not positive")
 	checkSegments(segments, c, q.Rows)
 	j := &d.attention
 	j.dst, j.q, j.cache, j.layer, j.scale = d.view(dst), d.view(q), c, layer, scale
-	j.group = q.Cols / (c.Heads * c.HeadSize)
-	j.stride = roundUp(c.HeadSize, d.kernels.PanelWidth) + cacheLine/4
+	j.window, j.sinks, j.group = c.Window(layer), d.vector(sinks), heads/c.Heads
+	j.stride = roundUp(c.ValueSize(), d.kernels.PanelWidth) + cacheLine/4
 	j.tokensPerTask = max(1, queriesPerTask/j.group)
 	if q.Rows*c.Heads >= 2*j.tokensPerTask*ampleTasks*d.pool.Threads() {
 		j.tokensPerTask *= 2
@@ -101,8 +114,9 @@ func (j *attentionJob) cutIntoBlocks(segments []device.Segment) (work int) {
 			// Later tokens cost more. They go first, so that threads finish together.
 			for from := roundUp(s.Rows, most) - most; from >= 0; from -= most {
 				b := queryBlock{blocks: s.Blocks, head: head, row: row + from, position: s.Position + from, tokens: min(most, s.Rows-from)}
+				b.earliest = j.window.First(b.position)
 				j.blocks = append(j.blocks, b)
-				work += b.tokens * b.end()
+				work += b.work()
 			}
 		}
 		row += s.Rows
@@ -118,14 +132,14 @@ func (j *attentionJob) cutIntoTasks(work, threads int) {
 	for i := range j.blocks {
 		b := &j.blocks[i]
 		few := b.tokens == 1 || b.tokens*j.group <= fewQueries
-		b.split = threads > 1 && few && b.spans() > 1 && b.tokens*b.end()*4*threads > work
+		b.split = threads > 1 && few && b.spans() > 1 && b.work()*4*threads > work
 		if !b.split {
-			j.tasks = append(j.tasks, attentionTask{block: i})
+			j.tasks = append(j.tasks, attentionTask{block: i, span: b.firstSpan()})
 			continue
 		}
 		b.partials = partials
 		partials += b.spans() * b.tokens * j.group * j.stride
-		for span := range b.spans() {
+		for span := b.firstSpan(); span < b.endSpan(); span++ {
 			j.tasks = append(j.tasks, attentionTask{block: i, span: span})
 		}
 	}
@@ -135,7 +149,7 @@ func (j *attentionJob) cutIntoTasks(work, threads int) {
 // partial is where the results of one span of a split block wait.
 func (j *attentionJob) partial(b *queryBlock, span int) []float32 {
 	size := b.tokens * j.group * j.stride
-	return j.partials[b.partials+span*size:][:size]
+	return j.partials[b.partials+(span-b.firstSpan())*size:][:size]
 }
 
 func (j *attentionJob) Do(thread, task int) {
@@ -147,8 +161,8 @@ func (j *attentionJob) Do(thread, task int) {
 		a.attendSpan(j.partial(b, t.span), b, t.span)
 		return
 	}
-	a.attendSpan(a.total, b, 0)
-	for span := 1; span < b.spans(); span++ {
+	a.attendSpan(a.total, b, t.span)
+	for span := t.span + 1; span < b.endSpan(); span++ {
 		a.attendSpan(a.latest, b, span)
 		a.merge(a.total, a.latest, b, span)
 	}

@@ -2,10 +2,12 @@ package cpu
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
 	"math"
+	"slices"
 	"sync"
 	"testing"
 
@@ -20,6 +22,10 @@ type sequence struct {
 	kvType                     device.KVType
 	heads, group, size, length int
 	q, k, v                    []float32
+
+	window device.Window
+	latent int       // the size of a value that is the start of its key
+	sinks  []float32 // by query head
 }
 
 // cacheRig is a rig whose sequences have one type of cache.
@@ -44,23 +50,30 @@ func (r cacheRig) sequence(heads, group, size, length int) *sequence {
 
 func (r *rig) sequence(heads, group, size, length int) *sequence {
 	kv := length * heads * size
-	return &sequence{device.KVBF16, heads, group, size, length, r.normal(kv*group, 2), r.normal(kv, 1), r.normal(kv, 1)}
+	return &sequence{heads: heads, group: group, size: size, length: length, q: r.normal(kv*group, 2), k: r.normal(kv, 1), v: r.normal(kv, 1)}
 }
 
 func (s *sequence) String() string {
-	return fmt.Sprintf("%d positions, %d by %d heads of %d", s.length, s.heads, s.group, s.size)
+	return fmt.Sprintf("%d positions, %d by %d heads of %d (latent %d), window %v", s.length, s.heads, s.group, s.size, s.latent, s.window)
 }
 
 func (s *sequence) scale() float32 { return float32(1 / math.Sqrt(float64(s.size))) }
 
 // stored is what the cache holds for one head's key or value.
 func (s *sequence) stored(head []float32) []float64 {
-	values, integers := make([]float64, s.size), make([]byte, s.size)
+	if s.latent > 0 {
+		return append(s.rounded(head[:s.latent]), s.rounded(head[s.latent:s.size])...)
+	}
+	return s.rounded(head[:s.size])
+}
+
+func (s *sequence) rounded(head []float32) []float64 {
+	values, integers := make([]float64, len(head)), make([]byte, len(head))
 	for i := range values {
 		values[i] = float64(roundToBF16(head[i]))
 	}
 	if s.kvType == device.KVInt8 {
-		scale := kernel.QuantizeInt8(integers, 1, head[:s.size])
+		scale := kernel.QuantizeInt8(integers, 1, head)
 		for i, integer := range integers {
 			values[i] = float64(int8(integer)) * float64(scale)
 		}
@@ -74,18 +87,28 @@ func (s *sequence) definition(position, queryHead int) []float64 {
 	at := func(p int) int { return (p*s.heads + queryHead/s.group) * s.size }
 	scores, largest := make([]float64, position+1), math.Inf(-1)
 	for p := range scores {
+		if w := s.window; w.Chunked && p/w.Size != position/w.Size || w.Size > 0 && position-p >= w.Size {
+			scores[p] = math.Inf(-1)
+			continue
+		}
 		for i, key := range s.stored(s.k[at(p):]) {
 			scores[p] += float64(q[i]) * key * float64(s.scale())
 		}
 		largest = max(largest, scores[p])
 	}
-	output, total := make([]float64, s.size), 0.0
+	output, total := make([]float64, cmp.Or(s.latent, s.size)), 0.0
+	if s.sinks != nil {
+		total = math.Exp(float64(s.sinks[queryHead]) - largest)
+	}
 	for p := range scores {
 		scores[p] = math.Exp(scores[p] - largest)
 		total += scores[p]
 	}
 	for p, weight := range scores {
-		for i, value := range s.stored(s.v[at(p):]) {
+		if weight == 0 {
+			continue
+		}
+		for i, value := range s.stored(s.v[at(p):])[:len(output)] {
 			output[i] += weight / total * value
 		}
 	}
@@ -100,14 +123,21 @@ type paged struct {
 	cache        device.Cache
 	blocks       []int32
 	q, k, v, dst device.Tensor
+	sinks        device.Vector
 }
 
 func (r *rig) page(s *sequence, tokensPerBlock int) *paged {
-	count, width := ceilDiv(s.length, tokensPerBlock), s.heads*s.size
+	layout := device.CacheLayout{
+		Layers: 2, Heads: s.heads, HeadSize: s.size, LatentSize: s.latent, TokensPerBlock: tokensPerBlock, Type: s.kvType,
+		Windows: []device.Window{testLayer: s.window},
+	}
+	count, width := len(layout.Groups().Windows)*ceilDiv(s.length, tokensPerBlock), s.heads*s.size
 	p := &paged{
 		rig: r, s: s, q: r.tensor(width*s.group, s.q), k: r.tensor(width, s.k), v: r.tensor(width, s.v),
-		dst:   r.output(s.length, width*s.group),
-		cache: must(r.NewCache(device.CacheLayout{Layers: 2, Heads: s.heads, HeadSize: s.size, TokensPerBlock: tokensPerBlock, Type: s.kvType}, count)),
+		dst: r.output(s.length, s.heads*s.group*layout.ValueSize()), cache: must(r.NewCache(layout, count)),
+	}
+	if s.sinks != nil {
+		p.sinks = device.Vector{Handle: r.addFloats(kernel.View[byte](s.sinks)), Len: len(s.sinks)}
 	}
 	for i, data := 0, kernel.View[uint16](r.cache(p.cache, 0).data); i < len(data); i++ {
 		data[i] = [...]uint16{0x7fc0, 0x7f80, 0xffff, 0x7e00}[i/61%4]
@@ -119,7 +149,11 @@ func (r *rig) page(s *sequence, tokensPerBlock int) *paged {
 }
 
 func (p *paged) segment(from, to int) []device.Segment {
-	return []device.Segment{{Rows: to - from, Position: from, Blocks: p.blocks}}
+	blocks, layout := slices.Clone(p.blocks), p.cache.Layout
+	for i := range p.s.window.First(from) / layout.TokensPerBlock * len(layout.Groups().Windows) {
+		blocks[i] = device.NoBlock
+	}
+	return []device.Segment{{Rows: to - from, Position: from, Blocks: blocks}}
 }
 
 func (p *paged) store(from, to int) {
@@ -129,7 +163,7 @@ func (p *paged) store(from, to int) {
 // step stores and attends for positions [from, to), and returns their outputs.
 func (p *paged) step(from, to int) []float32 {
 	p.store(from, to)
-	p.Attend(p.dst.RowRange(from, to), p.q.RowRange(from, to), p.cache, testLayer, p.segment(from, to), p.s.scale())
+	p.AttendWithSinks(p.dst.RowRange(from, to), p.q.RowRange(from, to), p.cache, testLayer, p.segment(from, to), p.s.scale(), p.sinks)
 	return p.values(p.dst.RowRange(from, to))
 }
 
@@ -300,10 +334,10 @@ func TestNewCacheRefusesImpossibleLayouts(t *testing.T) {
 	if good.Type = device.KVInt8; r.BlockBytes(good) != 2*2*(8+4)*16*2 {
 		t.Errorf("a block of integers takes %d bytes", r.BlockBytes(good))
 	}
-	odd, headless := good, good
-	odd.TokensPerBlock, headless.Heads = 24, 0
-	for layout, blocks := range map[device.CacheLayout]int{odd: 1, headless: 1, good: 1 << 60, {}: 1} {
-		if _, err := r.NewCache(layout, blocks); err == nil {
+	odd, headless, overlong := good, good, good
+	odd.TokensPerBlock, headless.Heads, overlong.LatentSize = 24, 0, 9
+	for layout, blocks := range map[*device.CacheLayout]int{&odd: 1, &headless: 1, &overlong: 1, &good: 1 << 60, {}: 1} {
+		if _, err := r.NewCache(*layout, blocks); err == nil {
 			t.Errorf("%d blocks of %+v were accepted", blocks, layout)
 		}
 	}

@@ -9,16 +9,17 @@ import (
 	"baton/internal/device/cpu/kernel"
 )
 
-// cache is ordered by block, layer and head, so a block in use touches one
+// cache is ordered by block, seat and head, so a block in use touches one
 // stretch of memory. Each head of a block has its keys, then its values, and
 // with integers then, for each page, the keys' scales and the values' scales.
 //
 // Keys are tiles laid out as weight panels, with positions for columns, so that
 // scores are a matrix product. A block narrower than a panel is one narrow tile.
 // Its positions are in order, as are those of any tile of integers. Values are
-// stored position after position.
+// stored position after position. Latents are stored in their wire form.
 type cache struct {
 	device.CacheLayout
+	groups     device.Groups
 	data       []byte
 	blocks     int
 	blockShift int   // log2 of TokensPerBlock
@@ -30,9 +31,11 @@ type cache struct {
 
 func (c *cache) int8() bool { return c.Type == device.KVInt8 }
 
+func (c *cache) latent() bool { return c.LatentSize > 0 }
+
 // BlockBytes implements device.Device.
 func (d *Device) BlockBytes(layout device.CacheLayout) int64 {
-	return int64(layout.Layers) * int64(layout.TokensPerBlock) * int64(layout.WireBytesPerToken())
+	return int64(layout.Groups().Depth) * int64(layout.TokensPerBlock) * int64(layout.WireBytesPerToken())
 }
 
 // NewCache implements device.Device.
@@ -43,16 +46,19 @@ func (d *Device) NewCache(layout device.CacheLayout, blocks int) (device.Cache, 
 	if blocks < 1 {
 		return device.Cache{}, fmt.Errorf("make a KV cache of %d blocks: it needs at least one", blocks)
 	}
+	if layout.LatentSize > layout.HeadSize {
+		return device.Cache{}, fmt.Errorf("make a KV cache of latents of %d numbers: they must fit its keys, of %d", layout.LatentSize, layout.HeadSize)
+	}
 	// Kernels read whole panels, which may reach past the last value into spare blocks.
 	spare := ceilDiv(d.kernels.PanelWidth, layout.TokensPerBlock)
-	head := layout
+	head, groups := layout, layout.Groups()
 	head.Heads = 1
-	bytes, err := d.memory.allocate(blocks+spare, layout.Layers, layout.Heads, layout.TokensPerBlock, head.WireBytesPerToken())
+	bytes, err := d.memory.allocate(blocks+spare, groups.Depth, layout.Heads, layout.TokensPerBlock, head.WireBytesPerToken())
 	if err != nil {
-		return device.Cache{}, fmt.Errorf("make a KV cache of %d blocks of %+v: %w", blocks, layout, err)
+		return device.Cache{}, fmt.Errorf("make a KV cache of %d blocks of %d bytes: %w", blocks, d.BlockBytes(layout), err)
 	}
 	c := &cache{
-		CacheLayout: layout, data: bytes, blocks: blocks,
+		CacheLayout: layout, groups: groups, data: bytes, blocks: blocks,
 		blockShift: bits.TrailingZeros(uint(layout.TokensPerBlock)),
 		slots:      make([]int, min(layout.TokensPerBlock, d.kernels.PanelWidth)),
 		pageLength: min(layout.TokensPerBlock, kernel.MaxPageLength),
@@ -85,10 +91,16 @@ type place struct {
 	scales int // the key's, and pageLength scales later the value's
 }
 
-func (c *cache) find(blocks []int32, layer, head, position int) place {
-	block := int(blocks[position>>c.blockShift])
+// headAt is where one head of the block that holds a position begins.
+func (c *cache) headAt(blocks []int32, layer, head, position int) int {
+	seat := c.groups.Seats[layer]
+	block := int(blocks[position>>c.blockShift*len(c.groups.Windows)+seat.Group])
 	require(block >= 0 && block < c.blocks, "a block is outside the cache")
-	keys, size := ((block*c.Layers+layer)*c.Heads+head)*c.headBytes, c.HeadSize*c.valueBytes
+	return ((block*c.groups.Depth+seat.Index)*c.Heads + head) * c.headBytes
+}
+
+func (c *cache) find(blocks []int32, layer, head, position int) place {
+	keys, size := c.headAt(blocks, layer, head, position), c.HeadSize*c.valueBytes
 	inBlock := position & (c.TokensPerBlock - 1)
 	return place{
 		tile:   keys + inBlock&-len(c.slots)*size,
@@ -121,7 +133,7 @@ func copyStrided[T byte | uint16](dst []T, dstStride int, src []T, srcStride, co
 
 func checkSegments(segments []device.Segment, c *cache, rows int) {
 	for _, s := range segments {
-		require(s.Rows >= 0 && s.Position >= 0 && s.Position+s.Rows <= len(s.Blocks)*c.TokensPerBlock,
+		require(s.Rows >= 0 && s.Position >= 0 && s.Position+s.Rows <= len(s.Blocks)/len(c.groups.Windows)*c.TokensPerBlock,
 			"a segment's blocks do not cover its positions")
 		rows -= s.Rows
 	}
@@ -143,6 +155,9 @@ const rowsPerStoreTask = 8
 // StoreKV implements device.Device.
 func (d *Device) StoreKV(handle device.Cache, layer int, k, v device.Tensor, segments []device.Segment) {
 	c := d.cache(handle, layer)
+	if c.latent() {
+		v = k
+	}
 	require(sameShape(k, v) && k.Cols == c.Heads*c.HeadSize, "StoreKV: shapes differ")
 	checkSegments(segments, c, k.Rows)
 	d.store = storeJob{
@@ -162,6 +177,10 @@ func (j *storeJob) Do(thread, task int) {
 		for head := range c.Heads {
 			key, value := j.keys.row(row)[head*c.HeadSize:][:c.HeadSize], j.values.row(row)[head*c.HeadSize:][:c.HeadSize]
 			position := segments[0].Position + row - firstRow
+			if c.latent() {
+				j.storeLatent(c.latentAt(segments[0].Blocks, j.layer, head, position), key)
+				continue
+			}
 			p := c.find(segments[0].Blocks, j.layer, head, position)
 			if c.int8() {
 				keyScale, valueScale := c.scales(p.scales, 1)
@@ -180,6 +199,6 @@ func (j *storeJob) Do(thread, task int) {
 func (d *Device) CopyBlock(handle device.Cache, to, from int32) {
 	c := d.cache(handle, 0)
 	require(min(to, from) >= 0 && int(max(to, from)) < c.blocks, "a block is outside the cache")
-	size := c.Layers * c.Heads * c.headBytes
+	size := c.groups.Depth * c.Heads * c.headBytes
 	copy(c.data[int(to)*size:][:size], c.data[int(from)*size:])
 }

@@ -5,7 +5,8 @@ import "baton/internal/device/cpu/kernel"
 // leadBytes is how far the prefetches run ahead of a span that is read by pages.
 const leadBytes = 4 << 10
 
-// spanRange is positions [from, to) of one head of a sequence, from the start of a span.
+// spanRange is positions [from, to) of one head of a sequence, within a span.
+// It begins with the span or with a block, and the reader counts positions from there.
 type spanRange struct {
 	blocks      []int32
 	layer, head int
@@ -30,6 +31,7 @@ type spanReader struct {
 	gathered    run
 	scales      kernel.Scales
 	scalesDue   []kernel.Page // whose scales are not yet copied
+	latents     latentScratch
 }
 
 // run is consecutive positions of a span that are also consecutive in memory.
@@ -49,7 +51,9 @@ func newSpanReader(kernels *kernel.Set, c *cache) spanReader {
 		Cache: c.data, Int8: c.int8(), HeadSize: c.HeadSize, PageLength: c.pageLength, TileWidth: len(c.slots),
 		Lead: ceilDiv(leadBytes, c.pageLength*c.HeadSize*c.valueBytes),
 	}
-	if kernels.ReadsPages(&r.pages) {
+	if c.latent() {
+		r.latents = newLatentScratch(kernels, c)
+	} else if kernels.ReadsPages(&r.pages) {
 		r.pages.Pages = make([]kernel.Page, 0, 4*spanLength/c.pageLength+r.pages.Lead)
 	}
 	return r
@@ -64,6 +68,11 @@ func (r *spanReader) open(s, next spanRange, queries int) {
 	c, few := r.cache, queries <= fewQueries
 	if r.paged = few && r.pages.Pages != nil; r.paged {
 		r.listPages(&s, &next)
+		return
+	}
+	if c.latent() {
+		r.gatherLatents(&s)
+		r.runs, r.runLength = append(r.runs[:0], r.gathered), spanLength
 		return
 	}
 	for position := s.from; c.int8() && position < s.to; position += c.pageLength {
@@ -132,7 +141,7 @@ func (r *spanReader) gather(s *spanRange) {
 			r.convert(r.gathered.keys[at:], c.data[p.tile:][:size])
 			continue
 		}
-		column := position & (width - 1)
+		column := (position - s.from) & (width - 1)
 		r.gatherNarrowTile(r.gathered.keys[at-column*keyBytes:], column, c.data[p.tile:][:size])
 	}
 }
@@ -196,25 +205,25 @@ func (r *spanReader) scoreRuns(scores, queries kernel.Tile, positions int) {
 	}
 }
 
-// weigh adds the values of positions [from, to) to outputs, which position 0 begins anew.
+// weigh adds the values of positions [from, to) to outputs, or begins those anew.
 // BF16 values are read as panels, which shuffles the outputs.
-func (r *spanReader) weigh(outputs, weights kernel.Tile, from, to int) {
+func (r *spanReader) weigh(outputs, weights kernel.Tile, from, to int, anew bool) {
 	size, width := r.cache.HeadSize, r.kernels.PanelWidth
 	if r.paged {
-		for row := 0; from == 0 && row < outputs.Rows; row++ {
+		for row := 0; anew && row < outputs.Rows; row++ {
 			clear(outputs.Values[row*outputs.Stride:][:size])
 		}
 		r.kernels.WeighPages(outputs, weights, &r.pages, from, to)
 		return
 	}
 	p := kernel.Product{
-		Rows: outputs.Rows, Panels: ceilDiv(size, width), Dst: outputs.Values, DstStride: outputs.Stride, XStride: weights.Stride,
+		Rows: outputs.Rows, Panels: ceilDiv(r.cache.ValueSize(), width), Dst: outputs.Values, DstStride: outputs.Stride, XStride: weights.Stride,
 		Format: r.format, StepBytes: r.formatBytes * size, PanelBytes: r.formatBytes * width, NextPanelBytes: r.formatBytes * width * r.runLength,
 	}
 	for i := from / r.runLength; from < to; i, from = i+1, from+p.Steps {
 		p.Steps = min(to, (i+1)*r.runLength) - from
 		p.X, p.W, p.Next = weights.Values[from:], r.runs[i].values[(from-i*r.runLength)*p.StepBytes:], r.ahead(len(r.runs)+i)
-		p.Accumulate = from > 0
+		p.Accumulate, anew = !anew, false
 		r.kernels.Multiply(&p)
 	}
 }

@@ -59,15 +59,17 @@ func (x *exchange) run(wire []byte) (checksum uint32) {
 // moveHead moves one head of some tokens of one tile.
 func (x *exchange) moveHead(wire []byte, head, position, tokens int) {
 	c, size := x.cache, x.cache.HeadSize*x.cache.valueBytes
+	if c.latent() {
+		for i := range tokens {
+			cached := c.latentAt(x.Blocks, x.Layer, head, position+i)
+			x.move(wire[i*x.stride:][:len(cached)], cached)
+		}
+		return
+	}
 	p := c.find(x.Blocks, x.Layer, head, position)
 	x.moveKeys(wire, p, position, tokens)
 	for i := range tokens {
-		cached, sent := c.data[p.value+i*size:][:size], wire[i*x.stride+size:][:size]
-		if x.toWire {
-			copy(sent, cached)
-		} else {
-			copy(cached, sent)
-		}
+		x.move(wire[i*x.stride+size:][:size], c.data[p.value+i*size:][:size])
 	}
 	if !c.int8() {
 		return
@@ -82,6 +84,14 @@ func (x *exchange) moveHead(wire []byte, head, position, tokens int) {
 	}
 }
 
+func (x *exchange) move(sent, cached []byte) {
+	if x.toWire {
+		copy(sent, cached)
+	} else {
+		copy(cached, sent)
+	}
+}
+
 func (x *exchange) moveKeys(wire []byte, p place, position, tokens int) {
 	c, tile := x.cache, len(x.cache.slots)
 	squares := tokens == tile && tile%kernel.SquareSide == 0 && c.HeadSize%kernel.SquareSide == 0
@@ -91,7 +101,7 @@ func (x *exchange) moveKeys(wire []byte, p place, position, tokens int) {
 	case squares && c.int8():
 		kernel.TransposeBytes(c.data[p.tile:], tile, wire, x.stride, tile, c.HeadSize)
 	case squares:
-		x.moveKeyTile(kernel.View[uint16](wire), kernel.View[uint16](c.data[p.tile:]))
+		transposeTile(x.kernels, kernel.View[uint16](c.data[p.tile:]), tile, kernel.View[uint16](wire), x.stride/2, c.HeadSize, x.toWire)
 	default:
 		for i := range tokens {
 			if sent, cached := wire[i*x.stride:], c.key(p, position+i); c.int8() {
@@ -111,20 +121,20 @@ func moveKey[T byte | uint16](x *exchange, sent, cached []T) {
 	}
 }
 
-func (x *exchange) moveKeyTile(wire, keys []uint16) {
+// transposeTile turns a tile of so many keys into rows that are stride apart, or those into it.
+func transposeTile(kernels *kernel.Set, keys []uint16, tile int, rows []uint16, stride, size int, toRows bool) {
 	const side = kernel.SquareSide
-	tile, squares, stride := len(x.cache.slots), x.cache.HeadSize/side, x.stride/2
-	cached := kernel.Squares{Pair: 2 * tile, Odd: tile, Next: side * tile}
-	sent := kernel.Squares{Pair: 2 * stride, Odd: stride, Next: side}
-	if tile == x.kernels.PanelWidth { // a whole panel interleaves its two halves
-		sent.Pair, sent.Odd = stride, tile/2*stride
+	tiled := kernel.Squares{Pair: 2 * tile, Odd: tile, Next: side * tile}
+	plain := kernel.Squares{Pair: 2 * stride, Odd: stride, Next: side}
+	if tile == kernels.PanelWidth { // a whole panel interleaves its two halves
+		plain.Pair, plain.Odd = stride, tile/2*stride
 	}
 	for slot := 0; slot < tile; slot += side {
-		cached.Values, sent.Values = keys[slot:], wire[slot/2*sent.Pair:]
-		if x.toWire {
-			x.kernels.Transpose(&sent, &cached, squares)
+		tiled.Values, plain.Values = keys[slot:], rows[slot/2*plain.Pair:]
+		if toRows {
+			kernels.Transpose(&plain, &tiled, size/side)
 		} else {
-			x.kernels.Transpose(&cached, &sent, squares)
+			kernels.Transpose(&tiled, &plain, size/side)
 		}
 	}
 }
