@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -35,7 +36,7 @@ type load struct {
 }
 
 type connection struct {
-	net.Conn
+	*net.TCPConn
 	from   *bufio.Reader
 	answer bytes.Buffer
 }
@@ -58,7 +59,19 @@ func (l *load) connect() (*connection, error) {
 	}
 	l.mu.Unlock()
 	conn, err := net.Dial("tcp", l.address)
-	return &connection{Conn: conn, from: bufio.NewReader(conn)}, err
+	if err != nil {
+		return nil, err
+	}
+	return &connection{TCPConn: conn.(*net.TCPConn), from: bufio.NewReader(conn)}, nil
+}
+
+// acknowledgeAtOnce spares a router that leaves Nagle's algorithm on from waiting 40 ms in each answer.
+func (c *connection) acknowledgeAtOnce() (err error) {
+	raw, rawErr := c.SyscallConn()
+	if rawErr == nil {
+		rawErr = raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) })
+	}
+	return cmp.Or(rawErr, err)
 }
 
 func (l *load) close() {
@@ -94,7 +107,10 @@ func (l *load) exchange(c *connection) error {
 	head := fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n", w.path(), l.address, length)
 	_ = c.SetDeadline(time.Now().Add(requestTimeout)) // on failure, so will the write
 	request := append(net.Buffers{head}, body...)
-	if _, err := request.WriteTo(c.Conn); err != nil {
+	if _, err := request.WriteTo(c.TCPConn); err != nil {
+		return err
+	}
+	if err := c.acknowledgeAtOnce(); err != nil {
 		return err
 	}
 	response, err := http.ReadResponse(c.from, nil)
