@@ -14,8 +14,11 @@ func (r *Request) chatSchema() schema {
 		"messages":              r.readMessages,
 		"prompt_token_ids":      r.readChatIDs,
 		packedIDsField:          r.readPackedIDs,
-		"tools":                 objects(&r.Tools, checkTool),
-		"metadata":              anyObject, // these three are labels, which change no answer
+		"tools":                 objects(&r.Tools, r.ToolUse.readTool),
+		"tool_choice":           r.ToolUse.readChoice,
+		"parallel_tool_calls":   r.ToolUse.readParallel,
+		"reasoning_effort":      r.readEffort,
+		"metadata":              rawObject(new(jsontext.Value)), // these three are labels, which change no answer
 		"prompt_cache_key":      text(new(string)),
 		"safety_identifier":     text(new(string)),
 		"documents":             objects(&r.Documents, func(field) error { return nil }),
@@ -47,20 +50,6 @@ func checkPart(part field) error {
 		return kind.want(`"text": images, sound and files are not supported`)
 	}
 	return text(new(string))(part.get("text"))
-}
-
-func checkTool(tool field) error {
-	if kind := tool.get("type"); kind.Exists() && kind.Str != "function" {
-		return kind.want(`"function"`)
-	}
-	function := tool.get("function")
-	if !function.IsObject() {
-		return function.want("an object")
-	}
-	if parameters := function.get("parameters"); parameters.Type != gjson.Null && !parameters.IsObject() {
-		return parameters.want("a JSON Schema, as an object")
-	}
-	return someText(new(string))(function.get("name"))
 }
 
 // readChatIDs yields to the packed ids: a router adds those, from the context
@@ -105,11 +94,4 @@ func (c *Conversation) Continued() string {
 		texts = append(texts, part.Get("text").Str)
 	}
 	return strings.Join(texts, "\n")
-}
-
-func anyObject(f field) error {
-	if !f.IsObject() {
-		return f.want("an object")
-	}
-	return nil
 }

@@ -6,7 +6,7 @@ type Chunks struct {
 	reply     Reply
 	streaming Streaming
 	begun     map[int]bool // by choice
-	counted   int          // completion tokens, as of the last Add
+	counted   Usage        // as of the last Add
 
 	resumable bool
 	comments  []byte // of the next event
@@ -37,14 +37,15 @@ func (c *Chunks) Add(out Output, taken []int32, usage Usage) error {
 	if c.reply.Endpoint == Chat {
 		if !c.begun[out.Index] {
 			c.begun[out.Index] = true
-			before := NewUsage(usage.PromptTokens, usage.Details.CachedTokens, c.counted)
-			if err := c.queue(c.continuous(before), choice{Index: out.Index, Delta: &message{Role: assistant}}); err != nil {
+			before := NewUsage(usage.PromptTokens, usage.Details.CachedTokens, c.counted.CompletionTokens)
+			before.CompletionDetails = c.counted.CompletionDetails
+			if err := c.queue(c.continuous(before), choice{Index: out.Index, Delta: &delta{Role: assistant}}); err != nil {
 				return err
 			}
 		}
-		next.Delta = &message{Content: &out.Text}
+		next.Delta = deltaOf(&out)
 	}
-	c.counted = usage.CompletionTokens
+	c.counted = usage
 	if c.resumable {
 		c.comments = append(c.comments, ChoiceProgress{taken, out.FinishReason != ""}.comment(out.Index)...)
 	}

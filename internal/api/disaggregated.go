@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/base64"
+	"encoding/json/jsontext"
 	"math"
 	"strings"
 
@@ -159,6 +160,8 @@ func (d *Disaggregated) readUsage(f field) error {
 		"completion_tokens":     count(&usage.CompletionTokens, 0),
 		"total_tokens":          count(&usage.TotalTokens, 0),
 		"prompt_tokens_details": schema{"cached_tokens": count(&usage.Details.CachedTokens, 0)}.read,
+
+		"completion_tokens_details": rawObject(new(jsontext.Value)), // this worker counts them again
 	}.read(f)
 }
 

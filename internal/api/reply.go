@@ -2,8 +2,9 @@ package api
 
 // The finish reasons that Baton's workers give.
 const (
-	FinishStop   = "stop"
-	FinishLength = "length"
+	FinishStop      = "stop"
+	FinishLength    = "length"
+	FinishToolCalls = "tool_calls"
 )
 
 // Reply is what every part of one response has in common.
@@ -18,12 +19,20 @@ type Reply struct {
 type Output struct {
 	Index         int // prompt*n + choice
 	Text          string
+	Reasoning     string // chat only, as are Calls
+	Calls         []ToolCall
 	TokenIDs      []int32   // completions only, in place of Text
 	LogProbs      any       // from Endpoint.LogProbs, or raw JSON, or nil
 	FinishReason  string    // empty until the end
 	StopReason    any       // the stop string or token id that matched, or nil
 	TokensPerStep float64   // avg_decoded_tokens_per_iter; zero leaves it out
 	HandOver      *HandOver // only in the answer to a context_only request
+}
+
+// ToolCall is a whole call, or a part of one. Only the first part has ID and Name.
+type ToolCall struct {
+	Index               int
+	ID, Name, Arguments string
 }
 
 // Usage counts a request's tokens.
@@ -34,6 +43,9 @@ type Usage struct {
 	Details          struct {
 		CachedTokens int `json:"cached_tokens"`
 	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		ReasoningTokens int `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details,omitzero"`
 }
 
 // NewUsage fills in the total.
@@ -45,7 +57,9 @@ func NewUsage(promptTokens, cachedTokens, completionTokens int) Usage {
 
 // Plus is the usage of two prompts together.
 func (u Usage) Plus(other Usage) Usage {
-	return NewUsage(u.PromptTokens+other.PromptTokens, u.Details.CachedTokens+other.Details.CachedTokens, u.CompletionTokens+other.CompletionTokens)
+	sum := NewUsage(u.PromptTokens+other.PromptTokens, u.Details.CachedTokens+other.Details.CachedTokens, u.CompletionTokens+other.CompletionTokens)
+	sum.CompletionDetails.ReasoningTokens = u.CompletionDetails.ReasoningTokens + other.CompletionDetails.ReasoningTokens
+	return sum
 }
 
 // response is an unstreamed answer or a chunk, of either endpoint.
@@ -65,20 +79,13 @@ type choice struct {
 	Text          *string   `json:"text,omitzero"`
 	TokenIDs      []int32   `json:"token_ids,omitzero"`
 	Message       *message  `json:"message,omitzero"`
-	Delta         *message  `json:"delta,omitzero"`
+	Delta         *delta    `json:"delta,omitzero"`
 	LogProbs      any       `json:"logprobs"`
 	FinishReason  *string   `json:"finish_reason"`
 	StopReason    any       `json:"stop_reason"`
 	TokensPerStep float64   `json:"avg_decoded_tokens_per_iter,omitzero"`
 	HandOver      *HandOver `json:"disaggregated_params,omitzero"`
 }
-
-type message struct {
-	Role    string  `json:"role,omitzero"`
-	Content *string `json:"content,omitzero"`
-}
-
-const assistant = "assistant"
 
 // Answer is the body of an unstreamed response.
 func (r Reply) Answer(outs []Output, usage Usage) any { return r.answer(outs, usage) }
@@ -100,7 +107,7 @@ func (r Reply) answer(outs []Output, usage Usage) response {
 	for i, out := range outs {
 		choices[i] = r.choice(out)
 		if r.Endpoint == Chat {
-			choices[i].Message = &message{Role: assistant, Content: &out.Text}
+			choices[i].Message = wholeMessage(&out)
 		}
 	}
 	return r.response("chat.completion", &usage, choices)

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json/jsontext"
 	"maps"
 	"strconv"
@@ -20,6 +21,8 @@ type Request struct {
 	KeepLastTokens   int // truncate_prompt_tokens; 0 keeps all
 	CacheSalt        string
 	Conversation
+	ToolUse ToolUse
+	Format  Format
 
 	Choices    int  // n: those that are returned for each prompt
 	Drawn      int  // best_of: those that are generated, at least Choices
@@ -57,6 +60,7 @@ type Conversation struct {
 	Documents           jsontext.Value // likewise
 	TemplateArguments   jsontext.Value // chat_template_kwargs: an object, or nil
 	AddGenerationPrompt bool
+	ReasoningEffort     string // empty if it is left to the model
 	Template            string // the request's own, if not empty
 }
 
@@ -70,6 +74,7 @@ func ParseRequest(endpoint Endpoint, body []byte) (*Request, error) {
 		Endpoint:          endpoint,
 		AddSpecialTokens:  endpoint == Completions, // a chat template writes its own
 		Conversation:      Conversation{AddGenerationPrompt: true},
+		ToolUse:           ToolUse{Choice: ToolChoiceAuto},
 		Choices:           1,
 		Priority:          DefaultPriority,
 		Sampling:          Sampling{Temperature: 1, TopP: 1, RepetitionPenalty: 1},
@@ -109,6 +114,7 @@ func (r *Request) schema() schema {
 		"min_tokens": count(&r.MinTokens, 0),
 		"priority":   between(&r.Priority, 0, 1),
 
+		"response_format":            r.Format.read,
 		"stop":                       r.readStop,
 		"stop_token_ids":             tokenIDs(&r.StopTokenIDs),
 		"ignore_eos":                 boolean(&r.IgnoreEOS),
@@ -169,10 +175,7 @@ func (r *Request) checkTogether(root field) error {
 	case r.Streaming.Enabled && r.Disaggregated.Type == ContextOnly:
 		return Invalid("stream", "must be false in a %s request, since chunks cannot carry the hand-over", ContextOnly)
 	}
-	if err := checkSequences(len(r.Prompts), r.Drawn); err != nil {
-		return err
-	}
-	return r.Streaming.check(r.Choices, r.Drawn)
+	return cmp.Or(checkSequences(len(r.Prompts), r.Drawn), r.ToolUse.check(), r.Streaming.check(r.Choices, r.Drawn))
 }
 
 // readMaxTokens serves both of chat's names for the limit.

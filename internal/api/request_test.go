@@ -46,7 +46,8 @@ const everyParam = `{"request_type":"GENERATION_ONLY","disagg_id":92233720368547
 	"ctx_usage":{"prompt_tokens":2,"total_tokens":3,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":1}}}`
 
 var everyChatField = chat(`,"prompt_token_ids_b64":"AQAAAMM6AAByDAAA","prompt_token_ids":[1,2],"chat_template_kwargs":{"z":1.0,"a":1},
-	"add_generation_prompt":false,"tools":[{"function":{"name":"f"}}],"documents":[{"z":"1"}],"chat_template":"t","cache_salt":"s",
+	"tool_choice":{"type":"function","function":{"name":"f"}},"parallel_tool_calls":false,"reasoning_effort":"low",
+	"add_generation_prompt":false,"tools":[{"function":{"name":"f","strict":true,"parameters":{}}}],"documents":[{"z":"1"}],"chat_template":"t","cache_salt":"s",
 	"add_special_tokens":true,"truncate_prompt_tokens":11,"n":2,"best_of":2,"max_completion_tokens":5,"max_tokens":5.0,"min_tokens":4,
 	"priority":1,"temperature":0.5,"top_k":7,"top_p":0.25,"top_p_min":0.125,"min_p":0.75,"seed":9,"logit_bias":{"8":-100,"0":1.5},
 	"repetition_penalty":1.25,"presence_penalty":-2,"frequency_penalty":2,"prompt_ignore_length":6,"echo":true,
@@ -59,9 +60,10 @@ func TestEveryChatFieldIsRead(t *testing.T) {
 		Endpoint: Chat, Prompts: []Prompt{{Field: "prompt_token_ids_b64", IDs: []int32{1, 15043, 3186}}},
 		AddSpecialTokens: true, KeepLastTokens: 11, CacheSalt: "s",
 		Conversation: Conversation{
-			Messages: []byte(`[{"role":"user","content":"hi"}]`), Tools: []byte(`[{"function":{"name":"f"}}]`),
-			Documents: []byte(`[{"z":"1"}]`), TemplateArguments: []byte(`{"z":1.0,"a":1}`), Template: "t",
+			Messages: []byte(`[{"role":"user","content":"hi"}]`), Tools: []byte(`[{"function":{"name":"f","strict":true,"parameters":{}}}]`),
+			Documents: []byte(`[{"z":"1"}]`), TemplateArguments: []byte(`{"z":1.0,"a":1}`), Template: "t", ReasoningEffort: "low",
 		},
+		ToolUse: ToolUse{Functions: []Function{{"tools[0].function", "f", []byte(`{}`), true}}, Choice: ToolChoiceNamed, Named: "f", SingleCall: true},
 		Choices: 2, Drawn: 2, MaxTokens: 5, MinTokens: 4, Priority: 1,
 		Sampling: Sampling{
 			Temperature: 0.5, TopK: 7, TopP: 0.25, TopPMin: 0.125, MinP: 0.75, Seed: new(uint64(9)), Bias: []Bias{{8, -100}, {0, 1.5}},
@@ -101,7 +103,7 @@ func TestSeedKeepsAll64Bits(t *testing.T) {
 
 func TestNeutralValuesChangeNothing(t *testing.T) {
 	spelledOut := chat(`,"n":1,"presence_penalty":0.0,"frequency_penalty":0,"repetition_penalty":1.0,"logit_bias":{ },"tools":[],
-		"tool_choice":"none","response_format":{ "type": "text" },"echo":false,"lora_request":null,"seed":null,"stream_options":null`)
+		"tool_choice":"auto","parallel_tool_calls":true,"response_format":{ "type": "text" },"echo":false,"lora_request":null,"seed":null,"stream_options":null`)
 	if got, want := mustParse(t, Chat, spelledOut), mustParse(t, Chat, chat("")); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
@@ -171,7 +173,16 @@ var refusals = []struct {
 	{Chat, chat(`,"max_tokens":0,"echo":true`), "max_tokens", "from 1"},
 	{Chat, chat(`,"tools":[{"type":"function"}]`), "tools[0].function", "missing"},
 	{Chat, chat(`,"tools":[{"function":{}}]`), "tools[0].function.name", "missing"},
-	{Chat, chat(`,"tool_choice":"required"`), "tool_choice", "not supported"},
+	{Chat, chat(`,"tool_choice":"required"`), "tool_choice", "there are no tools"},
+	{Chat, chat(`,"tool_choice":"any"`), "tool_choice", `"required"`},
+	{Chat, chat(`,"tool_choice":{"type":"allowed_tools"}`), "tool_choice", `"required"`},
+	{Chat, chat(`,"tool_choice":{"type":"function"}`), "tool_choice.function.name", "required"},
+	{Chat, chat(`,"tools":[{"function":{"name":"f"}}],"tool_choice":{"function":{"name":"g"}}`), "tool_choice.function.name", "not among the tools"},
+	{Chat, chat(`,"tools":[{"function":{"name":"f"}},{"function":{"name":"f"}}]`), "tools[1].function.name", "its own name"},
+	{Chat, chat(`,"tools":[{"function":{"name":"a b"}}]`), "tools[0].function.name", "letters, digits"},
+	{Chat, chat(`,"tools":[{"function":{"name":"f","strict":1}}]`), "tools[0].function.strict", "true or false"},
+	{Chat, chat(`,"tools":[{"function":{"name":"f","parameters":"{}"}}]`), "tools[0].function.parameters", "an object"},
+	{Chat, chat(`,"reasoning_effort":"some"`), "reasoning_effort", "low, medium"},
 	{Chat, chat(`,"documents":["a"]`), "documents[0]", "an object"},
 	{Chat, chat(`,"prompt_token_ids_b64":"AAEC"`), "prompt_token_ids_b64", "int32"},
 	{Chat, chat(`,"disaggregated_params":{"request_type":"context_only","disagg_id":0}`), "disaggregated_params.disagg_id", "from 1"},

@@ -7,7 +7,6 @@ var (
 		"use_beam_search":       unsupported("false"),
 		"length_penalty":        unsupported("1"),
 		"early_stopping":        unsupported("false"),
-		"response_format":       unsupported(`{"type":"text"}`),
 		"lora_request":          unsupported(),
 		"thinking_token_budget": unsupported(),
 	}
@@ -18,14 +17,11 @@ var (
 	}
 
 	unsupportedOnChat = schema{
-		"tool_choice":            unsupported(`"none"`, `"auto"`),
-		"parallel_tool_calls":    unsupported("true", "false"),
 		"functions":              unsupported("[]"),
 		"function_call":          unsupported(`"none"`, `"auto"`),
 		"modalities":             unsupported(`["text"]`),
 		"store":                  unsupported("false"),
 		"service_tier":           unsupported(`"auto"`, `"default"`),
-		"reasoning_effort":       unsupported(),
 		"verbosity":              unsupported(),
 		"audio":                  unsupported(),
 		"prediction":             unsupported(),

@@ -148,7 +148,7 @@ func (r *run) forward(ctx context.Context, inbox chan<- news) {
 func (j *job) advance(next news, gained func(*run, *choice) error) (finished int, _ error) {
 	r := next.run
 	if next.err != nil {
-		return 0, next.err
+		return 0, r.explain(next.err)
 	}
 	if r.choices == nil {
 		j.begin(r)

@@ -150,6 +150,9 @@ func (j *job) prepare(ctx context.Context) error {
 		if err := j.setPrompt(ctx, next, prompt); err != nil {
 			return err
 		}
+		if err := j.constrain(ctx, &next.work, "response_format", formatGrammar(r.Format)); err != nil {
+			return err
+		}
 		promptTokens += len(next.work.Prompt)
 		if err := checkSize(r, prompt.Field, promptTokens); err != nil {
 			return err

@@ -23,6 +23,7 @@ type service struct {
 	model    *model.Model
 	engine   *engine.Engine
 	language language
+	grammars grammars
 	// languageDigest covers the chat template too, which a hand-over need not agree on.
 	languageDigest string
 
