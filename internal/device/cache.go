@@ -66,6 +66,7 @@ type Segment struct {
 	// Blocks interleaves the tables of all cache groups: with G groups, Blocks[i*G+g]
 	// holds the positions from i*TokensPerBlock of group g. It may be NoBlock where no row looks.
 	Blocks []int32
+	Owner  int32 // names the sequence, for those who follow its progress; devices ignore it
 }
 
 // CacheRange is positions [From, To) of one sequence in one layer.

@@ -22,7 +22,7 @@ import (
 // ErrClosed ends the requests of an engine that is shutting down.
 var ErrClosed = errors.New("the worker is shutting down")
 
-// Options configure an engine. None but KVType changes any answer.
+// Options configure an engine. None but KVType and MaxWindows changes any answer.
 type Options struct {
 	MaxBatchSize   int // sequences in a step
 	MaxNumTokens   int // rows in a step; without ChunkedPrefill, also the longest prompt
@@ -37,8 +37,10 @@ type Options struct {
 	TokensPerBlock                      int
 	KVEvents                            int
 	KVType                              device.KVType
+	// MaxWindows narrows the layers' attention to that many positions. The list is repeated over the layers.
+	MaxWindows []int
 	// The smaller of the two that are set sizes the KV cache.
-	MaxCacheTokens int
+	MaxCacheTokens int   // in every layer; windows make that room go further
 	MaxCacheBytes  int64 // of this rank
 
 	// World is the other ranks, if the model is split. Each of them runs Follow.
@@ -117,7 +119,6 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 	}
 	e := &Engine{
 		options: options,
-		limits:  newLimits(options, team.blocks*options.TokensPerBlock),
 		model:   m,
 		cache:   cache,
 		wake:    make(chan struct{}, 1),
@@ -127,24 +128,12 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		holds:   newHolds(options.TransferTimeout),
 		history: newHistory(options),
 	}
-	e.pool = kvcache.NewPools(kvcache.Options{
-		Blocks: team.blocks, TokensPerBlock: options.TokensPerBlock, Events: options.KVEvents,
-		Reuse: options.BlockReuse, PartialReuse: options.PartialReuse, CopyInUse: options.CopyInUse,
-	}, m.Shard.Homes())
-	e.scheduler = scheduler.New(scheduler.Policy{
-		Sequences:      options.MaxBatchSize,
-		Rows:           min(options.MaxNumTokens, model.MaxRows),
-		Capacity:       options.Capacity,
-		ChunkedPrefill: options.ChunkedPrefill,
-		EqualProgress:  options.EqualProgress,
-		Priorities:     options.Priorities,
-		Depth:          m.Shard.Pipeline,
-	}, e.pool...)
+	e.openPools()
 	e.plan = &e.flights.ring[0].plan
 	e.progress.origin = time.Now()
 	e.ctx, e.stop = context.WithCancel(team.context())
 	whole := m.CacheLayout(options.TokensPerBlock)
-	whole.Type = options.KVType
+	whole.Type, whole.Windows = cache.Layout.Type, cache.Layout.Windows
 	e.openHandOver(whole, kvShard(m.Shard))
 	m.OnStored = e.endpoint.Stored
 	if team.world != nil {

@@ -32,6 +32,7 @@ type setup struct {
 	layout         model.Layout // see startRanks
 	threads        int
 	kvType         device.KVType
+	windows        []int
 	adjust         func(*Options)
 }
 
@@ -68,7 +69,7 @@ func (s setup) loadRank(t *testing.T, world *ranks.World) *model.Model {
 func (s setup) options() Options {
 	options := Options{
 		MaxBatchSize: 64, MaxNumTokens: 8192, ChunkedPrefill: true, BlockReuse: true, PartialReuse: true, CopyInUse: true,
-		TokensPerBlock: 32, MaxCacheTokens: 1 << 14, TransferTimeout: 10 * time.Minute, KVType: s.kvType,
+		TokensPerBlock: 32, MaxCacheTokens: 1 << 14, TransferTimeout: 10 * time.Minute, KVType: s.kvType, MaxWindows: s.windows,
 	}
 	if s.adjust != nil {
 		s.adjust(&options)
@@ -200,4 +201,13 @@ func expectSame(t *testing.T, what string, got, want []device.Token) {
 		}
 	}
 	t.Errorf("%s: %d tokens, want %d", what, len(got), len(want))
+}
+
+// promptBytes is the KV that the token after a prompt sees, if each head is kept once.
+func (n node) promptBytes(tokens int) (bytes int64) {
+	whole := n.identity.Layout
+	for layer := range whole.Layers {
+		bytes += int64((tokens - whole.Window(layer).First(tokens)) * whole.WireBytesPerToken())
+	}
+	return bytes
 }

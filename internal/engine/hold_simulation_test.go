@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"baton/internal/device"
 	"baton/internal/engine/scheduler"
 	"baton/internal/transfer"
 )
@@ -109,6 +110,7 @@ func (h *holdSimulation) audit() {
 			h.t.Fatal("a hold has lost its blocks while a receiver reads them")
 		}
 	}
+	owned = slices.DeleteFunc(owned, func(id int32) bool { return id == device.NoBlock })
 	slices.Sort(owned)
 	if owned = slices.Compact(owned); len(owned) != h.pool.Pinned() {
 		h.t.Fatalf("%d blocks are pinned, but these have an owner: %v", h.pool.Pinned(), owned)
@@ -141,6 +143,7 @@ func TestSimulationOfHolds(t *testing.T) {
 	for seed := range *holdSeeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
+				options.MaxWindows = [][]int{nil, {3}, {5, wide}}[seed%3]
 				h := &holdSimulation{Engine: must(newEngine(m, options))(t), t: t, random: rand.New(rand.NewPCG(seed, 0))}
 				defer h.Close()
 				h.tickets = []transfer.Ticket{{1}, {2}, {3}}

@@ -83,7 +83,8 @@ func (e *Engine) expose(ticket transfer.Ticket, s *sending, promptTokens int) *t
 	e.holds.sending[ticket] = s
 	seq := s.sequence
 	return &transfer.Hold{
-		Prompt: seq.Tokens[:promptTokens], Ranks: e.ranksOf(seq), Blocks: slices.Clone(seq.Table.Blocks), Stored: seq.Computed, Finished: s.finished,
+		Prompt: seq.Tokens[:promptTokens], Ranks: e.ranksOf(seq), Owner: seq.ID,
+		Blocks: slices.Clone(seq.Table.Blocks), Stored: seq.Computed, Finished: s.finished,
 		End: func(delivery transfer.Delivery, err error) { e.endSending(ticket, s, delivery, err) },
 	}
 }

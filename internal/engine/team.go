@@ -28,11 +28,13 @@ type cacheRoom struct {
 
 // newCache makes this rank's KV cache, with as many blocks as every rank has room for.
 func newCache(m *model.Model, options Options) (team, device.Cache, error) {
-	layout := m.Config.CacheLayout(m.Shard, options.TokensPerBlock)
-	layout.Type = options.KVType
-	t, blockBytes := team{world: options.World}, m.Device.BlockBytes(layout)
-	var err error
-	if t.blocks, err = cacheBlocks(options, blockBytes); err != nil {
+	t := team{world: options.World}
+	layout, err := cacheLayout(m.Config, m.Shard, options)
+	if err != nil {
+		return t, device.Cache{}, err
+	}
+	blockBytes := m.Device.BlockBytes(layout)
+	if t.blocks, err = cacheBlocks(options, len(layout.Groups().Windows), blockBytes); err != nil {
 		return t, device.Cache{}, err
 	}
 	rooms, err := ranks.Tell(t.world, cacheRoom{t.blocks, blockBytes})
@@ -52,17 +54,17 @@ func newCache(m *model.Model, options Options) (team, device.Cache, error) {
 	return t, cache, err
 }
 
-func cacheBlocks(options Options, blockBytes int64) (int, error) {
+func cacheBlocks(options Options, groups int, blockBytes int64) (int, error) {
 	blocks := math.MaxInt32 / options.TokensPerBlock
 	if options.MaxCacheTokens > 0 {
-		blocks = min(blocks, (options.MaxCacheTokens-1)/options.TokensPerBlock+1)
+		blocks = min(blocks, groups*min(blocks, (options.MaxCacheTokens-1)/options.TokensPerBlock+1))
 	}
 	if options.MaxCacheBytes > 0 || options.MaxCacheTokens == 0 {
 		blocks = int(min(int64(blocks), options.MaxCacheBytes/blockBytes))
 	}
-	if blocks < 1 {
-		return 0, fmt.Errorf("the KV cache may take %d bytes, but one block needs %d: free some memory, or raise kv_cache_config.free_gpu_memory_fraction or max_gpu_total_bytes",
-			options.MaxCacheBytes, blockBytes)
+	if blocks < groups {
+		return 0, fmt.Errorf("the KV cache may take %d bytes, but one block of tokens needs %d: free some memory, or raise kv_cache_config.free_gpu_memory_fraction or max_gpu_total_bytes",
+			options.MaxCacheBytes, int64(groups)*blockBytes)
 	}
 	return blocks, nil
 }

@@ -12,6 +12,12 @@ import (
 // is a cryptographic hash, so a hit needs no second look at the tokens.
 type digest [sha256.Size]byte
 
+// in is the name of the same tokens' block in a cache group.
+func (d digest) in(group int) digest {
+	binary.LittleEndian.PutUint32(d[:], binary.LittleEndian.Uint32(d[:])^uint32(group))
+	return d
+}
+
 // link is the end of a chain of full blocks.
 type link struct {
 	blocks int
@@ -48,20 +54,34 @@ type index struct {
 
 func newIndex() index { return index{byDigest: map[digest]int32{}, byFamily: map[family]int32{}} }
 
-// Publish makes the full blocks of tokens findable. Their KV must be complete.
-func (p *Pool) Publish(t *Table, tokens []int32) {
-	for next, own := p.nextLink(t, tokens); own != nil; next, own = p.nextLink(t, tokens) {
-		if _, taken := p.byDigest[next.digest]; taken {
-			p.journal.seal() // an event lists a chain without gaps
-		} else {
-			id := t.Blocks[t.known.blocks]
-			p.byDigest[next.digest], p.blocks[id].link = id, next
-			p.enter(id, t, own)
-			p.journal.stored(t.known.hash, next.hash, own)
+// publish makes the full blocks of tokens findable.
+func (p *Pool) publish(t *Table, tokens []int32) {
+	for next, own := p.nextLink(t, t.known, tokens); own != nil; next, own = p.nextLink(t, t.known, tokens) {
+		for group, id := range p.column(t, t.known.blocks) {
+			p.publishBlock(t, group, id, next, own)
 		}
 		t.known = next
 	}
 	p.journal.seal()
+}
+
+// publishBlock tells routers of the first group only, whose blocks stay longest.
+func (p *Pool) publishBlock(t *Table, group int, id int32, at link, tokens []int32) {
+	at.digest = at.digest.in(group)
+	if _, taken := p.byDigest[at.digest]; taken || !p.whole(t, group, t.known.blocks) {
+		if group == 0 {
+			p.journal.seal() // an event lists a chain without gaps
+		}
+		return
+	}
+	p.byDigest[at.digest], p.blocks[id].link = id, at
+	p.enter(id, t, tokens)
+	if group == 0 {
+		p.journal.stored(t.known.hash, at.hash, tokens)
+	}
+	if p.groups > 1 || p.HasWindows() { // any block may be the one that completes a hit
+		p.refusal = refusal{}
+	}
 }
 
 // publishTail keeps the last, short block of tokens for partial reuse, unless the cache has as much.
@@ -70,69 +90,39 @@ func (p *Pool) publishTail(t *Table, tokens []int32) {
 	if !p.reusesParts(t) || len(tail) == 0 || len(tail) >= p.options.TokensPerBlock {
 		return
 	}
-	if _, cached := p.findStart(t, tokens); cached < len(tail) {
-		p.enter(t.Blocks[t.known.blocks], t, tail)
-	}
-}
-
-// findNext looks up the first block of tokens that t does not know, and on a hit moves t past it.
-func (p *Pool) findNext(t *Table, tokens []int32) (int32, bool) {
-	next, own := p.nextLink(t, tokens)
-	if own == nil {
-		return noBlock, false
-	}
-	id, found := p.byDigest[next.digest]
-	if found {
-		t.known = next
-	}
-	return id, found
-}
-
-// findStart returns the block that begins most like the first that t does not know, and how far.
-func (p *Pool) findStart(t *Table, tokens []int32) (best int32, longest int) {
-	wanted := tokens[min(t.known.blocks*p.options.TokensPerBlock, len(tokens)):]
-	if !p.reusesParts(t) || len(wanted) == 0 {
-		return noBlock, 0
-	}
-	id, ok := p.byFamily[family{p.parent(t), wanted[0]}]
-	for scanned := 0; ok && id != noBlock && scanned < familyScan; id, scanned = p.blocks[id].elder, scanned+1 {
-		has, same := p.tokensOf(id), 0
-		for same < min(len(has), len(wanted)) && has[same] == wanted[same] {
-			same++
-		}
-		if same > longest && (p.options.CopyInUse || p.blocks[id].users == 0) {
-			best, longest = id, same
+	for group, id := range p.column(t, t.known.blocks) {
+		if _, cached := p.findStart(t, group, tail); cached < len(tail) && p.whole(t, group, t.known.blocks) {
+			p.enter(id, t, tail)
 		}
 	}
-	return best, longest
 }
 
 func (p *Pool) reusesParts(t *Table) bool {
 	return p.options.Reuse && p.options.PartialReuse && !t.Private
 }
 
-// nextLink extends t's chain by a block, and returns that block's tokens, or nil if there is none.
-func (p *Pool) nextLink(t *Table, tokens []int32) (link, []int32) {
-	from := t.known.blocks * p.options.TokensPerBlock
+// nextLink extends a chain of t by a block, and returns that block's tokens, or nil if there is none.
+func (p *Pool) nextLink(t *Table, chain link, tokens []int32) (link, []int32) {
+	from := chain.blocks * p.options.TokensPerBlock
 	if !p.options.Reuse || t.Private || from+p.options.TokensPerBlock > len(tokens) {
 		return link{}, nil
 	}
-	own, parent := tokens[from:from+p.options.TokensPerBlock], p.parent(t)
+	own, parent := tokens[from:from+p.options.TokensPerBlock], p.parent(t, chain)
 	p.hashed = append(append(p.hashed[:0], 'b'), parent[:]...)
 	for _, token := range own {
 		p.hashed = binary.LittleEndian.AppendUint32(p.hashed, uint32(token))
 	}
-	next := link{blocks: t.known.blocks + 1, digest: sha256.Sum256(p.hashed)}
+	next := link{blocks: chain.blocks + 1, digest: sha256.Sum256(p.hashed)}
 	if p.options.Events > 0 {
-		next.hash = blockhash.Block(t.known.hash, own, t.Salt)
+		next.hash = blockhash.Block(chain.hash, own, t.Salt)
 	}
 	return next, own
 }
 
-// parent is the digest of t's past. A salt's is marked, so that no salt can pose as a block.
-func (p *Pool) parent(t *Table) digest {
-	if t.known.blocks > 0 {
-		return t.known.digest
+// parent is the digest of a chain of t. A salt's is marked, so that no salt can pose as a block.
+func (p *Pool) parent(t *Table, chain link) digest {
+	if chain.blocks > 0 {
+		return chain.digest
 	}
 	p.hashed = append(append(p.hashed[:0], 's'), t.Salt...)
 	return sha256.Sum256(p.hashed)
@@ -153,7 +143,7 @@ func (p *Pool) enter(id int32, t *Table, tokens []int32) {
 		p.tokens = slices.Grow(p.tokens, missing)[:len(p.tokens)+missing]
 	}
 	copy(p.tokensOf(id), tokens)
-	b.family, b.elder, b.younger = family{p.parent(t), tokens[0]}, noBlock, noBlock
+	b.family, b.elder, b.younger = family{p.parent(t, t.known).in(int(b.group)), tokens[0]}, noBlock, noBlock
 	if elder, ok := p.byFamily[b.family]; ok {
 		b.elder, p.blocks[elder].younger = elder, id
 	}
@@ -166,7 +156,9 @@ func (p *Pool) forget(id int32) {
 	p.blocks[id].entry = entry{}
 	if gone.length == p.options.TokensPerBlock {
 		delete(p.byDigest, gone.link.digest)
-		p.journal.removed(gone.link.hash)
+		if p.blocks[id].group == 0 {
+			p.journal.removed(gone.link.hash)
+		}
 	}
 	if !p.options.PartialReuse {
 		return

@@ -5,7 +5,7 @@ import "slices"
 // EventKind is what happened to a pool.
 type EventKind int
 
-// The first event of a pool is Created. Only full blocks are told of.
+// The first event of a pool is Created. Only full blocks of the first cache group are told of.
 const (
 	Created EventKind = iota
 	Stored
@@ -48,7 +48,7 @@ func (p *Pool) Journal() *Journal { return p.journal }
 func (p *Pool) Snapshot() []uint64 {
 	var hashes []uint64
 	for i := range p.blocks {
-		if b := &p.blocks[i]; b.length == p.options.TokensPerBlock && p.options.Events > 0 {
+		if b := &p.blocks[i]; b.group == 0 && b.length == p.options.TokensPerBlock && p.options.Events > 0 {
 			hashes = append(hashes, b.link.hash)
 		}
 	}

@@ -2,19 +2,24 @@
 // long. It is bookkeeping only: it has no KV bytes, clock, lock or I/O.
 package kvcache
 
-import "slices"
+import "baton/internal/device"
 
-const noBlock = -1
+const noBlock = device.NoBlock
 
 type block struct {
 	users        int32 // tables that list it
 	older, newer int32 // neighbours in the eviction order, while unused and findable
+	group        int32
 	entry
 }
 
 // Options configure a pool.
 type Options struct {
 	Blocks, TokensPerBlock int
+	// Windows has one for each cache group, the zero ones first. None is one group without a window.
+	Windows []device.Window
+	// Ahead is the most rows of a table that are computed before Advance hears of them. Only windows need it.
+	Ahead int
 	// Reuse keeps full blocks findable by their tokens until their room is needed.
 	Reuse bool
 	// PartialReuse also finds the start of a block, and CopyInUse does so even if
@@ -27,29 +32,24 @@ type Options struct {
 // Pool hands out blocks. A block is pinned by the tables that list it, or kept
 // for reuse, or empty.
 type Pool struct {
-	options Options
+	options            Options
+	groups, fullGroups int // the latter have no window
 
 	blocks         []block // those ever used, so that a large pool costs nothing at first
 	empty          []int32
 	oldest, newest int32
 	pinned         int
+	charged        int // the pinned blocks of full groups, and all quotas
+	grown          int // new blocks that full groups have been given, ever
 	taken          Taken
 	refusal        refusal
 	index
 	journal *Journal
-}
 
-// Table lists the blocks of one sequence or hold, in order.
-type Table struct {
-	Blocks []int32
-	// Salt keeps tenants apart: tables find only blocks published under the same.
-	Salt string
-	// Private keeps the table out of the cache: it finds and publishes nothing.
-	Private bool
-	// Taken is kept when the table is emptied.
-	Taken Taken
-
-	known link // the leading blocks that were found or published
+	// Results of the latest call.
+	found  []int32
+	runs   []int // by group, the column from which a search has found every block
+	copies []Copy
 }
 
 // Taken counts the blocks that tables have been given: all, and those that held nothing for them yet.
@@ -63,16 +63,27 @@ func (p *Pool) count(t *Table, all, fresh int) {
 	p.taken = Taken{p.taken.All + int64(all), p.taken.New + int64(fresh)}
 }
 
-// Copy is KV that the caller must copy between blocks before anything else writes to either.
-type Copy struct {
-	From, To int32
-	Tokens   int // 0 if there is nothing to copy
-}
-
 // NewPool makes an empty pool.
 func NewPool(options Options) *Pool {
-	return &Pool{options: options, oldest: noBlock, newest: noBlock, index: newIndex(), journal: newJournal(options)}
+	if len(options.Windows) == 0 {
+		options.Windows = []device.Window{{}}
+	}
+	p := &Pool{options: options, groups: len(options.Windows), oldest: noBlock, newest: noBlock, index: newIndex(), journal: newJournal(options)}
+	for p.fullGroups < p.groups && options.Windows[p.fullGroups].Size == 0 {
+		p.fullGroups++
+	}
+	p.runs = make([]int, p.groups)
+	return p
 }
+
+// Groups is the number of blocks in a column of a table.
+func (p *Pool) Groups() int { return p.groups }
+
+// HasWindows says that some group keeps only the latest blocks.
+func (p *Pool) HasWindows() bool { return p.fullGroups < p.groups }
+
+// Charged is the number of blocks that are pinned, or set aside for windows to move into.
+func (p *Pool) Charged() int { return p.charged }
 
 // Pinned is the number of blocks that some table lists.
 func (p *Pool) Pinned() int { return p.pinned }
@@ -80,120 +91,22 @@ func (p *Pool) Pinned() int { return p.pinned }
 // TokensPerBlock is the size of a block.
 func (p *Pool) TokensPerBlock() int { return p.options.TokensPerBlock }
 
-// BlocksFor is the number of blocks that the given number of tokens takes.
+// BlocksFor is the number of blocks that the given number of tokens takes in one group.
 func (p *Pool) BlocksFor(tokens int) int {
 	return (tokens + p.options.TokensPerBlock - 1) / p.options.TokensPerBlock
 }
 
-// Cached is how many tokens of prefix Open would find for the empty table t.
-func (p *Pool) Cached(t *Table, prefix []int32) int {
-	for found := true; found; {
-		_, found = p.findNext(t, prefix)
+// give returns a block that is pinned for t, which has been charged for it if its group has a window.
+func (p *Pool) give(t *Table, group int) int32 {
+	id := p.takeUnused()
+	p.blocks[id].group = int32(group)
+	p.pin(id)
+	p.count(t, 1, 1)
+	if group < p.fullGroups {
+		p.grown++
 	}
-	defer t.reset()
-	return t.known.blocks * p.options.TokensPerBlock
+	return id
 }
-
-// Open gives an empty table room for that many tokens, starting with the cached
-// full blocks of prefix, and returns how many tokens those hold. It changes
-// nothing unless it can do so and still leave spare blocks unpinned.
-func (p *Pool) Open(t *Table, prefix []int32, room, spare int) (cached int, ok bool) {
-	for id, found := p.findNext(t, prefix); found; id, found = p.findNext(t, prefix) {
-		t.Blocks = append(t.Blocks, id)
-	}
-	cached = len(t.Blocks) * p.options.TokensPerBlock
-	reached, demand := t.known, p.demand(t, room)
-	if !p.claim(t, room, spare) {
-		p.refuse(t, prefix, reached, room, demand)
-		return 0, false
-	}
-	return cached, true
-}
-
-// Fork is Open for a table that begins with the first tokens of parent.
-func (p *Pool) Fork(t, parent *Table, tokens, room, spare int) (tail Copy, ok bool) {
-	full := tokens / p.options.TokensPerBlock
-	t.Blocks, t.known = append(t.Blocks, parent.Blocks[:full]...), parent.known
-	if !p.claim(t, room, spare) {
-		return Copy{}, false
-	}
-	if rest := tokens % p.options.TokensPerBlock; rest > 0 {
-		tail = Copy{From: parent.Blocks[full], To: t.Blocks[full], Tokens: rest}
-	}
-	return tail, true
-}
-
-// demand is the blocks that would be pinned if t had those that it lists, and that much room.
-func (p *Pool) demand(t *Table, room int) int {
-	needed := p.BlocksFor(room)
-	for _, id := range t.Blocks {
-		if p.blocks[id].users > 0 {
-			needed--
-		}
-	}
-	return p.pinned + needed
-}
-
-// claim pins the blocks that t lists and grows it, or else empties it.
-func (p *Pool) claim(t *Table, room, spare int) bool {
-	if p.demand(t, room)+spare > p.options.Blocks {
-		t.reset()
-		return false
-	}
-	for _, id := range t.Blocks {
-		p.pin(id)
-	}
-	p.count(t, len(t.Blocks), 0)
-	return p.Grow(t, room)
-}
-
-// Grow gives t room for that many tokens, or changes nothing.
-func (p *Pool) Grow(t *Table, room int) bool {
-	needed := p.BlocksFor(room) - len(t.Blocks)
-	if p.pinned+needed > p.options.Blocks {
-		return false
-	}
-	for range needed {
-		id := p.takeUnused()
-		p.pin(id)
-		p.count(t, 1, 1)
-		t.Blocks = append(t.Blocks, id)
-	}
-	p.journal.seal()
-	return true
-}
-
-// Skip takes what the cache has of prefix beyond the tokens that t holds: full
-// blocks that others have published since t was opened, and the start of one more.
-// It returns the number of tokens that t holds once tail is copied.
-func (p *Pool) Skip(t *Table, prefix []int32, computed int) (held int, tail Copy) {
-	for id, found := p.findNext(t, prefix); found; id, found = p.findNext(t, prefix) {
-		last := t.known.blocks - 1
-		p.unpin(t.Blocks[last])
-		p.pin(id)
-		t.Blocks[last] = id
-		computed = t.known.blocks * p.options.TokensPerBlock
-	}
-	start := t.known.blocks * p.options.TokensPerBlock
-	if id, tokens := p.findStart(t, prefix); start+tokens > computed {
-		return start + tokens, Copy{From: id, To: t.Blocks[t.known.blocks], Tokens: tokens}
-	}
-	return computed, Copy{}
-}
-
-// Release empties t, which holds the KV of these tokens. Its last block is evicted
-// first, because a block is of no use without those before it.
-func (p *Pool) Release(t *Table, tokens []int32) {
-	if len(t.Blocks) > 0 {
-		p.publishTail(t, tokens)
-	}
-	for _, id := range slices.Backward(t.Blocks) {
-		p.unpin(id)
-	}
-	t.reset()
-}
-
-func (t *Table) reset() { t.Blocks, t.known = t.Blocks[:0], link{} }
 
 // takeUnused prefers memory that has been touched to new memory, and new memory to eviction.
 func (p *Pool) takeUnused() int32 {
@@ -217,30 +130,51 @@ func (p *Pool) pin(id int32) {
 	if b.users++; b.users > 1 {
 		return
 	}
-	p.pinned++
+	p.countPinned(b, 1)
 	if b.findable() {
 		p.unlink(id)
 	}
 }
 
-func (p *Pool) unpin(id int32) {
+func (p *Pool) countPinned(b *block, change int) {
+	if p.pinned += change; int(b.group) < p.fullGroups {
+		p.charged += change
+	}
+}
+
+// unpin passes over noBlock.
+func (p *Pool) unpin(id int32, evictFirst bool) {
+	if id == noBlock {
+		return
+	}
 	b := &p.blocks[id]
 	if b.users--; b.users > 0 {
 		return
 	}
-	p.pinned--
+	p.countPinned(b, -1)
 	p.refusal = refusal{}
-	if !b.findable() {
+	switch {
+	case !b.findable():
 		p.empty = append(p.empty, id)
-		return
+	case evictFirst:
+		p.linkBetween(id, noBlock, p.oldest)
+	default:
+		p.linkBetween(id, p.newest, noBlock)
 	}
-	b.older, b.newer = p.newest, noBlock
-	if p.newest == noBlock {
+}
+
+func (p *Pool) linkBetween(id, older, newer int32) {
+	p.blocks[id].older, p.blocks[id].newer = older, newer
+	if older == noBlock {
 		p.oldest = id
 	} else {
-		p.blocks[p.newest].newer = id
+		p.blocks[older].newer = id
 	}
-	p.newest = id
+	if newer == noBlock {
+		p.newest = id
+	} else {
+		p.blocks[newer].older = id
+	}
 }
 
 func (p *Pool) unlink(id int32) {

@@ -16,7 +16,7 @@ func fill(t *testing.T, p *Pool, tokens ...int32) int {
 	if !ok {
 		t.Fatalf("no room for %v", tokens)
 	}
-	p.Publish(&table, tokens)
+	p.Advance(&table, tokens)
 	p.Release(&table, tokens)
 	return cached
 }
@@ -143,7 +143,7 @@ func TestSaltsAndPrivateTablesShareNothing(t *testing.T) {
 		if held, _ := p.Skip(&c.table, tokens, cached); held != c.want {
 			t.Errorf("%+v: %d tokens cached", c, held)
 		}
-		p.Publish(&c.table, tokens)
+		p.Advance(&c.table, tokens)
 		p.Release(&c.table, tokens)
 	}
 }

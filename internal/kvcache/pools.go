@@ -21,7 +21,7 @@ func NewPools(options Options, count int) Pools {
 // Journal returns the events of all pools.
 func (ps Pools) Journal() *Journal { return ps[0].journal }
 
-// BlocksFor is the number of blocks that the given number of tokens takes.
+// BlocksFor is the number of blocks that the given number of tokens takes in one group.
 func (ps Pools) BlocksFor(tokens int) int { return ps[0].BlocksFor(tokens) }
 
 // Pinned is the number of blocks that some table lists.

@@ -1,19 +1,19 @@
 package kvcache
 
 // refusal is the latest Open that failed. Its demand can only fall if a block is
-// unpinned, which clears it, or if the first block that it missed is published.
+// unpinned or a quota shrinks, which clear it, or if the first block that it missed is published.
 type refusal struct {
 	table        *Table
 	prefix, room int // tokens
 	demand       int
-	newBlocks    int64 // that the pool had given out; each one since adds to the demand
+	grown        int // of the pool; each block since adds to the demand
 	missed       digest
 }
 
 // refuse is told how far the empty table t found its prefix.
 func (p *Pool) refuse(t *Table, prefix []int32, reached link, room, demand int) {
-	missed, _ := p.nextLink(&Table{Salt: t.Salt, Private: t.Private, known: reached}, prefix)
-	p.refusal = refusal{table: t, prefix: len(prefix), room: room, demand: demand, newBlocks: p.taken.New, missed: missed.digest}
+	missed, _ := p.nextLink(t, reached, prefix)
+	p.refusal = refusal{table: t, prefix: len(prefix), room: room, demand: demand, grown: p.grown, missed: missed.digest}
 }
 
 // StillRefuses says, in constant time, that Open has failed for this table and is
@@ -24,5 +24,5 @@ func (p *Pool) StillRefuses(t *Table, prefix []int32, room, spare int) bool {
 		return false
 	}
 	_, published := p.byDigest[r.missed]
-	return !published && r.demand+int(p.taken.New-r.newBlocks)+spare > p.options.Blocks
+	return !published && r.demand+p.grown-r.grown+spare > p.options.Blocks
 }

@@ -23,7 +23,7 @@ func TestARememberedRefusalIsNeverWrong(t *testing.T) {
 			case random.IntN(4) == 0:
 				p.Release(&others[i], nil)
 			case random.IntN(2) == 0:
-				p.Publish(&others[i], tokens[i][:random.IntN(len(tokens[i]))])
+				p.Advance(&others[i], tokens[i][:random.IntN(len(tokens[i]))])
 			default:
 				p.Grow(&others[i], 2*len(others[i].Blocks)+1)
 			}

@@ -83,7 +83,7 @@ func appendBatch(dst []byte, b *model.Batch) []byte {
 		dst = appendWords(appendWords(dst, int32(len(list))), list...)
 	}
 	for _, s := range b.Segments { // one for each of Homes
-		dst = appendWords(appendWords(dst, int32(s.Rows), int32(s.Position), int32(len(s.Blocks))), s.Blocks...)
+		dst = appendWords(appendWords(dst, int32(s.Rows), int32(s.Position), s.Owner, int32(len(s.Blocks))), s.Blocks...)
 	}
 	for _, c := range b.Copies { // to the end
 		dst = appendWords(dst, c.Home, c.From, c.To)
@@ -107,7 +107,7 @@ func (r *received) decode(frame []byte) error {
 	r.Tokens, r.Positions, r.SampleRows, r.Homes = in.list(), in.list(), in.list(), in.list()
 	r.Segments, r.Copies = r.Segments[:0], r.Copies[:0]
 	for range r.Homes {
-		r.Segments = append(r.Segments, device.Segment{Rows: int(in.word()), Position: int(in.word()), Blocks: in.list()})
+		r.Segments = append(r.Segments, device.Segment{Rows: int(in.word()), Position: int(in.word()), Owner: in.word(), Blocks: in.list()})
 	}
 	for len(in.rest) > 0 {
 		r.Copies = append(r.Copies, model.Copy{Home: in.word(), From: in.word(), To: in.word()})

@@ -11,7 +11,7 @@ import (
 
 var sampleBatch = model.Batch{
 	Tokens: []int32{7, 8, 9}, Positions: []int32{40, 0, 1}, SampleRows: []int32{0}, Homes: []int32{1, 0},
-	Segments: []device.Segment{{Rows: 1, Position: 40, Blocks: []int32{5, 2}}, {Rows: 2, Blocks: []int32{3}}},
+	Segments: []device.Segment{{Rows: 1, Position: 40, Owner: 6, Blocks: []int32{5, 2}}, {Rows: 2, Blocks: []int32{3}}},
 	Copies:   []model.Copy{{Home: 1, From: 4, To: 2}},
 }
 

@@ -22,6 +22,8 @@
 //	                                      ← batches of pieces, as prefill stores them
 //	credit, for each batch not on TCP    →
 //
+// A layer with a window moves only the positions that the token after the prompt sees.
+//
 // A ticket is good for one hello, and the pass until that hand-over ends. A
 // connection of either kind is used again after a success, and closed after a failure.
 package transfer

@@ -154,6 +154,17 @@ func (e *Endpoint) tokenBytes(heads Range) int {
 	return layout.WireBytesPerToken()
 }
 
+// starts is the first position that each of a part's layers needs of a prompt, and then the positions that all need together.
+func (e *Endpoint) starts(p part, prompt int) (first []int, tokens int) {
+	first = make([]int, p.layers())
+	for index := range first {
+		window := e.cache.Layout.Window(p.layer(index) - e.shard.Layers.From)
+		first[index] = max(p.Positions.From, window.First(prompt))
+		tokens += Range{first[index], p.Positions.To}.Len()
+	}
+	return first, tokens
+}
+
 // locate finds positions of one of a part's layers in this rank's cache.
 func (e *Endpoint) locate(p part, index int, positions Range, blocks []int32) device.CacheRange {
 	return device.CacheRange{

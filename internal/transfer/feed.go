@@ -72,15 +72,16 @@ func (e *Endpoint) newFeed(l *lane, asked pull) (*feed, error) {
 	switch {
 	case o == nil:
 		return nil, Errorf(WrongTicket, "no hand-over has this pass: it has ended")
-	case p.Group != 0 || !e.shard.covers(p.Shard) || p.Shard.Heads.Len() == 0 || p.Stride < 1 || p.Stride > maxStreams || !(Range{0, o.tokens}).covers(p.Positions):
+	case !e.shard.covers(p.Shard) || p.Shard.Heads.Len() == 0 || p.Stride < 1 || p.Stride > maxStreams || !(Range{0, o.tokens}).covers(p.Positions):
 		return nil, Errorf(Corrupt, "%+v is not within this rank's %+v of %d tokens", p, e.shard, o.tokens)
 	case l.transport == "" && asked.RegionBytes < e.tokenBytes(p.Shard.Heads):
 		return nil, Errorf(Corrupt, "a region of %d bytes has no room for a token", asked.RegionBytes)
 	}
 	f := &feed{
 		Endpoint: e, lane: l, offer: o, part: p, tokenBytes: e.tokenBytes(p.Shard.Heads), woken: make(chan struct{}, 1),
-		sent: slices.Repeat([]int{p.Positions.From}, p.layers()), taken: make([]Range, p.layers()), left: p.layers() * p.Positions.Len(),
+		taken: make([]Range, p.layers()),
 	}
+	f.sent, f.left = e.starts(p, o.tokens)
 	f.batchFrom = max(1, min(minBatchBytes/f.tokenBytes, f.left/minBatchShare))
 	o.feeds = append(o.feeds, f)
 	return f, nil

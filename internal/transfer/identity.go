@@ -5,13 +5,16 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 
 	"baton/internal/device"
 )
 
 // wireVersion is raised only when old and new workers cannot understand each
 // other. New fields and new kinds of message need no new version: they are skipped.
-const wireVersion = 2
+const wireVersion = 3
 
 // Fingerprint is the digests of what decides a worker's KV.
 type Fingerprint struct {
@@ -38,7 +41,28 @@ func (id Identity) greet() hello {
 	return hello{
 		Version: wireVersion, Fingerprint: id.Fingerprint, KVType: id.Layout.Type.String(),
 		Layers: id.Layout.Layers, Heads: id.Layout.Heads, HeadSize: id.Layout.HeadSize,
+		LatentSize: id.Layout.LatentSize, Windows: describeWindows(id.Layout),
 	}
+}
+
+// describeWindows lists the layers' windows, up to where they repeat.
+func describeWindows(layout device.CacheLayout) string {
+	words := make([]string, layout.Layers)
+	for layer := range words {
+		switch w := layout.Window(layer); {
+		case w.Size == 0:
+			words[layer] = "none"
+		case w.Chunked:
+			words[layer] = fmt.Sprint("chunks of ", w.Size)
+		default:
+			words[layer] = strconv.Itoa(w.Size)
+		}
+	}
+	period := min(1, len(words))
+	for !slices.Equal(words[period:], words[:len(words)-period]) {
+		period++
+	}
+	return strings.Join(words[:period], "/")
 }
 
 type trait struct {
@@ -54,6 +78,8 @@ func (h hello) traits() []trait {
 		{"number of KV heads", h.Heads},
 		{"head size", h.HeadSize},
 		{"model config", h.Fingerprint.Config},
+		{"latent size", h.LatentSize},
+		{"attention windows", h.Windows},
 		{"weights", h.Fingerprint.Weights},
 		{"tokenizer", h.Fingerprint.Tokenizer},
 	}
@@ -64,7 +90,7 @@ func (id Identity) accept(greeting hello) error {
 	theirs := greeting.traits()
 	for i, ours := range id.greet().traits() {
 		if ours != theirs[i] {
-			return Errorf(Mismatch, "the workers differ in %s (context %v, generation %v): start both from the same model, dtype, quantization, kv_cache_config.dtype and release",
+			return Errorf(Mismatch, "the workers differ in %s (context %v, generation %v): start both from the same model, dtype, quantization, kv_cache_config.dtype, max_attention_window and release",
 				ours.name, ours.value, theirs[i].value)
 		}
 	}

@@ -32,6 +32,8 @@ type hello struct {
 	Layers      int         `json:"layers"`
 	Heads       int         `json:"heads"`
 	HeadSize    int         `json:"head_size"`
+	LatentSize  int         `json:"latent_size,omitzero"`
+	Windows     string      `json:"windows,omitzero"`
 	Transports  []string    `json:"transports"`
 	// Early asks the sender to wait for the hold.
 	Early bool `json:"early,omitzero"`
@@ -65,9 +67,9 @@ func unpackIDs(packed []byte) []int32 {
 	return ids
 }
 
-// want has the positions of each cache group. Every model so far has one group.
+// want is what the receiver lacks. Both ends narrow it to each layer's window.
 type want struct {
-	Groups []Range `json:"groups"`
+	Positions Range `json:"positions"`
 }
 
 type acknowledgement struct {
@@ -76,7 +78,6 @@ type acknowledgement struct {
 
 // part is the KV that one lane carries: some heads of every Stride-th layer.
 type part struct {
-	Group     int   `json:"group"`
 	Shard     Shard `json:"shard"`
 	Stride    int   `json:"stride"`
 	Positions Range `json:"positions"`

@@ -9,8 +9,10 @@ import (
 
 // offer is an Offer on one rank. Endpoint.mu guards it.
 type offer struct {
+	owner  int32
 	tokens int
-	// blocks may be read without the lock up to what is stored: only later ones ever change.
+	// blocks may be read without the lock up to what is stored: only later ones ever change,
+	// and those that a window has passed, which are not sent.
 	blocks []int32
 	stored []int // positions, for each of the rank's layers
 	feeds  []*feed
@@ -25,7 +27,7 @@ func (e *Endpoint) Offer(made Offer) error {
 	defer e.mu.Unlock()
 	o := e.offers[made.Pass]
 	if o == nil {
-		o = &offer{tokens: made.Tokens, blocks: slices.Clone(made.Blocks), stored: make([]int, e.shard.Layers.Len())}
+		o = &offer{owner: made.Owner, tokens: made.Tokens, blocks: slices.Clone(made.Blocks), stored: make([]int, e.shard.Layers.Len())}
 		e.offers[made.Pass] = o
 	}
 	o.advance(made.Blocks, len(o.stored), e.settled(o, made.Stored))
@@ -54,10 +56,8 @@ func (e *Endpoint) Stored(segments []device.Segment, layer int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, o := range e.offers {
-		// Until a prompt's last token is computed, its block is that sequence's alone.
-		last := (o.tokens - 1) / e.cache.Layout.TokensPerBlock
 		for _, s := range segments {
-			if s.Position < o.tokens && last < len(s.Blocks) && s.Blocks[last] == o.blocks[last] {
+			if s.Position < o.tokens && s.Owner == o.owner {
 				o.advance(s.Blocks, len(o.stored), e.settled(o, s.Position))
 				o.advance(s.Blocks, layer+1, e.settled(o, s.Position+s.Rows))
 				o.wake()

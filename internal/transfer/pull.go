@@ -36,13 +36,17 @@ func (e *Endpoint) Pull(ctx context.Context, asked Pull) (Moved, error) {
 	moved := Moved{}
 	for _, route := range routes {
 		for _, p := range e.split(route.Shard, asked.Positions) {
+			_, tokens := e.starts(p, p.Positions.To)
+			if tokens == 0 { // its layers' chunks end with the prompt
+				continue
+			}
 			lanes.Go(func() error {
 				in := &intake{Endpoint: e, part: p, blocks: asked.Blocks, tokenBytes: e.tokenBytes(p.Shard.Heads)}
 				transport, err := in.run(ctx, asked.Senders[route.Sender].Address, asked.Pass)
 				if err == nil {
 					mu.Lock()
 					defer mu.Unlock()
-					moved[transport] += int64(p.layers()) * int64(p.Positions.Len()) * int64(in.tokenBytes)
+					moved[transport] += int64(tokens) * int64(in.tokenBytes)
 				}
 				return err
 			})
@@ -56,8 +60,8 @@ func (e *Endpoint) Pull(ctx context.Context, asked Pull) (Moved, error) {
 
 // split deals the layers out to lanes in turn, so that all are busy while prefill runs.
 func (e *Endpoint) split(shard Shard, positions Range) []part {
-	bytes := shard.Layers.Len() * positions.Len() * e.tokenBytes(shard.Heads)
-	parts := make([]part, max(1, min(bytes/minStreamBytes, shard.Layers.Len(), maxStreams)))
+	_, tokens := e.starts(part{Shard: shard, Stride: 1, Positions: positions}, positions.To)
+	parts := make([]part, max(1, min(tokens*e.tokenBytes(shard.Heads)/minStreamBytes, shard.Layers.Len(), maxStreams)))
 	for i := range parts {
 		parts[i] = part{Shard: shard, Stride: len(parts), Positions: positions}
 		parts[i].Shard.Layers.From += i
@@ -66,10 +70,11 @@ func (e *Endpoint) split(shard Shard, positions Range) []part {
 }
 
 func (e *Endpoint) writeZeros(asked Pull) {
-	whole, step := part{Shard: e.shard, Stride: 1}, e.cache.Layout.TokensPerBlock
+	whole, step := part{Shard: e.shard, Stride: 1, Positions: asked.Positions}, e.cache.Layout.TokensPerBlock
 	zeros := make([]byte, step*e.tokenBytes(e.shard.Heads))
-	for from := asked.Positions.From; from < asked.Positions.To; from += step {
-		for index := range whole.layers() {
+	starts, _ := e.starts(whole, asked.Positions.To)
+	for index, first := range starts {
+		for from := first; from < asked.Positions.To; from += step {
 			e.memory.WriteKV(e.cache, e.locate(whole, index, Range{from, min(from+step, asked.Positions.To)}, asked.Blocks), zeros)
 		}
 	}
@@ -123,7 +128,7 @@ func (in *intake) receive(ctx context.Context, l *lane, pass Ticket) error {
 	if l.regionBytes < in.tokenBytes {
 		return Errorf(Corrupt, "the lane has %d bytes, and a token takes %d", l.regionBytes, in.tokenBytes)
 	}
-	in.filled, in.left = slices.Repeat([]int{in.part.Positions.From}, in.part.layers()), in.part.layers()*in.part.Positions.Len()
+	in.filled, in.left = in.starts(in.part, in.part.Positions.To)
 	for ring, batch := l.ring(in.tokenBytes), 0; in.left > 0; batch++ {
 		if err := in.receiveBatch(ctx, l, Span{ring.offset(batch), ring.slotBytes}); err != nil {
 			return err

@@ -42,12 +42,14 @@ type Member struct {
 // Offer lets whoever knows Pass read a prompt's KV.
 type Offer struct {
 	Pass   Ticket
+	Owner  int32   // of the segments that store the rest
 	Tokens int     // of the prompt
 	Blocks []int32 // for all of them
 	Stored int     // leading positions that every layer has by now
 }
 
-// Pull asks a rank to fill its shard of some positions.
+// Pull asks a rank to fill its shard of the last positions of a prompt. A layer
+// with a window gets only those of them that the next token sees.
 type Pull struct {
 	Pass      Ticket
 	Senders   []Member // with whole addresses

@@ -89,7 +89,7 @@ func (r *Receiver) Renew() error { return r.control.signal(kindRenew) }
 type Room struct {
 	Ranks  Ranks
 	Blocks []int32
-	Cached int // leading positions that the blocks have already
+	Cached int // leading positions that the blocks have already, as far as each layer needs them
 	// ResultTokens is the most first tokens and scores that the result may have.
 	ResultTokens int
 }
@@ -98,7 +98,7 @@ type Room struct {
 // after an error nothing that was written may be used.
 func (r *Receiver) Receive(room Room) (result Result, moved Moved, err error) {
 	lacking := Range{room.Cached, len(r.prompt)}
-	if err := r.control.send(kindWant, want{Groups: []Range{lacking}}); err != nil {
+	if err := r.control.send(kindWant, want{lacking}); err != nil {
 		return Result{}, nil, err
 	}
 	both, ctx := errgroup.WithContext(r.ctx)

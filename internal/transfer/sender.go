@@ -11,6 +11,7 @@ import (
 type Hold struct {
 	Prompt []int32
 	Ranks  Ranks
+	Owner  int32 // as in Offer
 	Blocks []int32
 	Stored int // leading positions that they have by now
 	// Finished yields once, when the prompt has been read.
@@ -110,7 +111,7 @@ func (c *control) handOver(first frame) (err error) {
 	}()
 
 	// A pair that can never work ends the hold too, so that it is not left to expire.
-	d := &delivery{control: c, hold: hold, offer: Offer{Pass: NewTicket(), Tokens: len(hold.Prompt), Blocks: hold.Blocks, Stored: hold.Stored}}
+	d := &delivery{control: c, hold: hold, offer: Offer{Pass: NewTicket(), Owner: hold.Owner, Tokens: len(hold.Prompt), Blocks: hold.Blocks, Stored: hold.Stored}}
 	defer func() { hold.End(d.Delivery, err) }()
 	_, noTransport := e.settings.Backend.choose(greeting.Transports)
 	if err := cmp.Or(c.Identity.accept(greeting), noTransport); err != nil {
@@ -199,8 +200,8 @@ func (d *delivery) hear(f frame) error {
 	}
 	var wanted want
 	err := f.decode(kindWant, &wanted)
-	if err == nil && (!d.Asked.IsZero() || len(wanted.Groups) != 1 || !(Range{0, d.offer.Tokens}).covers(wanted.Groups[0])) {
-		err = Errorf(Corrupt, "positions %v were asked for, and the hold has one cache group of %d tokens to give once", wanted.Groups, d.offer.Tokens)
+	if err == nil && (!d.Asked.IsZero() || !(Range{0, d.offer.Tokens}).covers(wanted.Positions)) {
+		err = Errorf(Corrupt, "positions %v were asked for, and the hold has %d tokens to give once", wanted.Positions, d.offer.Tokens)
 	}
 	if err != nil {
 		return d.endpoint.refuse(d.link, err)

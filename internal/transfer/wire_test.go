@@ -199,7 +199,6 @@ func TestABadPullIsRefusedAndCounted(t *testing.T) {
 		{Corrupt, func(p *pull) { p.Part.Shard.Heads.To = 0 }},
 		{Corrupt, func(p *pull) { p.Part.Shard.Layers.To++ }},
 		{Corrupt, func(p *pull) { p.Part.Stride = 0 }},
-		{Corrupt, func(p *pull) { p.Part.Group = 1 }},
 		{Corrupt, func(p *pull) { p.RegionBytes = -1 }},
 	} {
 		asked := goodPull
@@ -289,7 +288,7 @@ func TestAConnectionThatAReleaseHasCutSpendsNoOtherTicket(t *testing.T) {
 		go holds.serve(far, &Sender{Identity: Identity{Layout: layout}, Holds: holds})
 		l := newLink(near, lease)
 		if err := cmp.Or(
-			l.send(kindHello, goodHello), l.expect(kindOpen, nil, maxMessageBytes), l.send(kindWant, want{[]Range{{}}}),
+			l.send(kindHello, goodHello), l.expect(kindOpen, nil, maxMessageBytes), l.send(kindWant, want{}),
 			l.expect(kindTrailer, nil, maxMessageBytes), l.send(kindAcknowledge, acknowledgement{}), l.send(kindHello, goodHello),
 		); err != nil {
 			t.Fatal(err)
@@ -333,7 +332,7 @@ func TestOnlyASequencesOwnSettledBlocksCountAsStored(t *testing.T) {
 	e := newTestEndpoint(t)
 	_ = e.Offer(Offer{Pass: pass, Tokens: tokens, Blocks: blocks})
 	// Its first block has been swapped for a cached one, which another sequence shares.
-	segments := []device.Segment{{Rows: 6, Blocks: []int32{7, 8, 9}}, {Position: 2, Rows: 3, Blocks: []int32{7, 1, 2}}}
+	segments := []device.Segment{{Rows: 6, Owner: 1, Blocks: []int32{7, 8, 9}}, {Position: 2, Rows: 3, Blocks: []int32{7, 1, 2}}}
 	if allocations := testing.AllocsPerRun(10, func() { e.Stored(segments, 0) }); allocations > 0 {
 		t.Errorf("Stored allocates %g times", allocations)
 	}
@@ -386,7 +385,7 @@ func FuzzWire(f *testing.F) {
 		kind    kind
 		content any
 	}{
-		{0, kindHello, goodHello}, {0, kindPull, goodPull}, {1, kindWant, want{[]Range{{0, tokens}}}}, {2, kindGrant, grant{TCP, 64}},
+		{0, kindHello, goodHello}, {0, kindPull, goodPull}, {1, kindWant, want{Range{0, tokens}}}, {2, kindGrant, grant{TCP, 64}},
 		{3, kindRefusal, Error{Cut, "why"}}, {4, kindOpen, opened}, {5, kindTrailer, newTrailer(Result{First: []device.Token{{Count: 2}}})},
 	} {
 		f.Add(seed.reader, byte(seed.kind), message(seed.kind, seed.content)[headerBytes:])

@@ -9,11 +9,12 @@ func (s *Scheduler) room(seq *Sequence, start int) int {
 }
 
 // promised is the blocks kept free for a sequence that has some. Even where it
-// could be preempted it is promised one, so that a newcomer is not preempted at once.
-func (s *Scheduler) promised(seq *Sequence, has int) int {
-	lacking := s.pools.BlocksFor(seq.mostKV()) - has
+// could be preempted it is promised a column, so that a newcomer is not preempted at once.
+func (s *Scheduler) promised(seq *Sequence, room int) int {
+	pool := s.pools[0]
+	lacking := pool.Need(seq.mostKV(), 1) - pool.Need(room, 1)
 	if s.policy.Capacity == MaxUtilization {
-		return min(lacking, 1)
+		return min(lacking, pool.Groups())
 	}
 	return lacking
 }
@@ -23,7 +24,7 @@ func (s *Scheduler) ownPromise(seq *Sequence, room int) int {
 	if s.policy.Capacity == MaxUtilization {
 		return 0
 	}
-	return s.promised(seq, s.pools.BlocksFor(room))
+	return s.promised(seq, room)
 }
 
 // admit gives blocks to the sequences at the head of the queue. It keeps no room

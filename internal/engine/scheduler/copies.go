@@ -17,11 +17,11 @@ type copies struct {
 	tokens  int // that the rest are made for
 }
 
-func (s *Scheduler) copy(seq *Sequence, tail kvcache.Copy) {
-	if tail.Tokens > 0 {
-		s.copies.list = append(s.copies.list, model.Copy{Home: int32(seq.Home), From: tail.From, To: tail.To})
-		s.copies.tokens += tail.Tokens
+func (s *Scheduler) copy(seq *Sequence, tail kvcache.Tail) {
+	for _, c := range tail.Copies {
+		s.copies.list = append(s.copies.list, model.Copy{Home: int32(seq.Home), From: c.From, To: c.To})
 	}
+	s.copies.tokens += tail.Tokens
 }
 
 func (c *copies) plan(p *Plan) {
@@ -44,7 +44,7 @@ func (s *Scheduler) commitCopies(p *Plan) {
 
 // announce lets the caller fill a remote sequence's blocks, unless a copy still uses one.
 func (s *Scheduler) announce(seq *Sequence) {
-	own := seq.Table.Blocks[s.pools.BlocksFor(seq.Computed):]
+	own := seq.Table.Blocks[s.pools.BlocksFor(seq.Computed)*s.pools[0].Groups():]
 	seq.unready = slices.ContainsFunc(s.copies.list, func(c model.Copy) bool {
 		return int(c.Home) == seq.Home && (slices.Contains(own, c.From) || slices.Contains(own, c.To))
 	})

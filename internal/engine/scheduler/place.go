@@ -26,7 +26,7 @@ func (s *Scheduler) tally() (rows int) {
 func (s *Scheduler) count(seq *Sequence) (rows int) {
 	h := &s.homes[seq.Home]
 	h.tokens += len(seq.Tokens)
-	h.promised += s.promised(seq, len(seq.Table.Blocks))
+	h.promised += s.promised(seq, seq.Table.Room())
 	if seq.stage != running {
 		return 0
 	}
@@ -36,6 +36,9 @@ func (s *Scheduler) count(seq *Sequence) (rows int) {
 // place opens a sequence's table in the cheapest pool that has room, and returns its cached tokens.
 func (s *Scheduler) place(seq *Sequence) (cached int, ok bool) {
 	room := s.room(seq, len(seq.Tokens))
+	if seq.Table.Received = 0; seq.Remote {
+		seq.Table.Received = len(seq.Tokens)
+	}
 	if s.stillRefused(seq, room) {
 		return 0, false
 	}

@@ -56,7 +56,7 @@ func (p *Plan) add(seq *Sequence, rows int) {
 		}
 	}
 	p.Sequences, p.draws, p.Homes = append(p.Sequences, seq), append(p.draws, drawn), append(p.Homes, int32(seq.Home))
-	p.Segments = append(p.Segments, device.Segment{Rows: rows, Position: from, Blocks: seq.Table.Blocks})
+	p.Segments = append(p.Segments, device.Segment{Rows: rows, Position: from, Blocks: seq.Table.Blocks, Owner: seq.ID})
 }
 
 // sample draws from the newest row.
@@ -101,7 +101,7 @@ func (s *Scheduler) planRows(p *Plan) {
 // due is the rows that a new plan may take. A prompt's chunks follow each other
 // down the pipeline, since every stage stores one before it starts the next.
 func (s *Scheduler) due(seq *Sequence) int {
-	if seq.stage != running || seq.cancelled || len(seq.Table.Blocks) < s.pools.BlocksFor(len(seq.Tokens)) {
+	if seq.stage != running || seq.cancelled || seq.Table.Room() < len(seq.Tokens) {
 		return 0
 	}
 	return seq.pending() - seq.planned

@@ -39,6 +39,9 @@ type Policy struct {
 	Priorities bool
 }
 
+// Ahead is the most rows of one sequence that can be in plans.
+func (p Policy) Ahead() int { return p.Rows * max(p.Depth, 1) }
+
 // EventKind is what an Event tells.
 type EventKind int
 
@@ -71,13 +74,14 @@ type Scheduler struct {
 	begun       bool        // some of admitted have been in a plan
 	events      []Event
 	preemptions int64
+	lastID      int32
 
 	homes    []home // by pool
 	nextHome int    // wins ties, so that idle pools take turns
 	copies   copies
 }
 
-// New makes a scheduler that takes its blocks from pools, which are alike.
+// New makes a scheduler that takes its blocks from pools, which are alike, and whose Ahead is the policy's.
 // A sequence has all of its blocks in one.
 func New(policy Policy, pools ...*kvcache.Pool) *Scheduler {
 	// Every admitted sequence must get a row in every step.
@@ -113,7 +117,8 @@ func (s *Scheduler) Events() []Event {
 // Add queues a sequence, which must fit the pool when it has that to itself.
 func (s *Scheduler) Add(seq *Sequence) {
 	for _, choice := range append([]*Sequence{seq}, seq.Forks...) {
-		choice.Table.Blocks = make([]int32, 0, s.pools.BlocksFor(choice.mostKV()))
+		s.lastID++
+		choice.ID, choice.Table.Blocks = s.lastID, make([]int32, 0, s.pools.BlocksFor(choice.mostKV())*s.pools[0].Groups())
 	}
 	at := len(s.waiting)
 	for s.policy.Priorities && at > 0 && s.waiting[at-1].Priority < seq.Priority {
@@ -160,8 +165,8 @@ func (s *Scheduler) Received(seq *Sequence, seed uint64, first, scores []device.
 // written of it is overwritten, and never published.
 func (s *Scheduler) Recompute(seq *Sequence) {
 	seq.Remote = false
-	if seq.stage == receiving && s.resume(seq) && seq.Computed > len(seq.reusable()) {
-		// Rows that must be computed now lie in cached blocks, which others may be reading.
+	if seq.stage == receiving && s.resume(seq) && (seq.Computed > len(seq.reusable()) || s.pools[0].HasWindows()) {
+		// Rows that must be computed now lie in cached blocks, which others may be reading, or before its windows.
 		seq.CachedTokens = 0
 		s.requeue(seq)
 	}
@@ -195,7 +200,7 @@ func (s *Scheduler) resume(seq *Sequence) bool {
 
 func (s *Scheduler) advance(seq *Sequence, computed int) {
 	seq.Computed = computed
-	s.pools[seq.Home].Publish(&seq.Table, seq.Tokens[:computed])
+	s.pools[seq.Home].Advance(&seq.Table, seq.Tokens[:computed])
 }
 
 // accept gives a sequence the first of tokens, and its forks the rest.

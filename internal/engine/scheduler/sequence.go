@@ -48,7 +48,8 @@ type Sequence struct {
 	Remote bool // the prompt's KV and the first tokens will come from another worker
 	KeepKV bool // it ends at its first token, and its blocks pass to the caller
 
-	Home         int // the pool that Table belongs to, while it has blocks
+	ID           int32 // names it in plans, as the Owner of its segments
+	Home         int   // the pool that Table belongs to, while it has blocks
 	Table        kvcache.Table
 	Computed     int // leading tokens whose KV is in Table
 	CachedTokens int // prompt tokens that were found in this worker's cache

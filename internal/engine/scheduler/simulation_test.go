@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -17,10 +18,12 @@ const simulatedVocabulary = 5
 
 func simulatedKV(tokens []int32) (kv uint64) {
 	for _, token := range tokens {
-		kv = (kv + uint64(token) + 1) * 0x9E3779B97F4A7C15
+		kv = nextKV(kv, token)
 	}
 	return kv
 }
+
+func nextKV(kv uint64, token int32) uint64 { return (kv + uint64(token) + 1) * 0x9E3779B97F4A7C15 }
 
 func simulatedToken(past []int32, choice int) device.Token {
 	return device.Token{Candidate: device.Candidate{ID: int32((simulatedKV(past)>>40 + uint64(choice)) % simulatedVocabulary)}}
@@ -36,6 +39,8 @@ type simulation struct {
 	random    *rand.Rand
 	blockSize int
 	blocks    int
+	windows   []device.Window // by cache group
+	longest   int
 	pools     kvcache.Pools
 	scheduler *Scheduler
 	slots     [][]uint64 // by pool
@@ -48,17 +53,33 @@ type simulation struct {
 	nextEvent  int64
 }
 
+// simulatedWindows is one full group, or some windows, with or without full groups.
+func simulatedWindows(r *rand.Rand) []device.Window {
+	if r.IntN(3) == 0 {
+		return []device.Window{{}}
+	}
+	windows := make([]device.Window, r.IntN(3))
+	for range 1 + r.IntN(2) {
+		windows = append(windows, device.Window{Size: 1 + r.IntN(12), Chunked: r.IntN(3) == 0})
+	}
+	return windows
+}
+
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	r := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{t: t, random: r, blockSize: 1 << r.IntN(3), blocks: 4 + r.IntN(20)}
 	likely := func() bool { return r.IntN(4) > 0 }
-	s.pools = kvcache.NewPools(kvcache.Options{
-		Blocks: s.blocks, TokensPerBlock: s.blockSize, Reuse: likely(), PartialReuse: likely(), CopyInUse: likely(), Events: 100,
-	}, max(1, r.IntN(5)-1))
-	s.scheduler = New(Policy{
+	policy := Policy{
 		Sequences: 1 + r.IntN(8), Rows: 1 + r.IntN(16), Capacity: Capacity(max(0, r.IntN(5)-2)),
 		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(), Depth: r.IntN(5),
-	}, s.pools...)
+	}
+	s.windows = simulatedWindows(r)
+	s.blocks *= len(s.windows)
+	s.pools = kvcache.NewPools(kvcache.Options{
+		Blocks: s.blocks, TokensPerBlock: s.blockSize, Windows: s.windows, Ahead: policy.Ahead(),
+		Reuse: likely(), PartialReuse: likely(), CopyInUse: likely(), Events: 400,
+	}, max(1, r.IntN(5)-1))
+	s.scheduler, s.longest = New(policy, s.pools...), s.pools[0].Longest(100)
 	s.routerView = map[uint64]bool{}
 	for range s.pools {
 		s.slots = append(s.slots, make([]uint64, s.blocks*s.blockSize))
@@ -66,14 +87,19 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	return s
 }
 
-func (s *simulation) slot(home int, blocks []int32, position int) *uint64 {
-	return &s.slots[home][int(blocks[position/s.blockSize])*s.blockSize+position%s.blockSize]
+func (s *simulation) slot(home int, blocks []int32, group, position int) *uint64 {
+	return &s.slots[home][int(blocks[position/s.blockSize*len(s.windows)+group])*s.blockSize+position%s.blockSize]
 }
 
-func (s *simulation) checkKV(seq *Sequence, upTo int) {
-	for position := range upTo {
-		if *s.slot(seq.Home, seq.Table.Blocks, position) != simulatedKV(seq.Tokens[:position+1]) {
-			s.t.Fatalf("position %d of %v holds other KV", position, seq.Tokens)
+// checkKV reads, in every group, what the rows from first on see of the positions before end.
+func (s *simulation) checkKV(seq *Sequence, first, end int) {
+	var kv uint64
+	for position, token := range seq.Tokens[:end] {
+		kv = nextKV(kv, token)
+		for group, window := range s.windows {
+			if position >= window.First(first) && *s.slot(seq.Home, seq.Table.Blocks, group, position) != kv+uint64(group) {
+				s.t.Fatalf("position %d of %v holds other KV in group %d of %v", position, seq.Tokens, group, s.windows)
+			}
 		}
 	}
 }
@@ -89,12 +115,12 @@ func (s *simulation) take(list *[]*Sequence) *Sequence {
 }
 
 func (s *simulation) arrive() {
-	seq := &Sequence{Tokens: make([]int32, 1+s.random.IntN(len(s.slots[0])))}
+	seq := &Sequence{Tokens: make([]int32, 1+s.random.IntN(s.longest))}
 	for i := s.random.IntN(len(seq.Tokens) + 1); i < len(seq.Tokens); i++ { // prompts share a run of zeros
 		seq.Tokens[i] = s.random.Int32N(2)
 	}
 	seq.Tokens = seq.Tokens[:1+s.random.IntN(len(seq.Tokens))]
-	seq.MaxLength = len(seq.Tokens) + 1 + s.random.IntN(len(s.slots[0])-len(seq.Tokens)+1)
+	seq.MaxLength = len(seq.Tokens) + 1 + s.random.IntN(s.longest-len(seq.Tokens)+1)
 	switch s.random.IntN(4) {
 	case 0:
 		seq.KeepKV, seq.MaxLength = true, len(seq.Tokens)+1
@@ -137,10 +163,12 @@ func (s *simulation) endTransfer() {
 		return
 	}
 	failed := s.random.IntN(3) == 0
-	for position := seq.Computed; position < len(seq.Tokens); position++ {
-		*s.slot(seq.Home, seq.Table.Blocks, position) = simulatedKV(seq.Tokens[:position+1])
-		if failed {
-			*s.slot(seq.Home, seq.Table.Blocks, position) = s.random.Uint64()
+	for group, window := range s.windows {
+		for position := max(seq.Computed, window.First(len(seq.Tokens))); position < len(seq.Tokens); position++ {
+			slot := s.slot(seq.Home, seq.Table.Blocks, group, position)
+			if *slot = simulatedKV(seq.Tokens[:position+1]) + uint64(group); failed {
+				*slot = s.random.Uint64()
+			}
 		}
 	}
 	if failed {
@@ -159,7 +187,7 @@ func (s *simulation) endTransfer() {
 
 func (s *simulation) releaseHold() {
 	if seq := s.take(&s.held); seq != nil {
-		s.checkKV(seq, len(seq.Tokens)-1)
+		s.checkKV(seq, len(seq.Tokens)-1, len(seq.Tokens)-1)
 		s.scheduler.Release(seq)
 	}
 }
@@ -176,7 +204,7 @@ func (s *simulation) lend() {
 
 func (s *simulation) endLoan() {
 	if seq := s.take(&s.lent); seq != nil {
-		s.checkKV(seq, seq.Computed-seq.Computed%s.blockSize) // the rest may await a copy
+		s.checkKV(seq, seq.Computed, seq.Computed-seq.Computed%s.blockSize) // the rest may await a copy
 		s.scheduler.Release(seq)
 	}
 }
@@ -187,6 +215,9 @@ func (s *simulation) step() {
 	if len(s.flying) < policy.Depth && s.scheduler.Plan(plan) {
 		if len(plan.Tokens) > policy.Rows || s.scheduler.Admitted() > policy.Sequences {
 			s.t.Fatalf("%d rows of %d sequences exceed %+v", len(plan.Tokens), s.scheduler.Admitted(), policy)
+		}
+		for i := range plan.Segments { // as other ranks get it
+			plan.Segments[i].Blocks = slices.Clone(plan.Segments[i].Blocks)
 		}
 		s.flying = append(s.flying, plan)
 	} else if len(s.flying) > 0 {
@@ -199,9 +230,8 @@ func (s *simulation) step() {
 // compute returns, for each row, the tokens that it has seen.
 func (s *simulation) compute(plan *Plan) (seenBy [][]int32) {
 	for _, c := range plan.Copies {
-		for position := range s.blockSize {
-			*s.slot(int(c.Home), []int32{c.To}, position) = *s.slot(int(c.Home), []int32{c.From}, position)
-		}
+		slots := s.slots[c.Home]
+		copy(slots[int(c.To)*s.blockSize:][:s.blockSize], slots[int(c.From)*s.blockSize:])
 	}
 	for i, segment := range plan.Segments {
 		seq := plan.Sequences[i]
@@ -209,10 +239,12 @@ func (s *simulation) compute(plan *Plan) (seenBy [][]int32) {
 			row := len(seenBy)
 			position := int(plan.Positions[row])
 			seen := append(slices.Clone(seq.Tokens[:position]), plan.Tokens[row])
-			*s.slot(int(plan.Homes[i]), segment.Blocks, position) = simulatedKV(seen)
+			for group := range s.windows {
+				*s.slot(int(plan.Homes[i]), segment.Blocks, group, position) = simulatedKV(seen) + uint64(group)
+			}
 			seenBy = append(seenBy, seen)
 		}
-		s.checkKV(seq, segment.Position+segment.Rows)
+		s.checkKV(seq, segment.Position, segment.Position+segment.Rows)
 	}
 	return seenBy
 }
@@ -283,8 +315,19 @@ func (s *simulation) followEvents() {
 func (s *simulation) audit() {
 	owned := map[[2]int]bool{}
 	for _, seq := range slices.Concat(s.scheduler.admitted, s.held, s.lent) {
-		for _, id := range seq.Table.Blocks {
+		for i, id := range seq.Table.Blocks {
+			if id == device.NoBlock {
+				continue
+			}
 			owned[[2]int{seq.Home, int(id)}] = true
+			if end := (i/len(s.windows) + 1) * s.blockSize; end <= s.windows[i%len(s.windows)].First(max(seq.Computed, seq.Table.Received)) {
+				s.t.Fatalf("after %d tokens, table %v keeps a block that one of the windows %v has passed", seq.Computed, seq.Table.Blocks, s.windows)
+			}
+		}
+	}
+	for _, pool := range s.pools {
+		if pool.Pinned() > pool.Charged() || pool.Charged() > s.blocks || len(s.scheduler.admitted)+len(s.held)+len(s.lent) == 0 && pool.Charged() != 0 {
+			s.t.Fatalf("of %d blocks, %d are pinned and %d charged", s.blocks, pool.Pinned(), pool.Charged())
 		}
 	}
 	if len(owned) != s.pools.Pinned() {
@@ -331,9 +374,11 @@ func (s *simulation) run() {
 	}
 }
 
+var seeds = flag.Uint64("seeds", 300, "how many seeds to simulate")
+
 func TestSimulatedTrafficEndsRightAndLeavesNothing(t *testing.T) {
 	var finished, preemptions int64
-	for seed := range uint64(300) {
+	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			s := newSimulation(t, seed)
 			s.run()
@@ -341,7 +386,7 @@ func TestSimulatedTrafficEndsRightAndLeavesNothing(t *testing.T) {
 			preemptions += s.scheduler.Preemptions()
 		})
 	}
-	if finished < 3000 || preemptions < 300 {
+	if finished < 8*int64(*seeds) || preemptions < int64(*seeds) {
 		t.Errorf("the runs were too gentle: %d sequences finished, %d preemptions", finished, preemptions)
 	}
 }

@@ -21,6 +21,7 @@ func Run(t *testing.T, open func(*testing.T) transfer.Backend) {
 		s.transport = transport.Name()
 	}
 	t.Run("OnlyWhatIsLackingMoves", s.onlyWhatIsLackingMoves)
+	t.Run("WindowsAndLatentsMoveNoMoreThanIsNeeded", s.windowsAndLatentsMoveNoMore)
 	t.Run("ALargePromptTakesSeveralLanes", s.aLargePromptTakesSeveralLanes)
 	t.Run("MaxTokensInBufferBoundsWhatIsStaged", s.maxTokensInBufferBoundsWhatIsStaged)
 	t.Run("MaxTokensInBufferIsSharedByAllHandOvers", s.maxTokensInBufferIsShared)
@@ -51,7 +52,7 @@ func (s suite) start(t *testing.T) (from, to *Worker) {
 	return s.context.Start(t), s.generation.Start(t)
 }
 
-// handOver checks that exactly the lacking positions arrive, each byte once and by the suite's transport.
+// handOver checks that exactly the lacking positions within each window arrive, each byte once and by the suite's transport.
 func (s suite) handOver(t *testing.T, from, to *Worker, seed uint64, lacking transfer.Range) {
 	t.Helper()
 	from.Fill(seed, transfer.Range{To: lacking.To})
@@ -60,14 +61,18 @@ func (s suite) handOver(t *testing.T, from, to *Worker, seed uint64, lacking tra
 	result, moved, err := to.Fetch(t.Context(), h.Handle, lacking.From)
 	check(t, err)
 	check(t, <-h.Ended)
-	if want := to.Bytes(lacking.Len()); moved[s.transport] != want || moved.Total() != want || to.Written.Load()-before != want {
+	var want int64
+	for layer := range to.Identity.Layout.Layers {
+		first := max(lacking.From, to.Identity.Layout.Window(layer).First(lacking.To))
+		to.expectLayer(^seed, layer, transfer.Range{To: first})
+		want += to.expectLayer(seed, layer, transfer.Range{From: first, To: lacking.To})
+	}
+	if moved[s.transport] != want || moved.Total() != want || to.Written.Load()-before != want {
 		t.Errorf("%v moved and %d bytes were written, want %d by %s", moved, to.Written.Load()-before, want, s.transport)
 	}
 	if len(result.First) != 1 || int(result.First[0].ID) != lacking.To {
 		t.Errorf("the result is %+v", result)
 	}
-	to.Expect(^seed, transfer.Range{To: lacking.From})
-	to.Expect(seed, lacking)
 	to.Expect(^seed, transfer.Range{From: lacking.To, To: to.Tokens})
 }
 
@@ -108,6 +113,18 @@ func (s suite) onlyWhatIsLackingMoves(t *testing.T) {
 		s.context.Identity.Layout.TokensPerBlock, s.generation.Identity.Layout.TokensPerBlock = sizes[0], sizes[1]
 		from, to := s.start(t)
 		for seed, lacking := range []transfer.Range{{To: 1}, {To: 128}, {From: 64, To: 101}, {From: 64, To: 64}, {From: 7, To: 9}} {
+			s.handOver(t, from, to, uint64(seed), lacking)
+		}
+	}
+}
+
+// After 32 tokens a chunk has just ended, so the first stage has nothing to send.
+func (s suite) windowsAndLatentsMoveNoMore(t *testing.T) {
+	chunks := device.Window{Size: 16, Chunked: true}
+	s.context.Pipeline, s.context.Tensor, s.generation.Tensor = 2, 2, 4
+	for _, layout := range []device.CacheLayout{{Windows: []device.Window{chunks, chunks, {Size: 11}, {}}}, {Heads: 1, HeadSize: 24, LatentSize: 16}} {
+		from, to := s.both(func(side *Setup) { side.Tokens, side.Identity.Layout = 64, layout }).start(t)
+		for seed, lacking := range []transfer.Range{{To: 32}, {To: 5}, {From: 8, To: 32}, {From: 56, To: 61}} {
 			s.handOver(t, from, to, uint64(seed), lacking)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"baton/internal/device"
 	"baton/internal/transfer"
 )
 
@@ -142,12 +143,14 @@ func (s suite) damageIsNoticed(t *testing.T) {
 func (s suite) aMismatchIsRefused(t *testing.T) {
 	from := s.context.Start(t)
 	for words, change := range map[string]func(*transfer.Identity){
-		"number of layers (context 4, generation 3)":   func(id *transfer.Identity) { id.Layout.Layers = 3 },
-		"number of KV heads (context 2, generation 1)": func(id *transfer.Identity) { id.Layout.Heads = 1 },
-		"head size (context 16, generation 32)":        func(id *transfer.Identity) { id.Layout.HeadSize = 32 },
-		"weights (context , generation new)":           func(id *transfer.Identity) { id.Fingerprint.Weights = "new" },
-		"model config (context , generation new)":      func(id *transfer.Identity) { id.Fingerprint.Config = "new" },
-		"tokenizer (context , generation new)":         func(id *transfer.Identity) { id.Fingerprint.Tokenizer = "new" },
+		"number of layers (context 4, generation 3)":          func(id *transfer.Identity) { id.Layout.Layers = 3 },
+		"number of KV heads (context 2, generation 1)":        func(id *transfer.Identity) { id.Layout.Heads = 1 },
+		"attention windows (context none, generation 9/none)": func(id *transfer.Identity) { id.Layout.Windows = []device.Window{{Size: 9}, {}, {Size: 9}, {}} },
+		"latent size (context 0, generation 8)":               func(id *transfer.Identity) { id.Layout.LatentSize = 8 },
+		"head size (context 16, generation 32)":               func(id *transfer.Identity) { id.Layout.HeadSize = 32 },
+		"weights (context , generation new)":                  func(id *transfer.Identity) { id.Fingerprint.Weights = "new" },
+		"model config (context , generation new)":             func(id *transfer.Identity) { id.Fingerprint.Config = "new" },
+		"tokenizer (context , generation new)":                func(id *transfer.Identity) { id.Fingerprint.Tokenizer = "new" },
 	} {
 		other := s.generation
 		change(&other.Identity)

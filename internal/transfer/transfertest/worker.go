@@ -61,13 +61,14 @@ func (s Setup) Start(t testing.TB) *Worker {
 	layout := &s.Identity.Layout
 	*layout = device.CacheLayout{
 		Layers: cmp.Or(layout.Layers, 4), Heads: cmp.Or(layout.Heads, 2), HeadSize: cmp.Or(layout.HeadSize, 16), TokensPerBlock: cmp.Or(layout.TokensPerBlock, 8),
+		LatentSize: layout.LatentSize, Windows: layout.Windows,
 	}
 	s.Tensor, s.Pipeline, s.Tokens = max(s.Tensor, 1), max(s.Pipeline, 1), cmp.Or(s.Tokens, 128)
 	s.Settings.Timeout, s.Address = cmp.Or(s.Settings.Timeout, 10*time.Minute), cmp.Or(s.Address, "127.0.0.1:0")
 	dev, err := cpu.New(cpu.Options{Threads: 1})
 	check(t, err)
 	w := &Worker{Setup: s, t: t, device: dev, holds: map[transfer.Ticket]*Hold{}}
-	for _, block := range rand.New(rand.NewPCG(uint64(s.Tensor), 0)).Perm((s.Tokens-1)/layout.TokensPerBlock + 1) {
+	for _, block := range rand.New(rand.NewPCG(uint64(s.Tensor), 0)).Perm(((s.Tokens-1)/layout.TokensPerBlock + 1) * len(layout.Groups().Windows)) {
 		w.blocks = append(w.blocks, int32(block))
 	}
 	w.Stop = func() {
@@ -95,7 +96,7 @@ func share(count, index, parts int) transfer.Range {
 
 func (w *Worker) addRank(shard transfer.Shard) {
 	layout := w.Identity.Layout
-	layout.Layers, layout.Heads = shard.Layers.Len(), shard.Heads.Len()
+	layout.FirstLayer, layout.Layers, layout.Heads = shard.Layers.From, shard.Layers.Len(), shard.Heads.Len()
 	cache, err := w.device.NewCache(layout, len(w.blocks))
 	check(w.t, err)
 	r := &rank{Endpoint: transfer.NewEndpoint(w.Settings, watched{w}, cache, shard), cache: cache, member: transfer.Member{Shard: shard}}
@@ -151,7 +152,7 @@ func (w *Worker) pattern(seed uint64, layer int, heads, positions transfer.Range
 	for position := positions.From; position < positions.To; position++ {
 		for head := heads.From; head < heads.To; head++ {
 			words := rand.NewPCG(seed, uint64(layer)<<48|uint64(head)<<32|uint64(position))
-			for range w.Identity.Layout.HeadSize / 2 {
+			for range w.Identity.Layout.WireBytesPerToken() / w.Identity.Layout.Heads / 8 {
 				kv = binary.LittleEndian.AppendUint64(kv, words.Uint64())
 			}
 		}
@@ -191,16 +192,23 @@ func (w *Worker) Fill(seed uint64, positions transfer.Range) {
 // Expect checks that every rank has its shard of a seed's pattern at some positions.
 func (w *Worker) Expect(seed uint64, positions transfer.Range) {
 	w.t.Helper()
-	for _, r := range w.ranks {
-		shard := r.member.Shard
-		for layer := shard.Layers.From; layer < shard.Layers.To; layer++ {
-			want := w.pattern(seed, layer, shard.Heads, positions)
-			got := make([]byte, len(want))
-			if w.device.ReadKV(got, r.cache, w.locate(r, layer, positions)); !slices.Equal(got, want) {
-				w.t.Fatalf("the rank with %+v has other KV than pattern %d at %v of layer %d", shard, seed, positions, layer)
-			}
-		}
+	for layer := range w.Identity.Layout.Layers {
+		w.expectLayer(seed, layer, positions)
 	}
+}
+
+// expectLayer returns the bytes that it has checked.
+func (w *Worker) expectLayer(seed uint64, layer int, positions transfer.Range) (bytes int64) {
+	w.t.Helper()
+	for _, r := range w.ranksWith(layer) {
+		want := w.pattern(seed, layer, r.member.Shard.Heads, positions)
+		got := make([]byte, len(want))
+		if w.device.ReadKV(got, r.cache, w.locate(r, layer, positions)); !slices.Equal(got, want) {
+			w.t.Fatalf("the rank with %+v has other KV than pattern %d at %v of layer %d", r.member.Shard, seed, positions, layer)
+		}
+		bytes += int64(len(want))
+	}
+	return bytes
 }
 
 // Bytes is the KV that the worker's ranks keep for that many tokens.
