@@ -213,7 +213,7 @@ func TestABadPullIsRefusedAndCounted(t *testing.T) {
 func TestD3_D4_AnotherKVTypeOrWireVersionIsRefused(t *testing.T) {
 	for want, change := range map[string]func(*hello){
 		"KV type (context bfloat16, generation fp8)": func(h *hello) { h.KVType = "fp8" },
-		"wire version (context 2, generation 1)":     func(h *hello) { h.Version = 1 },
+		"wire version (context 3, generation 1)":     func(h *hello) { h.Version = 1 },
 	} {
 		greeting := goodHello
 		change(&greeting)

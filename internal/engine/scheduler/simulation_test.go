@@ -79,7 +79,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		Blocks: s.blocks, TokensPerBlock: s.blockSize, Windows: s.windows, Ahead: policy.Ahead(),
 		Reuse: likely(), PartialReuse: likely(), CopyInUse: likely(), Events: 400,
 	}, max(1, r.IntN(5)-1))
-	s.scheduler, s.longest = New(policy, s.pools...), s.pools[0].Longest(100)
+	s.scheduler, s.longest = New(policy, s.pools...), s.pools[0].Longest(64)
 	s.routerView = map[uint64]bool{}
 	for range s.pools {
 		s.slots = append(s.slots, make([]uint64, s.blocks*s.blockSize))
@@ -313,13 +313,15 @@ func (s *simulation) followEvents() {
 }
 
 func (s *simulation) audit() {
-	owned := map[[2]int]bool{}
+	listed, owned := make([]bool, len(s.pools)*s.blocks), 0
 	for _, seq := range slices.Concat(s.scheduler.admitted, s.held, s.lent) {
 		for i, id := range seq.Table.Blocks {
 			if id == device.NoBlock {
 				continue
 			}
-			owned[[2]int{seq.Home, int(id)}] = true
+			if at := seq.Home*s.blocks + int(id); !listed[at] {
+				listed[at], owned = true, owned+1
+			}
 			if end := (i/len(s.windows) + 1) * s.blockSize; end <= s.windows[i%len(s.windows)].First(max(seq.Computed, seq.Table.Received)) {
 				s.t.Fatalf("after %d tokens, table %v keeps a block that one of the windows %v has passed", seq.Computed, seq.Table.Blocks, s.windows)
 			}
@@ -330,8 +332,8 @@ func (s *simulation) audit() {
 			s.t.Fatalf("of %d blocks, %d are pinned and %d charged", s.blocks, pool.Pinned(), pool.Charged())
 		}
 	}
-	if len(owned) != s.pools.Pinned() {
-		s.t.Fatalf("%d blocks have an owner, but %d are pinned", len(owned), s.pools.Pinned())
+	if owned != s.pools.Pinned() {
+		s.t.Fatalf("%d blocks have an owner, but %d are pinned", owned, s.pools.Pinned())
 	}
 	paused := 0
 	for _, seq := range s.scheduler.waiting {
@@ -348,7 +350,9 @@ func (s *simulation) do(action func()) {
 	action()
 	s.readEvents()
 	s.audit()
-	s.followEvents()
+	if s.nextEvent != s.pools.Journal().Next() || s.random.IntN(8) == 0 {
+		s.followEvents()
+	}
 }
 
 func (s *simulation) run() {

@@ -160,7 +160,7 @@ func (s suite) aMismatchIsRefused(t *testing.T) {
 			t.Errorf("%s: the hold was acknowledged, or the digests are equal", words)
 		}
 	}
-	if refused := from.Refused(transfer.Mismatch); refused != 6 || from.Read.Load() != 0 {
-		t.Errorf("%d refusals were counted and %d bytes read, want 6 and 0", refused, from.Read.Load())
+	if refused := from.Refused(transfer.Mismatch); refused != 8 || from.Read.Load() != 0 {
+		t.Errorf("%d refusals were counted and %d bytes read, want 8 and 0", refused, from.Read.Load())
 	}
 }
