@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -21,7 +22,7 @@ func ReadBody(r *http.Request) ([]byte, error) {
 	if r.ContentLength > MaxBodyBytes {
 		return nil, errTooLarge
 	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, MaxBodyBytes+1))
+	body, err := ReadAnnounced(r.Body, r.ContentLength, MaxBodyBytes+1)
 	if len(body) > MaxBodyBytes {
 		return nil, errTooLarge
 	}
@@ -32,6 +33,29 @@ func ReadBody(r *http.Request) ([]byte, error) {
 		return nil, Errorf(http.StatusBadRequest, "read the request body: %v", err)
 	}
 	return body, nil
+}
+
+// trustedLength is the most memory that is set aside for bytes that have only been announced.
+const trustedLength = 1 << 20
+
+// ReadAnnounced reads at most limit bytes. If length is right, and not negative, it allocates once.
+func ReadAnnounced(from io.Reader, length, limit int64) ([]byte, error) {
+	from = io.LimitReader(from, limit)
+	if length < 0 {
+		return io.ReadAll(from)
+	}
+	body := make([]byte, 0, min(length, trustedLength)+1) // with room to be told of the end
+	for {
+		n, err := from.Read(body[len(body):cap(body)])
+		if body = body[:len(body)+n]; errors.Is(err, io.EOF) {
+			return body, nil
+		} else if err != nil {
+			return body, err
+		}
+		if len(body) == cap(body) {
+			body = slices.Grow(body, len(body))
+		}
+	}
 }
 
 var errTooLarge = Errorf(http.StatusRequestEntityTooLarge, "the request body is over the limit of %d MiB", MaxBodyBytes>>20)

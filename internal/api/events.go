@@ -15,14 +15,14 @@ const eventStreamType = "text/event-stream"
 type Event struct {
 	Raw  []byte // as received, with the blank line that ends it
 	Data []byte // its data lines, joined; empty for a comment
-	// MoreTokens says that the next event has arrived too, and has tokens. A relay can then send both in one write.
-	MoreTokens bool
+	// Followed says that the next event has arrived too. A relay can then send both in one write.
+	Followed bool
 }
 
 // EventReader cuts a stream into whole events. Lines may end in LF or CRLF.
 type EventReader struct {
 	scanner *bufio.Scanner
-	ahead   []byte // what has arrived beyond the latest event
+	ahead   int // the length of the next event, if all of it has arrived
 }
 
 // NewEventReader reads events of up to MaxBodyBytes from r.
@@ -42,14 +42,17 @@ func (r *EventReader) Next() (Event, error) {
 		return Event{}, io.EOF
 	}
 	raw := r.scanner.Bytes()
-	return Event{Raw: raw, Data: eventData(raw), MoreTokens: bytes.HasPrefix(r.ahead, []byte(tokensComment)) && eventLength(r.ahead) > 0}, nil
+	return Event{Raw: raw, Data: eventData(raw), Followed: r.ahead > 0}, nil
 }
 
 func (r *EventReader) split(buffered []byte, _ bool) (int, []byte, error) {
-	end := eventLength(buffered)
-	if r.ahead = buffered[end:]; end == 0 {
-		return 0, nil, nil
+	end := r.ahead
+	if end == 0 {
+		if end = eventLength(buffered); end == 0 {
+			return 0, nil, nil
+		}
 	}
+	r.ahead = eventLength(buffered[end:])
 	return end, buffered[:end], nil
 }
 
@@ -65,7 +68,7 @@ func eventLength(buffered []byte) (end int) {
 }
 
 func eventData(raw []byte) []byte {
-	var parts [][]byte
+	parts := make([][]byte, 0, 1) // stays off the heap
 	for line := range bytes.Lines(raw) {
 		if value, ok := bytes.CutPrefix(line, []byte("data:")); ok {
 			parts = append(parts, bytes.TrimPrefix(bytes.TrimRight(value, "\r\n"), []byte(" ")))

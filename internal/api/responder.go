@@ -78,6 +78,13 @@ func (r *Responder) Flush() error {
 	if len(r.queued) == 0 {
 		return nil
 	}
+	return send(r.w, r.takeEvents())
+}
+
+// FlushOnReturn is Flush for a handler that is about to return: the events may then share a write with the response's end.
+func (r *Responder) FlushOnReturn() error { return write(r.w, r.takeEvents()) }
+
+func (r *Responder) takeEvents() []byte {
 	if !r.committed {
 		r.committed = true
 		r.Header().Set("Content-Type", eventStreamType)
@@ -85,7 +92,7 @@ func (r *Responder) Flush() error {
 	}
 	events := r.queued
 	r.queued = r.queued[:0]
-	return send(r.w, events)
+	return events
 }
 
 // Fail ends the response: with e's status if that is still possible, or else
@@ -117,17 +124,20 @@ func writeBody(w http.ResponseWriter, status int, body []byte) error {
 	return send(w, body)
 }
 
-// send gives each write its own deadline, so a stream may last any time while a
-// client that stops reading is dropped.
 func send(w http.ResponseWriter, data []byte) error {
-	control := http.NewResponseController(w)
-	if err := control.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
+	if write(w, data) != nil || http.NewResponseController(w).Flush() != nil {
+		return errClientGone
+	}
+	return nil
+}
+
+// write gives each write its own deadline, so a stream may last any time while a
+// client that stops reading is dropped.
+func write(w http.ResponseWriter, data []byte) error {
+	if err := http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
 		return errClientGone
 	}
 	if _, err := w.Write(data); err != nil {
-		return errClientGone
-	}
-	if err := control.Flush(); err != nil {
 		return errClientGone
 	}
 	return nil

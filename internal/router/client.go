@@ -93,7 +93,7 @@ func (c *client) open(ctx context.Context, w *worker, m message) (*response, err
 		failure.unsent = failure.unsent || !written.Load()
 		return nil, failure
 	}
-	r.code, r.header, r.body = received.StatusCode, received.Header, received.Body
+	r.code, r.header, r.body, r.length = received.StatusCode, received.Header, received.Body, received.ContentLength
 	r.status, _ = api.ParseStatus(r.header)
 	w.heard(received, r.status)
 	return r, nil

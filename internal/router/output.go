@@ -37,10 +37,13 @@ func (o output) answer(body []byte) error {
 }
 
 func (o output) event(event api.Event) error {
-	if o.queue(event); event.MoreTokens && o.to.Committed() {
-		return nil // a write costs more than all else that is done for an event
+	switch o.queue(event); {
+	case !event.Followed:
+		return o.flush()
+	case isDone(event):
+		return o.send(o.to.FlushOnReturn)
 	}
-	return o.flush()
+	return nil // a write costs more than all else that is done for an event
 }
 
 func (o output) queue(event api.Event) {
@@ -52,10 +55,17 @@ func (o output) queue(event api.Event) {
 }
 
 func (o output) flush() error {
+	if !o.to.Pending() {
+		return nil
+	}
+	return o.send(o.to.Flush)
+}
+
+func (o output) send(write func() error) error {
 	if !o.to.Committed() {
 		o.metrics.responses.Inc()
 	}
 	o.slow.Reset(slowWrite)
 	defer o.slow.Stop()
-	return o.to.Flush()
+	return write()
 }

@@ -35,23 +35,33 @@ func (f *flow) relay(ctx context.Context, from *reply) (err error) {
 		f.finish(http.StatusOK)
 		return f.to.answer(from.whole)
 	}
-	event := from.first
-	for !isDone(event) {
-		err := f.deliver(from.leg, event)
-		if from.awaitContext(); err != nil {
-			return err
+	if err := f.relayChunks(from); err != nil {
+		if client, keepsEventsBack := f.to.(output); keepsEventsBack {
+			_ = client.flush() // it is to have all that it is counted as having; if it has left, ctx says so
 		}
-		if event, err = from.next(); err != nil {
-			return err
-		}
+		return err
 	}
-	from.awaitContext()
 	f.finish(http.StatusOK)
-	if err := f.deliver(from.leg, event); err != nil {
+	from.current.Followed = from.response.ended && !f.exchange.wantsTiming // by the end of the response
+	if err := f.deliver(from.leg, from.current); err != nil {
 		return err
 	}
 	f.noteClosingEvent(from)
+	from.response.awaitEnd()
 	return nil
+}
+
+// relayChunks returns nil when the current event is [DONE].
+func (f *flow) relayChunks(from *reply) (err error) {
+	for err == nil && !isDone(from.current) {
+		from.current.Followed = from.current.Followed && from.awaitContext == nil
+		err = f.deliver(from.leg, from.current)
+		if from.joinContext(); err == nil {
+			from.current, err = from.next()
+		}
+	}
+	from.joinContext()
+	return err
 }
 
 // deliver notes the tokens that an event has, and passes it on without what only the router may see.

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -17,20 +18,20 @@ type reply struct {
 	response *response
 	whole    []byte           // unstreamed
 	events   *api.EventReader // streamed
-	first    api.Event
+	current  api.Event
 	latest   time.Time // of the last chunk; zero before the first
-	// awaitContext returns once the context leg has ended, which the first chunk need not wait for.
+	// awaitContext returns once the context leg has ended, which the first chunk need not wait for. It may be nil.
 	awaitContext func()
 }
 
 // awaitReply reads a whole answer, or a stream's first chunk. A status of 200
 // alone says little: TensorRT-LLM sends it before any work is done.
 func awaitReply(l *leg, from *response, streamed bool) (_ *reply, err error) {
-	r := &reply{leg: l, response: from, awaitContext: func() {}}
+	r := &reply{leg: l, response: from}
 	if streamed {
 		r.events = api.NewEventReader(from)
-		for err == nil && len(r.first.Data) == 0 { // a keep-alive is no reason to promise a 200
-			r.first, err = r.next()
+		for err == nil && len(r.current.Data) == 0 { // a keep-alive is no reason to promise a 200
+			r.current, err = r.next()
 		}
 	} else {
 		r.whole, err = from.forClient()
@@ -54,13 +55,21 @@ func (r *reply) next() (api.Event, error) {
 		return event, failure
 	case err != nil:
 		return event, r.response.explain(err)
-	case dialect.IsErrorEvent(event.Data):
+	case bytes.Contains(event.Data, []byte(`error"`)) && dialect.IsErrorEvent(event.Data): // the first test spares nearly every chunk the second
 		e := dialect.ParseError(http.StatusBadGateway, event.Data)
 		return event, r.leg.worker.failed(errors.New(e.Message)).because(causeOf(e))
 	case len(event.Data) > 0 && !isDone(event):
 		r.countChunk(event.Data)
 	}
 	return event, nil
+}
+
+// joinContext returns once no context leg is running.
+func (r *reply) joinContext() {
+	if r.awaitContext != nil {
+		r.awaitContext()
+		r.awaitContext = nil
+	}
 }
 
 // countChunk times events, not reads, of which one may bring several events or a part of one.

@@ -13,7 +13,10 @@ import (
 	"baton/internal/router/dialect"
 )
 
-const maxAnswerBytes = 256 << 20
+const (
+	maxAnswerBytes = 256 << 20
+	endTimeout     = 50 * time.Millisecond
+)
 
 var (
 	errSilent  = errors.New("the worker was silent for too long")
@@ -29,6 +32,8 @@ type response struct {
 	header http.Header
 	status api.Status    // zero unless the worker tells one
 	body   io.ReadCloser // nil until the head has come
+	length int64         // as announced, or -1
+	ended  bool          // all of the body has been read
 
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -39,11 +44,23 @@ type response struct {
 func (r *response) Read(p []byte) (int, error) {
 	r.watchdog.Reset(r.patience)
 	defer r.watchdog.Stop()
-	return r.body.Read(p)
+	n, err := r.body.Read(p)
+	r.ended = errors.Is(err, io.EOF)
+	return n, err
+}
+
+// awaitEnd reads on after a stream's last event. Engines end the response in a write of its own,
+// and hanging up before that would cost every stream a new connection.
+func (r *response) awaitEnd() {
+	if !r.ended {
+		r.watchdog.Reset(endTimeout)
+		defer r.watchdog.Stop()
+		_, _ = io.Copy(io.Discard, r.body) // on failure only the connection is lost
+	}
 }
 
 func (r *response) readAll() ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(r, maxAnswerBytes+1))
+	body, err := api.ReadAnnounced(r, r.length, maxAnswerBytes+1)
 	if err != nil {
 		return nil, r.explain(err)
 	}

@@ -44,7 +44,7 @@ func (w workload) stream(events int) (writes [][]byte) {
 		writes = append(writes, chunk(w.envelope(true, text+`,"logprobs":null,"finish_reason":`+finish)+"}"))
 	}
 	writes[0] = append([]byte(streamHead), writes[0]...)
-	writes[events-1] = append(append(writes[events-1], chunk("[DONE]")...), "0\r\n\r\n"...)
+	writes = append(writes, chunk("[DONE]"), []byte("0\r\n\r\n"))
 	if w.gap == 0 {
 		return [][]byte{bytes.Join(writes, nil)}
 	}

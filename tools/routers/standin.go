@@ -161,7 +161,7 @@ func (w *standIn) answer(to io.Writer) error {
 		}
 	}
 	for i, part := range w.writes {
-		if i > 0 {
+		if i > 0 && i < w.all.trial.workload.events {
 			time.Sleep(w.all.trial.workload.gap)
 		}
 		if _, err := to.Write(part); err != nil {
