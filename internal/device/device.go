@@ -23,7 +23,8 @@ type Device interface {
 	// parts' Data. The bytes suit every device with the same Info.Layout.
 	PackedBytes(parts ...Source) (int, error)
 	// PackMatrix fills dst, which is PackedBytes of zeros, aligned to PackedAlignment.
-	PackMatrix(dst []byte, parts ...Source) error
+	// Weights that it can compress use only the start of dst.
+	PackMatrix(dst []byte, parts ...Source) (used int, err error)
 	// MapMatrix uses what PackMatrix made of such parts, in place. It is never
 	// written, and must stay mapped until Close.
 	MapMatrix(packed []byte, parts ...Source) (Matrix, error)

@@ -49,7 +49,6 @@ type Device struct {
 
 	// The running operation is kept here, so that starting one allocates nothing.
 	matMul    matMulJob
-	quantMul  quantMulJob
 	rows      rowJob
 	store     storeJob
 	attention attentionJob
@@ -93,8 +92,7 @@ func New(options Options) (*Device, error) {
 		return nil, err
 	}
 	d.caches.Store(new([]*cache))
-	d.matMul = matMulJob{kernels: kernels, edges: make([]edgeTile, threads)}
-	d.quantMul = quantMulJob{kernels: kernels, threads: make([]quantThread, threads)}
+	d.matMul = newMatMulJob(kernels, threads)
 	d.rows = rowJob{kernels: kernels}
 	d.attention = attentionJob{kernels: kernels, threads: make([]attender, threads)}
 	d.sampling = sampleJob{kernels: kernels, threads: make([]sampler, threads)}

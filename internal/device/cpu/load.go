@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unsafe"
 
 	"baton/internal/device"
 	"baton/internal/device/cpu/kernel"
@@ -44,10 +45,17 @@ func (d *Device) LoadMatrix(parts ...device.Source) (device.Matrix, error) {
 	if err != nil {
 		return device.Matrix{}, fmt.Errorf("load %s: %w", parts[0].Name, err)
 	}
-	if err := d.PackMatrix(packed, parts...); err != nil {
+	used, err := d.PackMatrix(packed, parts...)
+	if err != nil {
 		return device.Matrix{}, err
 	}
-	return d.MapMatrix(packed, parts...)
+	d.memory.shorten(packed, used)
+	return d.MapMatrix(packed[:used], parts...)
+}
+
+// shorten takes back the end of the latest allocation, which must be zero. Both lengths are whole cache lines.
+func (m *memory) shorten(latest []byte, length int) {
+	m.unused = unsafe.Slice(&latest[0], len(latest)+len(m.unused))[length:]
 }
 
 // PackedBytes implements device.Device.
@@ -60,30 +68,45 @@ func (d *Device) PackedBytes(parts ...device.Source) (int, error) {
 }
 
 // PackMatrix implements device.Device.
-func (d *Device) PackMatrix(dst []byte, parts ...device.Source) error {
-	m, err := d.placeMatrix(dst, parts)
+func (d *Device) PackMatrix(dst []byte, parts ...device.Source) (used int, err error) {
+	m, err := d.planMatrix(parts)
 	if err != nil {
-		return err
+		return 0, err
+	}
+	if len(dst) != m.size {
+		return 0, fmt.Errorf("load %s: packing it takes %d bytes, not %d", parts[0].Name, m.size, len(dst))
 	}
 	for _, s := range m.sections {
+		s.place(dst[used:])
 		job := packJob{kernels: d.kernels, section: s, buffers: d.readBuffers, pieces: cutIntoPieces(parts[:s.parts])}
 		d.pool.Run(&job, len(job.pieces))
 		if err := job.failure.Load(); err != nil {
-			return *err
+			return 0, *err
 		}
-		parts = parts[s.parts:]
+		if s.headerBytes > 0 {
+			d.squeeze(s, dst[used:])
+			s.place(dst[used:])
+		}
+		parts, used = parts[s.parts:], used+s.size()
 	}
-	return nil
+	return used, nil
 }
 
 // MapMatrix implements device.Device.
 func (d *Device) MapMatrix(packed []byte, parts ...device.Source) (device.Matrix, error) {
-	m, err := d.placeMatrix(packed, parts)
+	m, err := d.planMatrix(parts)
 	if err != nil {
 		return device.Matrix{}, err
 	}
-	if d.matMul.threads == nil {
-		d.matMul = newMatMulJob(d.kernels, d.pool.Threads())
+	used := 0
+	for _, s := range m.sections {
+		if !s.place(packed[used:]) {
+			return device.Matrix{}, fmt.Errorf("load %s: it takes more than %d bytes when packed", parts[0].Name, len(packed))
+		}
+		used += s.size()
+	}
+	if used != len(packed) {
+		return device.Matrix{}, fmt.Errorf("load %s: it takes %d bytes when packed, not %d", parts[0].Name, used, len(packed))
 	}
 	d.matMul.reserve(m)
 	d.matrices = append(d.matrices, m)
@@ -95,7 +118,7 @@ func checkSources(parts []device.Source, rank int) error {
 		return errors.New("load a weight: it has no parts")
 	}
 	for _, part := range parts {
-		quantized := rank == 2 && kernel.QuantOf(part.DType) != nil
+		quantized := rank == 2 && part.DType.Quantized()
 		if !quantized && part.DType != device.F32 && part.DType != device.F16 && part.DType != device.BF16 {
 			return fmt.Errorf("load %s: its type is not float32, float16, bfloat16 or, for a matrix, quantized", part.Name)
 		}

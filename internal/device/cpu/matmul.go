@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"sort"
+	"unsafe"
 
 	"baton/internal/device"
 	"baton/internal/device/cpu/kernel"
@@ -30,24 +31,15 @@ type matMulJob struct {
 	products []product
 	serial   int
 	rounded  []float32 // inputs as BF16 pairs
-	edges    []edgeTile
 	threads  []multiplier
 }
-
-type (
-	edgeTile    struct{}
-	quantThread struct{}
-	quantMulJob struct {
-		kernels *kernel.Set
-		threads []quantThread
-	}
-)
 
 // multiplier is what one thread needs for its tasks.
 type multiplier struct {
 	kernels *kernel.Set
 	// edge stands in for the columns of a last panel that dst holds only in part.
-	edge []float32
+	edge    []float32
+	decoded []byte // a block of coded weights
 
 	input                 kernel.QuantInput
 	inputSerial, inputRow int // that input was made for
@@ -56,9 +48,14 @@ type multiplier struct {
 func newMatMulJob(kernels *kernel.Set, threads int) matMulJob {
 	j := matMulJob{kernels: kernels, threads: make([]multiplier, threads)}
 	for i := range j.threads {
-		j.threads[i] = multiplier{kernels: kernels, edge: make([]float32, maxBlockRows*kernel.MaxPanelWidth)}
+		j.threads[i] = multiplier{kernels: kernels, edge: make([]float32, maxBlockRows*kernel.MaxPanelWidth), decoded: alignedBytes(blockBytes)}
 	}
 	return j
+}
+
+func alignedBytes(size int) []byte {
+	bytes := make([]byte, size+cacheLine)
+	return bytes[-uintptr(unsafe.Pointer(&bytes[0]))%cacheLine:][:size]
 }
 
 // reserve makes room for the products of a matrix, so that none allocates.

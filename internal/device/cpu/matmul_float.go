@@ -34,8 +34,11 @@ func (d *Device) roundInputs() {
 
 // cutFloats chooses the blocks, to make at least so many tasks if it can.
 func (p *product) cutFloats(kernels *kernel.Set, tasks int) {
-	p.blockRows = roundUp(evenPart(p.x.rows, maxBlockRows), kernels.TileRows)
 	p.blockSteps = evenPart(p.w.steps, maxBlockSteps)
+	if p.w.coding != nil {
+		kernels, p.blockSteps = kernels.Coder(), min(p.w.steps, kernel.CodedSteps)
+	}
+	p.blockRows = roundUp(evenPart(p.x.rows, maxBlockRows), kernels.TileRows)
 	rowBlocks, bytes := ceilDiv(p.x.rows, p.blockRows), blockBytes
 	if rowBlocks == 1 {
 		bytes = fewRowsBlockBytes
@@ -55,11 +58,11 @@ func (m *multiplier) multiplyFloats(p *product, dst *view, row, panel, panels in
 		Format: w.format, StepBytes: w.stepBytes, PanelBytes: w.panelBytes, NextPanelBytes: w.panelBytes,
 	}
 	for step := 0; step < w.steps; step += p.blockSteps {
-		at := panel*w.panelBytes + step*w.stepBytes
+		at := panel*w.panelBytes + w.stepOffset(step)
 		k.Steps = min(p.blockSteps, w.steps-step)
 		k.X, k.W = p.x.values[row*p.x.stride+step:], w.bytes[at:]
 		k.Accumulate = p.accumulate || step > 0
-		next := at + k.Steps*w.stepBytes
+		next := at + w.stepOffset(k.Steps)
 		switch {
 		case p.x.rows == 1:
 			next = at + singleRowLeadBytes
@@ -67,6 +70,18 @@ func (m *multiplier) multiplyFloats(p *product, dst *view, row, panel, panels in
 			next = (panel + panels) * w.panelBytes
 		}
 		k.Next = w.bytes[min(next, len(w.bytes)-1):]
-		m.kernels.Multiply(&k)
+		if w.coding != nil {
+			m.kernels.Coder().MultiplyCoded(&k, w.coding, w.escapes, m.decoded)
+		} else {
+			m.kernels.Multiply(&k)
+		}
 	}
+}
+
+// stepOffset is where a step lies in a panel.
+func (s *section) stepOffset(step int) int {
+	if s.coding != nil {
+		return s.coding.Bytes(step)
+	}
+	return step * s.stepBytes
 }

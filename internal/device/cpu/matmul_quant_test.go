@@ -152,9 +152,7 @@ func TestAnotherDeviceMapsAPackedMatrix(t *testing.T) {
 	parts := r.mixedParts()
 	packed := must(unix.Mmap(-1, 0, must(packer.PackedBytes(parts...)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
 	defer func() { _ = unix.Munmap(packed) }()
-	if err := packer.PackMatrix(packed, parts...); err != nil {
-		t.Fatal(err)
-	}
+	used := must(packer.PackMatrix(packed, parts...))
 	if err := unix.Mprotect(packed, unix.PROT_READ); err != nil {
 		t.Fatal(err)
 	}
@@ -162,8 +160,8 @@ func TestAnotherDeviceMapsAPackedMatrix(t *testing.T) {
 	for i := range parts {
 		parts[i].Data = nil
 	}
-	sameBits(t, "the weights", r.weights(must(r.MapMatrix(packed, parts...))), want)
-	if _, err := r.MapMatrix(packed[64:], parts...); err == nil || !strings.Contains(err.Error(), "when packed") {
+	sameBits(t, "the weights", r.weights(must(r.MapMatrix(packed[:used], parts...))), want)
+	if _, err := r.MapMatrix(packed[:used-64], parts...); err == nil || !strings.Contains(err.Error(), "when packed") {
 		t.Errorf("a cut matrix gave %v", err)
 	}
 }

@@ -54,16 +54,24 @@ func (j *packJob) Do(thread, task int) {
 		return
 	}
 	switch s := j.section; {
-	case s.quant != nil:
+	case dtype.Quantized():
 		for row, size := 0, len(raw)/p.rows; row < p.rows; row++ {
-			column := p.firstColumn + p.row + row
-			s.quant.PackColumn(s.panelOf(column), column%s.width, raw[row*size:][:size])
+			s.packColumn(p.firstColumn+p.row+row, raw[row*size:][:size])
 		}
 	case s.format != kernel.F32:
 		pack(j, p, kernel.View[uint16](raw))
 	default:
 		widen(kernel.View[float32](wide), raw, dtype)
 		pack(j, p, kernel.View[uint32](wide))
+	}
+}
+
+// packColumn moves one output's blocks into its panel.
+func (s *section) packColumn(column int, blocks []byte) {
+	if s.quant != nil {
+		s.quant.PackColumn(s.panelOf(column), column%s.width, blocks)
+	} else {
+		s.coding.PackColumn(s.panelOf(column), column%s.width, blocks)
 	}
 }
 

@@ -53,11 +53,7 @@ func (d *Device) Embed(dst device.Tensor, table device.Matrix, ids []int32) {
 
 func embedRow(j *rowJob, row int) {
 	s, column := j.table.find(int(j.indexes[row]))
-	if s.quant != nil {
-		s.quant.Column(j.dst.row(row), s.panelOf(column), column%s.width)
-	} else {
-		j.kernels.Column(j.dst.row(row), s.panelOf(column), s.format, column%s.width)
-	}
+	s.column(j.dst.row(row), j.kernels, column)
 }
 
 // Add implements device.Device.

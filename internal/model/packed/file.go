@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
@@ -21,8 +22,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A file is the matrices and then a trailer: JSON, padded with spaces.
-const trailerBytes = 4096
+// A file is the matrices, the size of each, and then a trailer: JSON, padded with spaces.
+const sizeBytes, trailerBytes = 8, 4096
 
 type trailer struct {
 	Version int    `json:"version"`
@@ -53,55 +54,65 @@ func (s *summer) Write(chunk []byte) (int, error) {
 
 // write does not map the file, since a full disk would then be a crash and not an error.
 // Nor does it wait for the disk: a file that a power cut has spoilt fails its checksum.
-func write(ctx context.Context, file *os.File, p *plan) error {
+func write(ctx context.Context, file *os.File, p *plan) (size int64, err error) {
 	chunks := &summer{Writer: file}
-	out := bufio.NewWriterSize(chunks, chunkBytes)
-	for i, e := range p.extents {
+	if err := writeMatrices(ctx, bufio.NewWriterSize(chunks, chunkBytes), p); err != nil {
+		return 0, err
+	}
+	label := strings.ToValidUTF8(p.Label[max(len(p.Label)-trailerBytes/8, 0):], "?") // short enough to fit, however it is escaped
+	text, err := json.Marshal(trailer{formatVersion, p.key, label, p.Packer.Info().Layout, combine(chunks.sums)})
+	if err != nil {
+		return 0, err
+	}
+	if _, err := fmt.Fprintf(file, "%s%*s", text, trailerBytes-len(text), ""); err != nil {
+		return 0, err
+	}
+	if size, err = file.Seek(0, io.SeekCurrent); err != nil {
+		return 0, err
+	}
+	return size, file.Truncate(size) // room was reserved for the most that it could take
+}
+
+func writeMatrices(ctx context.Context, out *bufio.Writer, p *plan) error {
+	var sizes []byte
+	for i := range p.bounds {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		padded := p.bytes - e.from
-		if i+1 < len(p.extents) {
-			padded = p.extents[i+1].from - e.from
-		}
-		err := p.pack(i, padded, func(matrix []byte) error {
-			for piece := range slices.Chunk(matrix, chunkBytes) { // a longer one would bypass the buffer
-				if _, err := out.Write(piece); err != nil {
-					return err
-				}
-			}
-			return nil
+		err := p.pack(i, func(matrix []byte) error {
+			sizes = binary.LittleEndian.AppendUint64(sizes, uint64(len(matrix)))
+			return writeBuffered(out, matrix[:padded(len(matrix))])
 		})
 		if err != nil {
 			return err
 		}
 	}
-	if err := out.Flush(); err != nil {
-		return err
-	}
-	label := strings.ToValidUTF8(p.Label[max(len(p.Label)-trailerBytes/8, 0):], "?") // short enough to fit, however it is escaped
-	text, err := json.Marshal(trailer{formatVersion, p.key, label, p.Packer.Info().Layout, combine(chunks.sums)})
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintf(file, "%s%*s", text, trailerBytes-len(text), "")
-	return err
+	return cmp.Or(writeBuffered(out, sizes), out.Flush())
 }
 
-// pack lends use a matrix with its padding, in memory that goes straight back to the system.
-func (p *plan) pack(index, padded int, use func([]byte) error) error {
-	matrix, err := unix.Mmap(-1, 0, padded, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+// writeBuffered cuts data, since a write longer than the buffer would bypass it.
+func writeBuffered(out *bufio.Writer, data []byte) error {
+	for piece := range slices.Chunk(data, chunkBytes) {
+		if _, err := out.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pack lends use a matrix, with its padding as spare capacity, in memory that goes straight back to the system.
+func (p *plan) pack(index int, use func([]byte) error) error {
+	matrix, err := unix.Mmap(-1, 0, padded(p.bounds[index]), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return err
 	}
 	adviseHugePages(matrix)
-	if err = p.Packer.PackMatrix(matrix[:p.extents[index].size()], p.Matrices[index]...); err == nil {
-		err = use(matrix)
+	used, err := p.Packer.PackMatrix(matrix[:p.bounds[index]], p.Matrices[index]...)
+	if err == nil {
+		err = use(matrix[:used])
 	}
 	return errors.Join(err, unix.Munmap(matrix))
 }
-
-func (e extent) size() int { return e.to - e.from }
 
 func readTrailer(file *os.File, size int64) (t trailer, err error) {
 	text := make([]byte, trailerBytes)
@@ -151,14 +162,15 @@ func (w *Weights) mapChecked(p *plan) error {
 	if err != nil {
 		return err
 	}
-	if want := int64(p.bytes + trailerBytes); info.Size() != want {
-		return fmt.Errorf("it has %d bytes, want %d", info.Size(), want)
+	size := int(info.Size()) - trailerBytes
+	if size <= sizeBytes*len(p.bounds) || size > p.bytes {
+		return fmt.Errorf("it has %d bytes, which these weights cannot take", info.Size())
 	}
 	t, err := readTrailer(w.file, info.Size())
 	if err != nil || t.Version != formatVersion || t.Key != p.key {
 		return errors.New("its trailer is damaged, or is that of other weights")
 	}
-	if w.mapping, err = unix.Mmap(int(w.file.Fd()), 0, p.bytes, unix.PROT_READ, unix.MAP_SHARED); err != nil {
+	if w.mapping, err = unix.Mmap(int(w.file.Fd()), 0, size, unix.PROT_READ, unix.MAP_SHARED); err != nil {
 		return err
 	}
 	adviseHugePages(w.mapping)
@@ -166,10 +178,23 @@ func (w *Weights) mapChecked(p *plan) error {
 	if err != nil || sum != t.Checksum {
 		return cmp.Or(err, errors.New("its checksum is wrong"))
 	}
-	for _, e := range p.extents {
-		w.Matrices = append(w.Matrices, w.mapping[e.from:e.to:e.to])
+	if !w.findMatrices(len(p.bounds)) {
+		return errors.New("its matrices do not fill it")
 	}
 	return w.compareSample(p)
+}
+
+func (w *Weights) findMatrices(count int) (ok bool) {
+	end := len(w.mapping) - sizeBytes*count
+	rest := w.mapping[:end]
+	for field := range slices.Chunk(w.mapping[end:], sizeBytes) {
+		size := int(binary.LittleEndian.Uint64(field))
+		if size < 1 || size > len(rest) || padded(size) > len(rest) {
+			return false
+		}
+		w.Matrices, rest = append(w.Matrices, rest[:size:size]), rest[padded(size):]
+	}
+	return len(rest) == 0
 }
 
 // checksum also brings every page in, so that the first request does not wait for the disk.
@@ -195,9 +220,8 @@ func checksum(mapping []byte) (uint32, error) {
 
 // compareSample packs the smallest matrix afresh, which exposes a file from a build that packs otherwise under the same version.
 func (w *Weights) compareSample(p *plan) error {
-	smallest := slices.MinFunc(p.extents, func(a, b extent) int { return cmp.Compare(a.size(), b.size()) })
-	index := slices.Index(p.extents, smallest)
-	return p.pack(index, smallest.size(), func(fresh []byte) error {
+	index := slices.Index(p.bounds, slices.Min(p.bounds))
+	return p.pack(index, func(fresh []byte) error {
 		if !bytes.Equal(fresh, w.Matrices[index]) {
 			return fmt.Errorf("its %s is not what the model's files give", p.Matrices[index][0].Name)
 		}

@@ -18,7 +18,7 @@ import (
 )
 
 // formatVersion is raised when the file's form changes, or the values that a source yields.
-const formatVersion = 1
+const formatVersion = 2
 
 // DirVariable names the cache's folder in the environment.
 const DirVariable = "BATON_WEIGHT_CACHE"
@@ -36,7 +36,7 @@ func DefaultDir() (string, error) {
 type Packer interface {
 	Info() device.Info
 	PackedBytes(parts ...device.Source) (int, error)
-	PackMatrix(dst []byte, parts ...device.Source) error
+	PackMatrix(dst []byte, parts ...device.Source) (used int, err error)
 }
 
 // Cache is a folder of packed weights. Any number of processes may use it at once.
@@ -55,15 +55,16 @@ type Request struct {
 	Packer   Packer
 }
 
-// plan is where a request's matrices lie in its file.
+// plan is a request with its file's name and the most that the file can hold.
 type plan struct {
 	Request
-	key     string
-	extents []extent
-	bytes   int // before the trailer
+	key    string
+	bounds []int // the PackedBytes of each matrix
+	bytes  int   // before the trailer
 }
 
-type extent struct{ from, to int }
+// padded keeps the next matrix aligned.
+func padded(size int) int { return (size + device.PackedAlignment - 1) &^ (device.PackedAlignment - 1) }
 
 func newPlan(r Request) (*plan, error) {
 	p, key := &plan{Request: r}, fmt.Appendln(nil, formatVersion, r.Packer.Info().Layout, r.Source)
@@ -75,8 +76,7 @@ func newPlan(r Request) (*plan, error) {
 		for _, part := range parts {
 			key = fmt.Appendln(key, part.Name, part.DType, part.Shape, part.Transposed, size)
 		}
-		p.extents = append(p.extents, extent{p.bytes, p.bytes + size})
-		p.bytes += (size + device.PackedAlignment - 1) / device.PackedAlignment * device.PackedAlignment
+		p.bounds, p.bytes = append(p.bounds, size), p.bytes+padded(size)+sizeBytes
 	}
 	p.key = fmt.Sprintf("%.16x", sha256.Sum256(key))
 	return p, nil
@@ -119,12 +119,13 @@ func (c Cache) rebuild(ctx context.Context, d *draft, path string, p *plan) (*We
 	if err := c.reserve(d.File, int64(p.bytes+trailerBytes)); err != nil {
 		return nil, err
 	}
-	if err := write(ctx, d.File, p); err != nil {
+	size, err := write(ctx, d.File, p)
+	if err != nil {
 		return nil, err
 	}
 	if err := d.publish(path); err != nil {
 		return nil, err
 	}
-	c.Log.Info("packed the weights for later starts", "file", path, "bytes", p.bytes, "took", time.Since(start).Round(time.Millisecond))
+	c.Log.Info("packed the weights for later starts", "file", path, "bytes", size, "took", time.Since(start).Round(time.Millisecond))
 	return mapFile(path, p)
 }

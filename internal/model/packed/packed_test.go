@@ -30,16 +30,17 @@ type simulatedPacker struct {
 func (p *simulatedPacker) Info() device.Info { return device.Info{Layout: p.layout} }
 
 func (p *simulatedPacker) PackedBytes(parts ...device.Source) (int, error) {
-	return parts[0].Shape[0], nil
+	return 5 * parts[0].Shape[0] / 4, nil // more than it uses
 }
 
-func (p *simulatedPacker) PackMatrix(dst []byte, _ ...device.Source) error {
+func (p *simulatedPacker) PackMatrix(dst []byte, parts ...device.Source) (int, error) {
+	dst = dst[:parts[0].Shape[0]]
 	copy(dst, bytes.Repeat([]byte{p.fill}, len(dst)))
 	if len(dst) != p.large {
-		return nil
+		return len(dst), nil
 	}
 	p.packed.Add(1)
-	return p.failure
+	return len(dst), p.failure
 }
 
 func (p *simulatedPacker) request(source string) Request {
@@ -112,7 +113,7 @@ func TestASpoiltFileIsPackedAgain(t *testing.T) {
 		"empty":         func([]byte) []byte { return nil },
 		"a flipped bit": func(data []byte) []byte { data[50_000] ^= 1; return data },
 		"another's":     func([]byte) []byte { return other },
-		"older":         func(data []byte) []byte { return bytes.Replace(data, []byte(`"version":1`), []byte(`"version":0`), 1) },
+		"older":         func(data []byte) []byte { return bytes.Replace(data, []byte(`"version":2`), []byte(`"version":1`), 1) },
 		"packed otherwise under the same version": func(data []byte) []byte { p.fill++; return data },
 	} {
 		data, err := os.ReadFile(path)

@@ -22,6 +22,9 @@ func (s *Set) Check() error {
 			return err
 		}
 	}
+	if err := s.Coder().checkCodings(random); err != nil {
+		return err
+	}
 	if err := s.checkCache(random); err != nil {
 		return err
 	}

@@ -141,6 +141,78 @@ func sumAtLeastAVX512(keys []float32, values []float32, floor float32) float32
 func roundAVX512(dst []uint16, src []float32)
 
 //go:noescape
+func tile1x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile2x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile3x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile4x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile5x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile6x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile1x2BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile2x2BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile1x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile2x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile3x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile4x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile5x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile6x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile1x2FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile2x2FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile1x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile2x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile3x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile4x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile5x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile6x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile1x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
+func tile2x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+
+//go:noescape
 func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int, srcPair int, srcOdd int, srcNext int, count int)
 
 //go:noescape

@@ -5452,6 +5452,3004 @@ test:
 	VZEROUPPER
 	RET
 
+// func tile1x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile1x1BF12AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), AX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), CX
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+
+started:
+	MOVQ x+16(FP), CX
+	MOVQ w+32(FP), DX
+	MOVQ next+104(FP), BX
+	MOVQ blocks+48(FP), SI
+
+block:
+	VBROADCASTI128 (DX), Y5
+	VMOVUPS        Y5, (AX)
+	MOVQ           escapes+80(FP), DI
+	ADDQ           16(DX), DI
+	PREFETCHT0     256(DI)
+	ADDQ           $0x30, DX
+	MOVQ           rounds+56(FP), R8
+
+round:
+	CMPL           R8, (DI)
+	JEQ            escaped0
+	VBROADCASTI128 32(DX), Y4
+	VPSRLVD        constants<>+160(SB), Y4, Y4
+	VPAND          constants<>+192(SB), Y4, Y4
+	VMOVUPS        (AX), Y5
+	VPSHUFB        Y4, Y5, Y4
+
+join0:
+	VMOVUPS      (DX), Y5
+	VPUNPCKLBW   Y4, Y5, Y3
+	VPUNPCKHBW   Y4, Y5, Y4
+	VPSLLD       $0x10, Y3, Y2
+	VPAND        constants<>+224(SB), Y3, Y3
+	VBROADCASTSS (CX), Y5
+	VFMADD231PS  Y2, Y5, Y0
+	VFMADD231PS  Y3, Y5, Y1
+	VPSLLD       $0x10, Y4, Y2
+	VPAND        constants<>+224(SB), Y4, Y3
+	VBROADCASTSS 4(CX), Y5
+	VFMADD231PS  Y2, Y5, Y0
+	VFMADD231PS  Y3, Y5, Y1
+	PREFETCHT0   (BX)
+	ADDQ         nextStep+112(FP), BX
+	ADDQ         $0x30, DX
+	ADDQ         $0x08, CX
+	DECQ         R8
+	JNE          round
+	DECQ         SI
+	JNE          block
+	MOVQ         dst+0(FP), CX
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y1, 32(CX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), CX
+	ADDQ CX, w+32(FP)
+	MOVQ panelBytes+40(FP), CX
+	ADDQ CX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVUPS    4(DI), Y4
+	ADDQ       $0x24, DI
+	PREFETCHT0 256(DI)
+	JMP        join0
+
+// func tile2x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile2x1BF12AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ next+104(FP), SI
+	MOVQ blocks+48(FP), DI
+
+block:
+	VBROADCASTI128 (BX), Y7
+	VMOVUPS        Y7, (AX)
+	MOVQ           escapes+80(FP), R8
+	ADDQ           16(BX), R8
+	PREFETCHT0     256(R8)
+	ADDQ           $0x30, BX
+	MOVQ           rounds+56(FP), R9
+
+round:
+	CMPL           R9, (R8)
+	JEQ            escaped0
+	VBROADCASTI128 32(BX), Y6
+	VPSRLVD        constants<>+160(SB), Y6, Y6
+	VPAND          constants<>+192(SB), Y6, Y6
+	VMOVUPS        (AX), Y7
+	VPSHUFB        Y6, Y7, Y6
+
+join0:
+	VMOVUPS      (BX), Y7
+	VPUNPCKLBW   Y6, Y7, Y5
+	VPUNPCKHBW   Y6, Y7, Y6
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        constants<>+224(SB), Y5, Y5
+	VBROADCASTSS (DX), Y7
+	VFMADD231PS  Y4, Y7, Y0
+	VFMADD231PS  Y5, Y7, Y1
+	VBROADCASTSS (DX)(CX*1), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y5, Y7, Y3
+	VPSLLD       $0x10, Y6, Y4
+	VPAND        constants<>+224(SB), Y6, Y5
+	VBROADCASTSS 4(DX), Y7
+	VFMADD231PS  Y4, Y7, Y0
+	VFMADD231PS  Y5, Y7, Y1
+	VBROADCASTSS 4(DX)(CX*1), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y5, Y7, Y3
+	PREFETCHT0   (SI)
+	ADDQ         nextStep+112(FP), SI
+	ADDQ         $0x30, BX
+	ADDQ         $0x08, DX
+	DECQ         R9
+	JNE          round
+	DECQ         DI
+	JNE          block
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	ADDQ         dstStride+8(FP), DX
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y3, 32(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, w+32(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVUPS    4(R8), Y6
+	ADDQ       $0x24, R8
+	PREFETCHT0 256(R8)
+	JMP        join0
+
+// func tile3x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile3x1BF12AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ next+104(FP), SI
+	MOVQ blocks+48(FP), DI
+
+block:
+	VBROADCASTI128 (BX), Y9
+	VMOVUPS        Y9, (AX)
+	MOVQ           escapes+80(FP), R8
+	ADDQ           16(BX), R8
+	PREFETCHT0     256(R8)
+	ADDQ           $0x30, BX
+	MOVQ           rounds+56(FP), R9
+
+round:
+	CMPL           R9, (R8)
+	JEQ            escaped0
+	VBROADCASTI128 32(BX), Y8
+	VPSRLVD        constants<>+160(SB), Y8, Y8
+	VPAND          constants<>+192(SB), Y8, Y8
+	VMOVUPS        (AX), Y9
+	VPSHUFB        Y8, Y9, Y8
+
+join0:
+	VMOVUPS      (BX), Y9
+	VPUNPCKLBW   Y8, Y9, Y7
+	VPUNPCKHBW   Y8, Y9, Y8
+	VPSLLD       $0x10, Y7, Y6
+	VPAND        constants<>+224(SB), Y7, Y7
+	VBROADCASTSS (DX), Y9
+	VFMADD231PS  Y6, Y9, Y0
+	VFMADD231PS  Y7, Y9, Y1
+	VBROADCASTSS (DX)(CX*1), Y9
+	VFMADD231PS  Y6, Y9, Y2
+	VFMADD231PS  Y7, Y9, Y3
+	VBROADCASTSS (DX)(CX*2), Y9
+	VFMADD231PS  Y6, Y9, Y4
+	VFMADD231PS  Y7, Y9, Y5
+	VPSLLD       $0x10, Y8, Y6
+	VPAND        constants<>+224(SB), Y8, Y7
+	VBROADCASTSS 4(DX), Y9
+	VFMADD231PS  Y6, Y9, Y0
+	VFMADD231PS  Y7, Y9, Y1
+	VBROADCASTSS 4(DX)(CX*1), Y9
+	VFMADD231PS  Y6, Y9, Y2
+	VFMADD231PS  Y7, Y9, Y3
+	VBROADCASTSS 4(DX)(CX*2), Y9
+	VFMADD231PS  Y6, Y9, Y4
+	VFMADD231PS  Y7, Y9, Y5
+	PREFETCHT0   (SI)
+	ADDQ         nextStep+112(FP), SI
+	ADDQ         $0x30, BX
+	ADDQ         $0x08, DX
+	DECQ         R9
+	JNE          round
+	DECQ         DI
+	JNE          block
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	ADDQ         dstStride+8(FP), DX
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y3, 32(DX)
+	ADDQ         dstStride+8(FP), DX
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y5, 32(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, w+32(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVUPS    4(R8), Y8
+	ADDQ       $0x24, R8
+	PREFETCHT0 256(R8)
+	JMP        join0
+
+// func tile4x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile4x1BF12AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VBROADCASTI128 (DI), Y11
+	VMOVUPS        Y11, (AX)
+	MOVQ           escapes+80(FP), R10
+	ADDQ           16(DI), R10
+	PREFETCHT0     256(R10)
+	ADDQ           $0x30, DI
+	MOVQ           rounds+56(FP), R11
+
+round:
+	CMPL           R11, (R10)
+	JEQ            escaped0
+	VBROADCASTI128 32(DI), Y10
+	VPSRLVD        constants<>+160(SB), Y10, Y10
+	VPAND          constants<>+192(SB), Y10, Y10
+	VMOVUPS        (AX), Y11
+	VPSHUFB        Y10, Y11, Y10
+
+join0:
+	VMOVUPS      (DI), Y11
+	VPUNPCKLBW   Y10, Y11, Y9
+	VPUNPCKHBW   Y10, Y11, Y10
+	VMOVUPS      Y9, (DX)
+	VPSLLD       $0x10, Y9, Y8
+	VPAND        constants<>+224(SB), Y9, Y9
+	VBROADCASTSS (BX), Y11
+	VFMADD231PS  Y8, Y11, Y0
+	VFMADD231PS  Y9, Y11, Y1
+	VBROADCASTSS (BX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VBROADCASTSS (BX)(CX*2), Y11
+	VFMADD231PS  Y8, Y11, Y4
+	VFMADD231PS  Y9, Y11, Y5
+	VBROADCASTSS (SI), Y11
+	VFMADD231PS  Y8, Y11, Y6
+	VFMADD231PS  Y9, Y11, Y7
+	VMOVUPS      Y10, 32(DX)
+	VPSLLD       $0x10, Y10, Y8
+	VPAND        constants<>+224(SB), Y10, Y9
+	VBROADCASTSS 4(BX), Y11
+	VFMADD231PS  Y8, Y11, Y0
+	VFMADD231PS  Y9, Y11, Y1
+	VBROADCASTSS 4(BX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VBROADCASTSS 4(BX)(CX*2), Y11
+	VFMADD231PS  Y8, Y11, Y4
+	VFMADD231PS  Y9, Y11, Y5
+	VBROADCASTSS 4(SI), Y11
+	VFMADD231PS  Y8, Y11, Y6
+	VFMADD231PS  Y9, Y11, Y7
+	PREFETCHT0   (R8)
+	ADDQ         nextStep+112(FP), R8
+	ADDQ         $0x30, DI
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
+	ADDQ         plainStep+96(FP), DX
+	DECQ         R11
+	JNE          round
+	DECQ         R9
+	JNE          block
+	MOVQ         dst+0(FP), BX
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y6, (BX)
+	VMOVUPS      Y7, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVUPS    4(R10), Y10
+	ADDQ       $0x24, R10
+	PREFETCHT0 256(R10)
+	JMP        join0
+
+// func tile5x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile5x1BF12AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	VPXOR   Y8, Y8, Y8
+	VPXOR   Y9, Y9, Y9
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VBROADCASTI128 (DI), Y13
+	VMOVUPS        Y13, (AX)
+	MOVQ           escapes+80(FP), R10
+	ADDQ           16(DI), R10
+	PREFETCHT0     256(R10)
+	ADDQ           $0x30, DI
+	MOVQ           rounds+56(FP), R11
+
+round:
+	CMPL           R11, (R10)
+	JEQ            escaped0
+	VBROADCASTI128 32(DI), Y12
+	VPSRLVD        constants<>+160(SB), Y12, Y12
+	VPAND          constants<>+192(SB), Y12, Y12
+	VMOVUPS        (AX), Y13
+	VPSHUFB        Y12, Y13, Y12
+
+join0:
+	VMOVUPS      (DI), Y13
+	VPUNPCKLBW   Y12, Y13, Y11
+	VPUNPCKHBW   Y12, Y13, Y12
+	VMOVUPS      Y11, (DX)
+	VPSLLD       $0x10, Y11, Y10
+	VPAND        constants<>+224(SB), Y11, Y11
+	VBROADCASTSS (BX), Y13
+	VFMADD231PS  Y10, Y13, Y0
+	VFMADD231PS  Y11, Y13, Y1
+	VBROADCASTSS (BX)(CX*1), Y13
+	VFMADD231PS  Y10, Y13, Y2
+	VFMADD231PS  Y11, Y13, Y3
+	VBROADCASTSS (BX)(CX*2), Y13
+	VFMADD231PS  Y10, Y13, Y4
+	VFMADD231PS  Y11, Y13, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y10, Y13, Y6
+	VFMADD231PS  Y11, Y13, Y7
+	VBROADCASTSS (SI)(CX*1), Y13
+	VFMADD231PS  Y10, Y13, Y8
+	VFMADD231PS  Y11, Y13, Y9
+	VMOVUPS      Y12, 32(DX)
+	VPSLLD       $0x10, Y12, Y10
+	VPAND        constants<>+224(SB), Y12, Y11
+	VBROADCASTSS 4(BX), Y13
+	VFMADD231PS  Y10, Y13, Y0
+	VFMADD231PS  Y11, Y13, Y1
+	VBROADCASTSS 4(BX)(CX*1), Y13
+	VFMADD231PS  Y10, Y13, Y2
+	VFMADD231PS  Y11, Y13, Y3
+	VBROADCASTSS 4(BX)(CX*2), Y13
+	VFMADD231PS  Y10, Y13, Y4
+	VFMADD231PS  Y11, Y13, Y5
+	VBROADCASTSS 4(SI), Y13
+	VFMADD231PS  Y10, Y13, Y6
+	VFMADD231PS  Y11, Y13, Y7
+	VBROADCASTSS 4(SI)(CX*1), Y13
+	VFMADD231PS  Y10, Y13, Y8
+	VFMADD231PS  Y11, Y13, Y9
+	PREFETCHT0   (R8)
+	ADDQ         nextStep+112(FP), R8
+	ADDQ         $0x30, DI
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
+	ADDQ         plainStep+96(FP), DX
+	DECQ         R11
+	JNE          round
+	DECQ         R9
+	JNE          block
+	MOVQ         dst+0(FP), BX
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y6, (BX)
+	VMOVUPS      Y7, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y8, (BX)
+	VMOVUPS      Y9, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVUPS    4(R10), Y12
+	ADDQ       $0x24, R10
+	PREFETCHT0 256(R10)
+	JMP        join0
+
+// func tile6x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile6x1BF12AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	VPXOR   Y8, Y8, Y8
+	VPXOR   Y9, Y9, Y9
+	VPXOR   Y10, Y10, Y10
+	VPXOR   Y11, Y11, Y11
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y10
+	VMOVUPS 32(BX), Y11
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VBROADCASTI128 (DI), Y15
+	VMOVUPS        Y15, (AX)
+	MOVQ           escapes+80(FP), R10
+	ADDQ           16(DI), R10
+	PREFETCHT0     256(R10)
+	ADDQ           $0x30, DI
+	MOVQ           rounds+56(FP), R11
+
+round:
+	CMPL           R11, (R10)
+	JEQ            escaped0
+	VBROADCASTI128 32(DI), Y14
+	VPSRLVD        constants<>+160(SB), Y14, Y14
+	VPAND          constants<>+192(SB), Y14, Y14
+	VMOVUPS        (AX), Y15
+	VPSHUFB        Y14, Y15, Y14
+
+join0:
+	VMOVUPS      (DI), Y15
+	VPUNPCKLBW   Y14, Y15, Y13
+	VPUNPCKHBW   Y14, Y15, Y14
+	VMOVUPS      Y13, (DX)
+	VPSLLD       $0x10, Y13, Y12
+	VPAND        constants<>+224(SB), Y13, Y13
+	VBROADCASTSS (BX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VBROADCASTSS (BX)(CX*1), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y3
+	VBROADCASTSS (BX)(CX*2), Y15
+	VFMADD231PS  Y12, Y15, Y4
+	VFMADD231PS  Y13, Y15, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VBROADCASTSS (SI)(CX*1), Y15
+	VFMADD231PS  Y12, Y15, Y8
+	VFMADD231PS  Y13, Y15, Y9
+	VBROADCASTSS (SI)(CX*2), Y15
+	VFMADD231PS  Y12, Y15, Y10
+	VFMADD231PS  Y13, Y15, Y11
+	VMOVUPS      Y14, 32(DX)
+	VPSLLD       $0x10, Y14, Y12
+	VPAND        constants<>+224(SB), Y14, Y13
+	VBROADCASTSS 4(BX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VBROADCASTSS 4(BX)(CX*1), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y3
+	VBROADCASTSS 4(BX)(CX*2), Y15
+	VFMADD231PS  Y12, Y15, Y4
+	VFMADD231PS  Y13, Y15, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VBROADCASTSS 4(SI)(CX*1), Y15
+	VFMADD231PS  Y12, Y15, Y8
+	VFMADD231PS  Y13, Y15, Y9
+	VBROADCASTSS 4(SI)(CX*2), Y15
+	VFMADD231PS  Y12, Y15, Y10
+	VFMADD231PS  Y13, Y15, Y11
+	PREFETCHT0   (R8)
+	ADDQ         nextStep+112(FP), R8
+	ADDQ         $0x30, DI
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
+	ADDQ         plainStep+96(FP), DX
+	DECQ         R11
+	JNE          round
+	DECQ         R9
+	JNE          block
+	MOVQ         dst+0(FP), BX
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y6, (BX)
+	VMOVUPS      Y7, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y8, (BX)
+	VMOVUPS      Y9, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y10, (BX)
+	VMOVUPS      Y11, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVUPS    4(R10), Y14
+	ADDQ       $0x24, R10
+	PREFETCHT0 256(R10)
+	JMP        join0
+
+// func tile1x2BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile1x2BF12AVX2(SB), NOSPLIT, $160-120
+	MOVQ xStride+24(FP), AX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), CX
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+	VMOVUPS 64(CX), Y2
+	VMOVUPS 96(CX), Y3
+
+started:
+	MOVQ x+16(FP), CX
+	MOVQ w+32(FP), DX
+	MOVQ panelBytes+40(FP), BX
+	ADDQ DX, BX
+	MOVQ next+104(FP), SI
+	MOVQ panelBytes+40(FP), DI
+	ADDQ SI, DI
+	MOVQ blocks+48(FP), R8
+
+block:
+	VBROADCASTI128 (DX), Y7
+	VMOVUPS        Y7, (AX)
+	MOVQ           escapes+80(FP), R9
+	ADDQ           16(DX), R9
+	PREFETCHT0     256(R9)
+	ADDQ           $0x30, DX
+	VBROADCASTI128 (BX), Y7
+	VMOVUPS        Y7, 64(AX)
+	MOVQ           escapes+80(FP), R10
+	ADDQ           16(BX), R10
+	PREFETCHT0     256(R10)
+	ADDQ           $0x30, BX
+	MOVQ           rounds+56(FP), R11
+
+round:
+	CMPL           R11, (R9)
+	JEQ            escaped0
+	VBROADCASTI128 32(DX), Y6
+	VPSRLVD        constants<>+160(SB), Y6, Y6
+	VPAND          constants<>+192(SB), Y6, Y6
+	VMOVUPS        (AX), Y7
+	VPSHUFB        Y6, Y7, Y6
+
+join0:
+	VMOVUPS        (DX), Y7
+	VPUNPCKLBW     Y6, Y7, Y5
+	VPUNPCKHBW     Y6, Y7, Y6
+	VPSLLD         $0x10, Y5, Y4
+	VPAND          constants<>+224(SB), Y5, Y5
+	VBROADCASTSS   (CX), Y7
+	VFMADD231PS    Y4, Y7, Y0
+	VFMADD231PS    Y5, Y7, Y1
+	VPSLLD         $0x10, Y6, Y4
+	VPAND          constants<>+224(SB), Y6, Y5
+	VBROADCASTSS   4(CX), Y7
+	VFMADD231PS    Y4, Y7, Y0
+	VFMADD231PS    Y5, Y7, Y1
+	PREFETCHT0     (SI)
+	ADDQ           nextStep+112(FP), SI
+	ADDQ           $0x30, DX
+	CMPL           R11, (R10)
+	JEQ            escaped1
+	VBROADCASTI128 32(BX), Y6
+	VPSRLVD        constants<>+160(SB), Y6, Y6
+	VPAND          constants<>+192(SB), Y6, Y6
+	VMOVUPS        64(AX), Y7
+	VPSHUFB        Y6, Y7, Y6
+
+join1:
+	VMOVUPS      (BX), Y7
+	VPUNPCKLBW   Y6, Y7, Y5
+	VPUNPCKHBW   Y6, Y7, Y6
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        constants<>+224(SB), Y5, Y5
+	VBROADCASTSS (CX), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y5, Y7, Y3
+	VPSLLD       $0x10, Y6, Y4
+	VPAND        constants<>+224(SB), Y6, Y5
+	VBROADCASTSS 4(CX), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y5, Y7, Y3
+	PREFETCHT0   (DI)
+	ADDQ         nextStep+112(FP), DI
+	ADDQ         $0x30, BX
+	ADDQ         $0x08, CX
+	DECQ         R11
+	JNE          round
+	DECQ         R8
+	JNE          block
+	MOVQ         dst+0(FP), CX
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 64(CX)
+	VMOVUPS      Y3, 96(CX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ   $0x00000080, dst+0(FP)
+	MOVQ   panelBytes+40(FP), CX
+	IMUL3Q $0x02, CX, CX
+	ADDQ   CX, w+32(FP)
+	MOVQ   panelBytes+40(FP), CX
+	IMUL3Q $0x02, CX, CX
+	ADDQ   CX, next+104(FP)
+	DECQ   groups+64(FP)
+	JNE    group
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVUPS    4(R9), Y6
+	ADDQ       $0x24, R9
+	PREFETCHT0 256(R9)
+	JMP        join0
+
+escaped1:
+	VMOVUPS    4(R10), Y6
+	ADDQ       $0x24, R10
+	PREFETCHT0 256(R10)
+	JMP        join1
+
+// func tile2x2BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile2x2BF12AVX2(SB), NOSPLIT, $160-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ panelBytes+40(FP), SI
+	ADDQ BX, SI
+	MOVQ next+104(FP), DI
+	MOVQ panelBytes+40(FP), R8
+	ADDQ DI, R8
+	MOVQ blocks+48(FP), R9
+
+block:
+	VBROADCASTI128 (BX), Y11
+	VMOVUPS        Y11, (AX)
+	MOVQ           escapes+80(FP), R10
+	ADDQ           16(BX), R10
+	PREFETCHT0     256(R10)
+	ADDQ           $0x30, BX
+	VBROADCASTI128 (SI), Y11
+	VMOVUPS        Y11, 64(AX)
+	MOVQ           escapes+80(FP), R11
+	ADDQ           16(SI), R11
+	PREFETCHT0     256(R11)
+	ADDQ           $0x30, SI
+	MOVQ           rounds+56(FP), R12
+
+round:
+	CMPL           R12, (R10)
+	JEQ            escaped0
+	VBROADCASTI128 32(BX), Y10
+	VPSRLVD        constants<>+160(SB), Y10, Y10
+	VPAND          constants<>+192(SB), Y10, Y10
+	VMOVUPS        (AX), Y11
+	VPSHUFB        Y10, Y11, Y10
+
+join0:
+	VMOVUPS        (BX), Y11
+	VPUNPCKLBW     Y10, Y11, Y9
+	VPUNPCKHBW     Y10, Y11, Y10
+	VPSLLD         $0x10, Y9, Y8
+	VPAND          constants<>+224(SB), Y9, Y9
+	VBROADCASTSS   (DX), Y11
+	VFMADD231PS    Y8, Y11, Y0
+	VFMADD231PS    Y9, Y11, Y1
+	VBROADCASTSS   (DX)(CX*1), Y11
+	VFMADD231PS    Y8, Y11, Y4
+	VFMADD231PS    Y9, Y11, Y5
+	VPSLLD         $0x10, Y10, Y8
+	VPAND          constants<>+224(SB), Y10, Y9
+	VBROADCASTSS   4(DX), Y11
+	VFMADD231PS    Y8, Y11, Y0
+	VFMADD231PS    Y9, Y11, Y1
+	VBROADCASTSS   4(DX)(CX*1), Y11
+	VFMADD231PS    Y8, Y11, Y4
+	VFMADD231PS    Y9, Y11, Y5
+	PREFETCHT0     (DI)
+	ADDQ           nextStep+112(FP), DI
+	ADDQ           $0x30, BX
+	CMPL           R12, (R11)
+	JEQ            escaped1
+	VBROADCASTI128 32(SI), Y10
+	VPSRLVD        constants<>+160(SB), Y10, Y10
+	VPAND          constants<>+192(SB), Y10, Y10
+	VMOVUPS        64(AX), Y11
+	VPSHUFB        Y10, Y11, Y10
+
+join1:
+	VMOVUPS      (SI), Y11
+	VPUNPCKLBW   Y10, Y11, Y9
+	VPUNPCKHBW   Y10, Y11, Y10
+	VPSLLD       $0x10, Y9, Y8
+	VPAND        constants<>+224(SB), Y9, Y9
+	VBROADCASTSS (DX), Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VBROADCASTSS (DX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y6
+	VFMADD231PS  Y9, Y11, Y7
+	VPSLLD       $0x10, Y10, Y8
+	VPAND        constants<>+224(SB), Y10, Y9
+	VBROADCASTSS 4(DX), Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VBROADCASTSS 4(DX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y6
+	VFMADD231PS  Y9, Y11, Y7
+	PREFETCHT0   (R8)
+	ADDQ         nextStep+112(FP), R8
+	ADDQ         $0x30, SI
+	ADDQ         $0x08, DX
+	DECQ         R12
+	JNE          round
+	DECQ         R9
+	JNE          block
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 64(DX)
+	VMOVUPS      Y3, 96(DX)
+	ADDQ         dstStride+8(FP), DX
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y5, 32(DX)
+	VMOVUPS      Y6, 64(DX)
+	VMOVUPS      Y7, 96(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ   $0x00000080, dst+0(FP)
+	MOVQ   panelBytes+40(FP), DX
+	IMUL3Q $0x02, DX, DX
+	ADDQ   DX, w+32(FP)
+	MOVQ   panelBytes+40(FP), DX
+	IMUL3Q $0x02, DX, DX
+	ADDQ   DX, next+104(FP)
+	DECQ   groups+64(FP)
+	JNE    group
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVUPS    4(R10), Y10
+	ADDQ       $0x24, R10
+	PREFETCHT0 256(R10)
+	JMP        join0
+
+escaped1:
+	VMOVUPS    4(R11), Y10
+	ADDQ       $0x24, R11
+	PREFETCHT0 256(R11)
+	JMP        join1
+
+// func tile1x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·tile1x1FP8AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), AX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), CX
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+
+started:
+	MOVQ x+16(FP), CX
+	MOVQ w+32(FP), DX
+	MOVQ next+104(FP), BX
+	MOVQ blocks+48(FP), SI
+
+block:
+	VMOVUPS (DX), Y5
+	VMOVUPS Y5, (AX)
+	VMOVUPS 32(DX), Y5
+	VMOVUPS Y5, 32(AX)
+	ADDQ    $0x40, DX
+	MOVQ    rounds+56(FP), DI
+
+round:
+	VMOVUPS      (DX), Y4
+	VPSLLW       $0x08, Y4, Y2
+	VPSRAW       $0x01, Y2, Y2
+	VPAND        constants<>+256(SB), Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VCVTPH2PS    X2, Y2
+	VCVTPH2PS    X3, Y3
+	VMULPS       (AX), Y2, Y2
+	VMULPS       32(AX), Y3, Y3
+	VBROADCASTSS (CX), Y5
+	VFMADD231PS  Y2, Y5, Y0
+	VFMADD231PS  Y3, Y5, Y1
+	VPSRAW       $0x01, Y4, Y2
+	VPAND        constants<>+256(SB), Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VCVTPH2PS    X2, Y2
+	VCVTPH2PS    X3, Y3
+	VMULPS       (AX), Y2, Y2
+	VMULPS       32(AX), Y3, Y3
+	VBROADCASTSS 4(CX), Y5
+	VFMADD231PS  Y2, Y5, Y0
+	VFMADD231PS  Y3, Y5, Y1
+	PREFETCHT0   (BX)
+	ADDQ         nextStep+112(FP), BX
+	ADDQ         $0x20, DX
+	ADDQ         $0x08, CX
+	DECQ         DI
+	JNE          round
+	DECQ         SI
+	JNE          block
+	MOVQ         dst+0(FP), CX
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y1, 32(CX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), CX
+	ADDQ CX, w+32(FP)
+	MOVQ panelBytes+40(FP), CX
+	ADDQ CX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile2x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·tile2x1FP8AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ next+104(FP), SI
+	MOVQ blocks+48(FP), DI
+
+block:
+	VMOVUPS (BX), Y7
+	VMOVUPS Y7, (AX)
+	VMOVUPS 32(BX), Y7
+	VMOVUPS Y7, 32(AX)
+	ADDQ    $0x40, BX
+	MOVQ    rounds+56(FP), R8
+
+round:
+	VMOVUPS      (BX), Y6
+	VPSLLW       $0x08, Y6, Y4
+	VPSRAW       $0x01, Y4, Y4
+	VPAND        constants<>+256(SB), Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       (AX), Y4, Y4
+	VMULPS       32(AX), Y5, Y5
+	VBROADCASTSS (DX), Y7
+	VFMADD231PS  Y4, Y7, Y0
+	VFMADD231PS  Y5, Y7, Y1
+	VBROADCASTSS (DX)(CX*1), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y5, Y7, Y3
+	VPSRAW       $0x01, Y6, Y4
+	VPAND        constants<>+256(SB), Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       (AX), Y4, Y4
+	VMULPS       32(AX), Y5, Y5
+	VBROADCASTSS 4(DX), Y7
+	VFMADD231PS  Y4, Y7, Y0
+	VFMADD231PS  Y5, Y7, Y1
+	VBROADCASTSS 4(DX)(CX*1), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y5, Y7, Y3
+	PREFETCHT0   (SI)
+	ADDQ         nextStep+112(FP), SI
+	ADDQ         $0x20, BX
+	ADDQ         $0x08, DX
+	DECQ         R8
+	JNE          round
+	DECQ         DI
+	JNE          block
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	ADDQ         dstStride+8(FP), DX
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y3, 32(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, w+32(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile3x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·tile3x1FP8AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ next+104(FP), SI
+	MOVQ blocks+48(FP), DI
+
+block:
+	VMOVUPS (BX), Y9
+	VMOVUPS Y9, (AX)
+	VMOVUPS 32(BX), Y9
+	VMOVUPS Y9, 32(AX)
+	ADDQ    $0x40, BX
+	MOVQ    rounds+56(FP), R8
+
+round:
+	VMOVUPS      (BX), Y8
+	VPSLLW       $0x08, Y8, Y6
+	VPSRAW       $0x01, Y6, Y6
+	VPAND        constants<>+256(SB), Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y7
+	VMULPS       (AX), Y6, Y6
+	VMULPS       32(AX), Y7, Y7
+	VBROADCASTSS (DX), Y9
+	VFMADD231PS  Y6, Y9, Y0
+	VFMADD231PS  Y7, Y9, Y1
+	VBROADCASTSS (DX)(CX*1), Y9
+	VFMADD231PS  Y6, Y9, Y2
+	VFMADD231PS  Y7, Y9, Y3
+	VBROADCASTSS (DX)(CX*2), Y9
+	VFMADD231PS  Y6, Y9, Y4
+	VFMADD231PS  Y7, Y9, Y5
+	VPSRAW       $0x01, Y8, Y6
+	VPAND        constants<>+256(SB), Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y7
+	VMULPS       (AX), Y6, Y6
+	VMULPS       32(AX), Y7, Y7
+	VBROADCASTSS 4(DX), Y9
+	VFMADD231PS  Y6, Y9, Y0
+	VFMADD231PS  Y7, Y9, Y1
+	VBROADCASTSS 4(DX)(CX*1), Y9
+	VFMADD231PS  Y6, Y9, Y2
+	VFMADD231PS  Y7, Y9, Y3
+	VBROADCASTSS 4(DX)(CX*2), Y9
+	VFMADD231PS  Y6, Y9, Y4
+	VFMADD231PS  Y7, Y9, Y5
+	PREFETCHT0   (SI)
+	ADDQ         nextStep+112(FP), SI
+	ADDQ         $0x20, BX
+	ADDQ         $0x08, DX
+	DECQ         R8
+	JNE          round
+	DECQ         DI
+	JNE          block
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	ADDQ         dstStride+8(FP), DX
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y3, 32(DX)
+	ADDQ         dstStride+8(FP), DX
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y5, 32(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, w+32(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile4x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·tile4x1FP8AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VMOVUPS (DI), Y11
+	VMOVUPS Y11, (AX)
+	VMOVUPS 32(DI), Y11
+	VMOVUPS Y11, 32(AX)
+	ADDQ    $0x40, DI
+	MOVQ    rounds+56(FP), R10
+
+round:
+	VMOVUPS      (DI), Y10
+	VPSLLW       $0x08, Y10, Y8
+	VPSRAW       $0x01, Y8, Y8
+	VPAND        constants<>+256(SB), Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VMULPS       (AX), Y8, Y8
+	VMOVUPS      Y8, (DX)
+	VMULPS       32(AX), Y9, Y9
+	VMOVUPS      Y9, 32(DX)
+	VBROADCASTSS (BX), Y11
+	VFMADD231PS  Y8, Y11, Y0
+	VFMADD231PS  Y9, Y11, Y1
+	VBROADCASTSS (BX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VBROADCASTSS (BX)(CX*2), Y11
+	VFMADD231PS  Y8, Y11, Y4
+	VFMADD231PS  Y9, Y11, Y5
+	VBROADCASTSS (SI), Y11
+	VFMADD231PS  Y8, Y11, Y6
+	VFMADD231PS  Y9, Y11, Y7
+	VPSRAW       $0x01, Y10, Y8
+	VPAND        constants<>+256(SB), Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VMULPS       (AX), Y8, Y8
+	VMOVUPS      Y8, 64(DX)
+	VMULPS       32(AX), Y9, Y9
+	VMOVUPS      Y9, 96(DX)
+	VBROADCASTSS 4(BX), Y11
+	VFMADD231PS  Y8, Y11, Y0
+	VFMADD231PS  Y9, Y11, Y1
+	VBROADCASTSS 4(BX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VBROADCASTSS 4(BX)(CX*2), Y11
+	VFMADD231PS  Y8, Y11, Y4
+	VFMADD231PS  Y9, Y11, Y5
+	VBROADCASTSS 4(SI), Y11
+	VFMADD231PS  Y8, Y11, Y6
+	VFMADD231PS  Y9, Y11, Y7
+	PREFETCHT0   (R8)
+	ADDQ         nextStep+112(FP), R8
+	ADDQ         $0x20, DI
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
+	ADDQ         plainStep+96(FP), DX
+	DECQ         R10
+	JNE          round
+	DECQ         R9
+	JNE          block
+	MOVQ         dst+0(FP), BX
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y6, (BX)
+	VMOVUPS      Y7, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile5x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·tile5x1FP8AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	VPXOR   Y8, Y8, Y8
+	VPXOR   Y9, Y9, Y9
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VMOVUPS (DI), Y13
+	VMOVUPS Y13, (AX)
+	VMOVUPS 32(DI), Y13
+	VMOVUPS Y13, 32(AX)
+	ADDQ    $0x40, DI
+	MOVQ    rounds+56(FP), R10
+
+round:
+	VMOVUPS      (DI), Y12
+	VPSLLW       $0x08, Y12, Y10
+	VPSRAW       $0x01, Y10, Y10
+	VPAND        constants<>+256(SB), Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VCVTPH2PS    X10, Y10
+	VCVTPH2PS    X11, Y11
+	VMULPS       (AX), Y10, Y10
+	VMOVUPS      Y10, (DX)
+	VMULPS       32(AX), Y11, Y11
+	VMOVUPS      Y11, 32(DX)
+	VBROADCASTSS (BX), Y13
+	VFMADD231PS  Y10, Y13, Y0
+	VFMADD231PS  Y11, Y13, Y1
+	VBROADCASTSS (BX)(CX*1), Y13
+	VFMADD231PS  Y10, Y13, Y2
+	VFMADD231PS  Y11, Y13, Y3
+	VBROADCASTSS (BX)(CX*2), Y13
+	VFMADD231PS  Y10, Y13, Y4
+	VFMADD231PS  Y11, Y13, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y10, Y13, Y6
+	VFMADD231PS  Y11, Y13, Y7
+	VBROADCASTSS (SI)(CX*1), Y13
+	VFMADD231PS  Y10, Y13, Y8
+	VFMADD231PS  Y11, Y13, Y9
+	VPSRAW       $0x01, Y12, Y10
+	VPAND        constants<>+256(SB), Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VCVTPH2PS    X10, Y10
+	VCVTPH2PS    X11, Y11
+	VMULPS       (AX), Y10, Y10
+	VMOVUPS      Y10, 64(DX)
+	VMULPS       32(AX), Y11, Y11
+	VMOVUPS      Y11, 96(DX)
+	VBROADCASTSS 4(BX), Y13
+	VFMADD231PS  Y10, Y13, Y0
+	VFMADD231PS  Y11, Y13, Y1
+	VBROADCASTSS 4(BX)(CX*1), Y13
+	VFMADD231PS  Y10, Y13, Y2
+	VFMADD231PS  Y11, Y13, Y3
+	VBROADCASTSS 4(BX)(CX*2), Y13
+	VFMADD231PS  Y10, Y13, Y4
+	VFMADD231PS  Y11, Y13, Y5
+	VBROADCASTSS 4(SI), Y13
+	VFMADD231PS  Y10, Y13, Y6
+	VFMADD231PS  Y11, Y13, Y7
+	VBROADCASTSS 4(SI)(CX*1), Y13
+	VFMADD231PS  Y10, Y13, Y8
+	VFMADD231PS  Y11, Y13, Y9
+	PREFETCHT0   (R8)
+	ADDQ         nextStep+112(FP), R8
+	ADDQ         $0x20, DI
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
+	ADDQ         plainStep+96(FP), DX
+	DECQ         R10
+	JNE          round
+	DECQ         R9
+	JNE          block
+	MOVQ         dst+0(FP), BX
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y6, (BX)
+	VMOVUPS      Y7, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y8, (BX)
+	VMOVUPS      Y9, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile6x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·tile6x1FP8AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	VPXOR   Y8, Y8, Y8
+	VPXOR   Y9, Y9, Y9
+	VPXOR   Y10, Y10, Y10
+	VPXOR   Y11, Y11, Y11
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y10
+	VMOVUPS 32(BX), Y11
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VMOVUPS (DI), Y15
+	VMOVUPS Y15, (AX)
+	VMOVUPS 32(DI), Y15
+	VMOVUPS Y15, 32(AX)
+	ADDQ    $0x40, DI
+	MOVQ    rounds+56(FP), R10
+
+round:
+	VMOVUPS      (DI), Y14
+	VPSLLW       $0x08, Y14, Y12
+	VPSRAW       $0x01, Y12, Y12
+	VPAND        constants<>+256(SB), Y12, Y12
+	VEXTRACTI128 $0x01, Y12, X13
+	VCVTPH2PS    X12, Y12
+	VCVTPH2PS    X13, Y13
+	VMULPS       (AX), Y12, Y12
+	VMOVUPS      Y12, (DX)
+	VMULPS       32(AX), Y13, Y13
+	VMOVUPS      Y13, 32(DX)
+	VBROADCASTSS (BX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VBROADCASTSS (BX)(CX*1), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y3
+	VBROADCASTSS (BX)(CX*2), Y15
+	VFMADD231PS  Y12, Y15, Y4
+	VFMADD231PS  Y13, Y15, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VBROADCASTSS (SI)(CX*1), Y15
+	VFMADD231PS  Y12, Y15, Y8
+	VFMADD231PS  Y13, Y15, Y9
+	VBROADCASTSS (SI)(CX*2), Y15
+	VFMADD231PS  Y12, Y15, Y10
+	VFMADD231PS  Y13, Y15, Y11
+	VPSRAW       $0x01, Y14, Y12
+	VPAND        constants<>+256(SB), Y12, Y12
+	VEXTRACTI128 $0x01, Y12, X13
+	VCVTPH2PS    X12, Y12
+	VCVTPH2PS    X13, Y13
+	VMULPS       (AX), Y12, Y12
+	VMOVUPS      Y12, 64(DX)
+	VMULPS       32(AX), Y13, Y13
+	VMOVUPS      Y13, 96(DX)
+	VBROADCASTSS 4(BX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VBROADCASTSS 4(BX)(CX*1), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y3
+	VBROADCASTSS 4(BX)(CX*2), Y15
+	VFMADD231PS  Y12, Y15, Y4
+	VFMADD231PS  Y13, Y15, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VBROADCASTSS 4(SI)(CX*1), Y15
+	VFMADD231PS  Y12, Y15, Y8
+	VFMADD231PS  Y13, Y15, Y9
+	VBROADCASTSS 4(SI)(CX*2), Y15
+	VFMADD231PS  Y12, Y15, Y10
+	VFMADD231PS  Y13, Y15, Y11
+	PREFETCHT0   (R8)
+	ADDQ         nextStep+112(FP), R8
+	ADDQ         $0x20, DI
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
+	ADDQ         plainStep+96(FP), DX
+	DECQ         R10
+	JNE          round
+	DECQ         R9
+	JNE          block
+	MOVQ         dst+0(FP), BX
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y6, (BX)
+	VMOVUPS      Y7, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y8, (BX)
+	VMOVUPS      Y9, 32(BX)
+	ADDQ         dstStride+8(FP), BX
+	VMOVUPS      Y10, (BX)
+	VMOVUPS      Y11, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile1x2FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·tile1x2FP8AVX2(SB), NOSPLIT, $160-120
+	MOVQ xStride+24(FP), AX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), CX
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+	VMOVUPS 64(CX), Y2
+	VMOVUPS 96(CX), Y3
+
+started:
+	MOVQ x+16(FP), CX
+	MOVQ w+32(FP), DX
+	MOVQ panelBytes+40(FP), BX
+	ADDQ DX, BX
+	MOVQ next+104(FP), SI
+	MOVQ panelBytes+40(FP), DI
+	ADDQ SI, DI
+	MOVQ blocks+48(FP), R8
+
+block:
+	VMOVUPS (DX), Y7
+	VMOVUPS Y7, (AX)
+	VMOVUPS 32(DX), Y7
+	VMOVUPS Y7, 32(AX)
+	ADDQ    $0x40, DX
+	VMOVUPS (BX), Y7
+	VMOVUPS Y7, 64(AX)
+	VMOVUPS 32(BX), Y7
+	VMOVUPS Y7, 96(AX)
+	ADDQ    $0x40, BX
+	MOVQ    rounds+56(FP), R9
+
+round:
+	VMOVUPS      (DX), Y6
+	VPSLLW       $0x08, Y6, Y4
+	VPSRAW       $0x01, Y4, Y4
+	VPAND        constants<>+256(SB), Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       (AX), Y4, Y4
+	VMULPS       32(AX), Y5, Y5
+	VBROADCASTSS (CX), Y7
+	VFMADD231PS  Y4, Y7, Y0
+	VFMADD231PS  Y5, Y7, Y1
+	VPSRAW       $0x01, Y6, Y4
+	VPAND        constants<>+256(SB), Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       (AX), Y4, Y4
+	VMULPS       32(AX), Y5, Y5
+	VBROADCASTSS 4(CX), Y7
+	VFMADD231PS  Y4, Y7, Y0
+	VFMADD231PS  Y5, Y7, Y1
+	PREFETCHT0   (SI)
+	ADDQ         nextStep+112(FP), SI
+	ADDQ         $0x20, DX
+	VMOVUPS      (BX), Y6
+	VPSLLW       $0x08, Y6, Y4
+	VPSRAW       $0x01, Y4, Y4
+	VPAND        constants<>+256(SB), Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       64(AX), Y4, Y4
+	VMULPS       96(AX), Y5, Y5
+	VBROADCASTSS (CX), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y5, Y7, Y3
+	VPSRAW       $0x01, Y6, Y4
+	VPAND        constants<>+256(SB), Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       64(AX), Y4, Y4
+	VMULPS       96(AX), Y5, Y5
+	VBROADCASTSS 4(CX), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y5, Y7, Y3
+	PREFETCHT0   (DI)
+	ADDQ         nextStep+112(FP), DI
+	ADDQ         $0x20, BX
+	ADDQ         $0x08, CX
+	DECQ         R9
+	JNE          round
+	DECQ         R8
+	JNE          block
+	MOVQ         dst+0(FP), CX
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 64(CX)
+	VMOVUPS      Y3, 96(CX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ   $0x00000080, dst+0(FP)
+	MOVQ   panelBytes+40(FP), CX
+	IMUL3Q $0x02, CX, CX
+	ADDQ   CX, w+32(FP)
+	MOVQ   panelBytes+40(FP), CX
+	IMUL3Q $0x02, CX, CX
+	ADDQ   CX, next+104(FP)
+	DECQ   groups+64(FP)
+	JNE    group
+	VZEROUPPER
+	RET
+
+// func tile2x2FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·tile2x2FP8AVX2(SB), NOSPLIT, $160-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ panelBytes+40(FP), SI
+	ADDQ BX, SI
+	MOVQ next+104(FP), DI
+	MOVQ panelBytes+40(FP), R8
+	ADDQ DI, R8
+	MOVQ blocks+48(FP), R9
+
+block:
+	VMOVUPS (BX), Y11
+	VMOVUPS Y11, (AX)
+	VMOVUPS 32(BX), Y11
+	VMOVUPS Y11, 32(AX)
+	ADDQ    $0x40, BX
+	VMOVUPS (SI), Y11
+	VMOVUPS Y11, 64(AX)
+	VMOVUPS 32(SI), Y11
+	VMOVUPS Y11, 96(AX)
+	ADDQ    $0x40, SI
+	MOVQ    rounds+56(FP), R10
+
+round:
+	VMOVUPS      (BX), Y10
+	VPSLLW       $0x08, Y10, Y8
+	VPSRAW       $0x01, Y8, Y8
+	VPAND        constants<>+256(SB), Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VMULPS       (AX), Y8, Y8
+	VMULPS       32(AX), Y9, Y9
+	VBROADCASTSS (DX), Y11
+	VFMADD231PS  Y8, Y11, Y0
+	VFMADD231PS  Y9, Y11, Y1
+	VBROADCASTSS (DX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y4
+	VFMADD231PS  Y9, Y11, Y5
+	VPSRAW       $0x01, Y10, Y8
+	VPAND        constants<>+256(SB), Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VMULPS       (AX), Y8, Y8
+	VMULPS       32(AX), Y9, Y9
+	VBROADCASTSS 4(DX), Y11
+	VFMADD231PS  Y8, Y11, Y0
+	VFMADD231PS  Y9, Y11, Y1
+	VBROADCASTSS 4(DX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y4
+	VFMADD231PS  Y9, Y11, Y5
+	PREFETCHT0   (DI)
+	ADDQ         nextStep+112(FP), DI
+	ADDQ         $0x20, BX
+	VMOVUPS      (SI), Y10
+	VPSLLW       $0x08, Y10, Y8
+	VPSRAW       $0x01, Y8, Y8
+	VPAND        constants<>+256(SB), Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VMULPS       64(AX), Y8, Y8
+	VMULPS       96(AX), Y9, Y9
+	VBROADCASTSS (DX), Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VBROADCASTSS (DX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y6
+	VFMADD231PS  Y9, Y11, Y7
+	VPSRAW       $0x01, Y10, Y8
+	VPAND        constants<>+256(SB), Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VMULPS       64(AX), Y8, Y8
+	VMULPS       96(AX), Y9, Y9
+	VBROADCASTSS 4(DX), Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VBROADCASTSS 4(DX)(CX*1), Y11
+	VFMADD231PS  Y8, Y11, Y6
+	VFMADD231PS  Y9, Y11, Y7
+	PREFETCHT0   (R8)
+	ADDQ         nextStep+112(FP), R8
+	ADDQ         $0x20, SI
+	ADDQ         $0x08, DX
+	DECQ         R10
+	JNE          round
+	DECQ         R9
+	JNE          block
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 64(DX)
+	VMOVUPS      Y3, 96(DX)
+	ADDQ         dstStride+8(FP), DX
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y5, 32(DX)
+	VMOVUPS      Y6, 64(DX)
+	VMOVUPS      Y7, 96(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ   $0x00000080, dst+0(FP)
+	MOVQ   panelBytes+40(FP), DX
+	IMUL3Q $0x02, DX, DX
+	ADDQ   DX, w+32(FP)
+	MOVQ   panelBytes+40(FP), DX
+	IMUL3Q $0x02, DX, DX
+	ADDQ   DX, next+104(FP)
+	DECQ   groups+64(FP)
+	JNE    group
+	VZEROUPPER
+	RET
+
+// func tile1x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile1x1MXFP4AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), AX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), CX
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+
+started:
+	MOVQ x+16(FP), CX
+	MOVQ w+32(FP), DX
+	MOVQ next+104(FP), BX
+	MOVQ blocks+48(FP), SI
+
+block:
+	VPMOVZXBD (DX), Y5
+	VPSLLD    $0x17, Y5, Y5
+	VPMAXSD   constants<>+288(SB), Y5, Y5
+	VMOVUPS   Y5, (AX)
+	VPMOVZXBD 8(DX), Y5
+	VPSLLD    $0x17, Y5, Y5
+	VPMAXSD   constants<>+288(SB), Y5, Y5
+	VMOVUPS   Y5, 32(AX)
+	ADDQ      $0x10, DX
+	MOVQ      rounds+56(FP), DI
+
+round:
+	VBROADCASTI128 (DX), Y2
+	VPSHUFB        constants<>+320(SB), Y2, Y2
+	VPSRLVD        constants<>+352(SB), Y2, Y2
+	VPAND          constants<>+192(SB), Y2, Y2
+	VMOVUPS        constants<>+384(SB), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VMOVUPS        constants<>+416(SB), Y4
+	VPSHUFB        Y2, Y4, Y4
+	VPUNPCKLBW     Y4, Y5, Y3
+	VPUNPCKHBW     Y4, Y5, Y4
+	VPSLLD         $0x10, Y3, Y2
+	VPAND          constants<>+224(SB), Y3, Y3
+	VMULPS         (AX), Y2, Y2
+	VMULPS         32(AX), Y3, Y3
+	VBROADCASTSS   (CX), Y5
+	VFMADD231PS    Y2, Y5, Y0
+	VFMADD231PS    Y3, Y5, Y1
+	VPSLLD         $0x10, Y4, Y2
+	VPAND          constants<>+224(SB), Y4, Y3
+	VMULPS         (AX), Y2, Y2
+	VMULPS         32(AX), Y3, Y3
+	VBROADCASTSS   4(CX), Y5
+	VFMADD231PS    Y2, Y5, Y0
+	VFMADD231PS    Y3, Y5, Y1
+	PREFETCHT0     (BX)
+	ADDQ           nextStep+112(FP), BX
+	ADDQ           $0x10, DX
+	ADDQ           $0x08, CX
+	DECQ           DI
+	JNE            round
+	DECQ           SI
+	JNE            block
+	MOVQ           dst+0(FP), CX
+	VMOVUPS        Y0, (CX)
+	VMOVUPS        Y1, 32(CX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), CX
+	ADDQ CX, w+32(FP)
+	MOVQ panelBytes+40(FP), CX
+	ADDQ CX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile2x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile2x1MXFP4AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ next+104(FP), SI
+	MOVQ blocks+48(FP), DI
+
+block:
+	VPMOVZXBD (BX), Y7
+	VPSLLD    $0x17, Y7, Y7
+	VPMAXSD   constants<>+288(SB), Y7, Y7
+	VMOVUPS   Y7, (AX)
+	VPMOVZXBD 8(BX), Y7
+	VPSLLD    $0x17, Y7, Y7
+	VPMAXSD   constants<>+288(SB), Y7, Y7
+	VMOVUPS   Y7, 32(AX)
+	ADDQ      $0x10, BX
+	MOVQ      rounds+56(FP), R8
+
+round:
+	VBROADCASTI128 (BX), Y4
+	VPSHUFB        constants<>+320(SB), Y4, Y4
+	VPSRLVD        constants<>+352(SB), Y4, Y4
+	VPAND          constants<>+192(SB), Y4, Y4
+	VMOVUPS        constants<>+384(SB), Y7
+	VPSHUFB        Y4, Y7, Y7
+	VMOVUPS        constants<>+416(SB), Y6
+	VPSHUFB        Y4, Y6, Y6
+	VPUNPCKLBW     Y6, Y7, Y5
+	VPUNPCKHBW     Y6, Y7, Y6
+	VPSLLD         $0x10, Y5, Y4
+	VPAND          constants<>+224(SB), Y5, Y5
+	VMULPS         (AX), Y4, Y4
+	VMULPS         32(AX), Y5, Y5
+	VBROADCASTSS   (DX), Y7
+	VFMADD231PS    Y4, Y7, Y0
+	VFMADD231PS    Y5, Y7, Y1
+	VBROADCASTSS   (DX)(CX*1), Y7
+	VFMADD231PS    Y4, Y7, Y2
+	VFMADD231PS    Y5, Y7, Y3
+	VPSLLD         $0x10, Y6, Y4
+	VPAND          constants<>+224(SB), Y6, Y5
+	VMULPS         (AX), Y4, Y4
+	VMULPS         32(AX), Y5, Y5
+	VBROADCASTSS   4(DX), Y7
+	VFMADD231PS    Y4, Y7, Y0
+	VFMADD231PS    Y5, Y7, Y1
+	VBROADCASTSS   4(DX)(CX*1), Y7
+	VFMADD231PS    Y4, Y7, Y2
+	VFMADD231PS    Y5, Y7, Y3
+	PREFETCHT0     (SI)
+	ADDQ           nextStep+112(FP), SI
+	ADDQ           $0x10, BX
+	ADDQ           $0x08, DX
+	DECQ           R8
+	JNE            round
+	DECQ           DI
+	JNE            block
+	MOVQ           dst+0(FP), DX
+	VMOVUPS        Y0, (DX)
+	VMOVUPS        Y1, 32(DX)
+	ADDQ           dstStride+8(FP), DX
+	VMOVUPS        Y2, (DX)
+	VMOVUPS        Y3, 32(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, w+32(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile3x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile3x1MXFP4AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ next+104(FP), SI
+	MOVQ blocks+48(FP), DI
+
+block:
+	VPMOVZXBD (BX), Y9
+	VPSLLD    $0x17, Y9, Y9
+	VPMAXSD   constants<>+288(SB), Y9, Y9
+	VMOVUPS   Y9, (AX)
+	VPMOVZXBD 8(BX), Y9
+	VPSLLD    $0x17, Y9, Y9
+	VPMAXSD   constants<>+288(SB), Y9, Y9
+	VMOVUPS   Y9, 32(AX)
+	ADDQ      $0x10, BX
+	MOVQ      rounds+56(FP), R8
+
+round:
+	VBROADCASTI128 (BX), Y6
+	VPSHUFB        constants<>+320(SB), Y6, Y6
+	VPSRLVD        constants<>+352(SB), Y6, Y6
+	VPAND          constants<>+192(SB), Y6, Y6
+	VMOVUPS        constants<>+384(SB), Y9
+	VPSHUFB        Y6, Y9, Y9
+	VMOVUPS        constants<>+416(SB), Y8
+	VPSHUFB        Y6, Y8, Y8
+	VPUNPCKLBW     Y8, Y9, Y7
+	VPUNPCKHBW     Y8, Y9, Y8
+	VPSLLD         $0x10, Y7, Y6
+	VPAND          constants<>+224(SB), Y7, Y7
+	VMULPS         (AX), Y6, Y6
+	VMULPS         32(AX), Y7, Y7
+	VBROADCASTSS   (DX), Y9
+	VFMADD231PS    Y6, Y9, Y0
+	VFMADD231PS    Y7, Y9, Y1
+	VBROADCASTSS   (DX)(CX*1), Y9
+	VFMADD231PS    Y6, Y9, Y2
+	VFMADD231PS    Y7, Y9, Y3
+	VBROADCASTSS   (DX)(CX*2), Y9
+	VFMADD231PS    Y6, Y9, Y4
+	VFMADD231PS    Y7, Y9, Y5
+	VPSLLD         $0x10, Y8, Y6
+	VPAND          constants<>+224(SB), Y8, Y7
+	VMULPS         (AX), Y6, Y6
+	VMULPS         32(AX), Y7, Y7
+	VBROADCASTSS   4(DX), Y9
+	VFMADD231PS    Y6, Y9, Y0
+	VFMADD231PS    Y7, Y9, Y1
+	VBROADCASTSS   4(DX)(CX*1), Y9
+	VFMADD231PS    Y6, Y9, Y2
+	VFMADD231PS    Y7, Y9, Y3
+	VBROADCASTSS   4(DX)(CX*2), Y9
+	VFMADD231PS    Y6, Y9, Y4
+	VFMADD231PS    Y7, Y9, Y5
+	PREFETCHT0     (SI)
+	ADDQ           nextStep+112(FP), SI
+	ADDQ           $0x10, BX
+	ADDQ           $0x08, DX
+	DECQ           R8
+	JNE            round
+	DECQ           DI
+	JNE            block
+	MOVQ           dst+0(FP), DX
+	VMOVUPS        Y0, (DX)
+	VMOVUPS        Y1, 32(DX)
+	ADDQ           dstStride+8(FP), DX
+	VMOVUPS        Y2, (DX)
+	VMOVUPS        Y3, 32(DX)
+	ADDQ           dstStride+8(FP), DX
+	VMOVUPS        Y4, (DX)
+	VMOVUPS        Y5, 32(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, w+32(FP)
+	MOVQ panelBytes+40(FP), DX
+	ADDQ DX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile4x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile4x1MXFP4AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VPMOVZXBD (DI), Y11
+	VPSLLD    $0x17, Y11, Y11
+	VPMAXSD   constants<>+288(SB), Y11, Y11
+	VMOVUPS   Y11, (AX)
+	VPMOVZXBD 8(DI), Y11
+	VPSLLD    $0x17, Y11, Y11
+	VPMAXSD   constants<>+288(SB), Y11, Y11
+	VMOVUPS   Y11, 32(AX)
+	ADDQ      $0x10, DI
+	MOVQ      rounds+56(FP), R10
+
+round:
+	VBROADCASTI128 (DI), Y8
+	VPSHUFB        constants<>+320(SB), Y8, Y8
+	VPSRLVD        constants<>+352(SB), Y8, Y8
+	VPAND          constants<>+192(SB), Y8, Y8
+	VMOVUPS        constants<>+384(SB), Y11
+	VPSHUFB        Y8, Y11, Y11
+	VMOVUPS        constants<>+416(SB), Y10
+	VPSHUFB        Y8, Y10, Y10
+	VPUNPCKLBW     Y10, Y11, Y9
+	VPUNPCKHBW     Y10, Y11, Y10
+	VPSLLD         $0x10, Y9, Y8
+	VPAND          constants<>+224(SB), Y9, Y9
+	VMULPS         (AX), Y8, Y8
+	VMOVUPS        Y8, (DX)
+	VMULPS         32(AX), Y9, Y9
+	VMOVUPS        Y9, 32(DX)
+	VBROADCASTSS   (BX), Y11
+	VFMADD231PS    Y8, Y11, Y0
+	VFMADD231PS    Y9, Y11, Y1
+	VBROADCASTSS   (BX)(CX*1), Y11
+	VFMADD231PS    Y8, Y11, Y2
+	VFMADD231PS    Y9, Y11, Y3
+	VBROADCASTSS   (BX)(CX*2), Y11
+	VFMADD231PS    Y8, Y11, Y4
+	VFMADD231PS    Y9, Y11, Y5
+	VBROADCASTSS   (SI), Y11
+	VFMADD231PS    Y8, Y11, Y6
+	VFMADD231PS    Y9, Y11, Y7
+	VPSLLD         $0x10, Y10, Y8
+	VPAND          constants<>+224(SB), Y10, Y9
+	VMULPS         (AX), Y8, Y8
+	VMOVUPS        Y8, 64(DX)
+	VMULPS         32(AX), Y9, Y9
+	VMOVUPS        Y9, 96(DX)
+	VBROADCASTSS   4(BX), Y11
+	VFMADD231PS    Y8, Y11, Y0
+	VFMADD231PS    Y9, Y11, Y1
+	VBROADCASTSS   4(BX)(CX*1), Y11
+	VFMADD231PS    Y8, Y11, Y2
+	VFMADD231PS    Y9, Y11, Y3
+	VBROADCASTSS   4(BX)(CX*2), Y11
+	VFMADD231PS    Y8, Y11, Y4
+	VFMADD231PS    Y9, Y11, Y5
+	VBROADCASTSS   4(SI), Y11
+	VFMADD231PS    Y8, Y11, Y6
+	VFMADD231PS    Y9, Y11, Y7
+	PREFETCHT0     (R8)
+	ADDQ           nextStep+112(FP), R8
+	ADDQ           $0x10, DI
+	ADDQ           $0x08, BX
+	ADDQ           $0x08, SI
+	ADDQ           plainStep+96(FP), DX
+	DECQ           R10
+	JNE            round
+	DECQ           R9
+	JNE            block
+	MOVQ           dst+0(FP), BX
+	VMOVUPS        Y0, (BX)
+	VMOVUPS        Y1, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y2, (BX)
+	VMOVUPS        Y3, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y4, (BX)
+	VMOVUPS        Y5, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y6, (BX)
+	VMOVUPS        Y7, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile5x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile5x1MXFP4AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	VPXOR   Y8, Y8, Y8
+	VPXOR   Y9, Y9, Y9
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VPMOVZXBD (DI), Y13
+	VPSLLD    $0x17, Y13, Y13
+	VPMAXSD   constants<>+288(SB), Y13, Y13
+	VMOVUPS   Y13, (AX)
+	VPMOVZXBD 8(DI), Y13
+	VPSLLD    $0x17, Y13, Y13
+	VPMAXSD   constants<>+288(SB), Y13, Y13
+	VMOVUPS   Y13, 32(AX)
+	ADDQ      $0x10, DI
+	MOVQ      rounds+56(FP), R10
+
+round:
+	VBROADCASTI128 (DI), Y10
+	VPSHUFB        constants<>+320(SB), Y10, Y10
+	VPSRLVD        constants<>+352(SB), Y10, Y10
+	VPAND          constants<>+192(SB), Y10, Y10
+	VMOVUPS        constants<>+384(SB), Y13
+	VPSHUFB        Y10, Y13, Y13
+	VMOVUPS        constants<>+416(SB), Y12
+	VPSHUFB        Y10, Y12, Y12
+	VPUNPCKLBW     Y12, Y13, Y11
+	VPUNPCKHBW     Y12, Y13, Y12
+	VPSLLD         $0x10, Y11, Y10
+	VPAND          constants<>+224(SB), Y11, Y11
+	VMULPS         (AX), Y10, Y10
+	VMOVUPS        Y10, (DX)
+	VMULPS         32(AX), Y11, Y11
+	VMOVUPS        Y11, 32(DX)
+	VBROADCASTSS   (BX), Y13
+	VFMADD231PS    Y10, Y13, Y0
+	VFMADD231PS    Y11, Y13, Y1
+	VBROADCASTSS   (BX)(CX*1), Y13
+	VFMADD231PS    Y10, Y13, Y2
+	VFMADD231PS    Y11, Y13, Y3
+	VBROADCASTSS   (BX)(CX*2), Y13
+	VFMADD231PS    Y10, Y13, Y4
+	VFMADD231PS    Y11, Y13, Y5
+	VBROADCASTSS   (SI), Y13
+	VFMADD231PS    Y10, Y13, Y6
+	VFMADD231PS    Y11, Y13, Y7
+	VBROADCASTSS   (SI)(CX*1), Y13
+	VFMADD231PS    Y10, Y13, Y8
+	VFMADD231PS    Y11, Y13, Y9
+	VPSLLD         $0x10, Y12, Y10
+	VPAND          constants<>+224(SB), Y12, Y11
+	VMULPS         (AX), Y10, Y10
+	VMOVUPS        Y10, 64(DX)
+	VMULPS         32(AX), Y11, Y11
+	VMOVUPS        Y11, 96(DX)
+	VBROADCASTSS   4(BX), Y13
+	VFMADD231PS    Y10, Y13, Y0
+	VFMADD231PS    Y11, Y13, Y1
+	VBROADCASTSS   4(BX)(CX*1), Y13
+	VFMADD231PS    Y10, Y13, Y2
+	VFMADD231PS    Y11, Y13, Y3
+	VBROADCASTSS   4(BX)(CX*2), Y13
+	VFMADD231PS    Y10, Y13, Y4
+	VFMADD231PS    Y11, Y13, Y5
+	VBROADCASTSS   4(SI), Y13
+	VFMADD231PS    Y10, Y13, Y6
+	VFMADD231PS    Y11, Y13, Y7
+	VBROADCASTSS   4(SI)(CX*1), Y13
+	VFMADD231PS    Y10, Y13, Y8
+	VFMADD231PS    Y11, Y13, Y9
+	PREFETCHT0     (R8)
+	ADDQ           nextStep+112(FP), R8
+	ADDQ           $0x10, DI
+	ADDQ           $0x08, BX
+	ADDQ           $0x08, SI
+	ADDQ           plainStep+96(FP), DX
+	DECQ           R10
+	JNE            round
+	DECQ           R9
+	JNE            block
+	MOVQ           dst+0(FP), BX
+	VMOVUPS        Y0, (BX)
+	VMOVUPS        Y1, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y2, (BX)
+	VMOVUPS        Y3, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y4, (BX)
+	VMOVUPS        Y5, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y6, (BX)
+	VMOVUPS        Y7, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y8, (BX)
+	VMOVUPS        Y9, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile6x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile6x1MXFP4AVX2(SB), NOSPLIT, $96-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+	MOVQ plain+88(FP), DX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	VPXOR   Y8, Y8, Y8
+	VPXOR   Y9, Y9, Y9
+	VPXOR   Y10, Y10, Y10
+	VPXOR   Y11, Y11, Y11
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+	ADDQ    dstStride+8(FP), BX
+	VMOVUPS (BX), Y10
+	VMOVUPS 32(BX), Y11
+
+started:
+	MOVQ   x+16(FP), BX
+	MOVQ   xStride+24(FP), SI
+	IMUL3Q $0x03, SI, SI
+	ADDQ   BX, SI
+	MOVQ   w+32(FP), DI
+	MOVQ   next+104(FP), R8
+	MOVQ   blocks+48(FP), R9
+
+block:
+	VPMOVZXBD (DI), Y15
+	VPSLLD    $0x17, Y15, Y15
+	VPMAXSD   constants<>+288(SB), Y15, Y15
+	VMOVUPS   Y15, (AX)
+	VPMOVZXBD 8(DI), Y15
+	VPSLLD    $0x17, Y15, Y15
+	VPMAXSD   constants<>+288(SB), Y15, Y15
+	VMOVUPS   Y15, 32(AX)
+	ADDQ      $0x10, DI
+	MOVQ      rounds+56(FP), R10
+
+round:
+	VBROADCASTI128 (DI), Y12
+	VPSHUFB        constants<>+320(SB), Y12, Y12
+	VPSRLVD        constants<>+352(SB), Y12, Y12
+	VPAND          constants<>+192(SB), Y12, Y12
+	VMOVUPS        constants<>+384(SB), Y15
+	VPSHUFB        Y12, Y15, Y15
+	VMOVUPS        constants<>+416(SB), Y14
+	VPSHUFB        Y12, Y14, Y14
+	VPUNPCKLBW     Y14, Y15, Y13
+	VPUNPCKHBW     Y14, Y15, Y14
+	VPSLLD         $0x10, Y13, Y12
+	VPAND          constants<>+224(SB), Y13, Y13
+	VMULPS         (AX), Y12, Y12
+	VMOVUPS        Y12, (DX)
+	VMULPS         32(AX), Y13, Y13
+	VMOVUPS        Y13, 32(DX)
+	VBROADCASTSS   (BX), Y15
+	VFMADD231PS    Y12, Y15, Y0
+	VFMADD231PS    Y13, Y15, Y1
+	VBROADCASTSS   (BX)(CX*1), Y15
+	VFMADD231PS    Y12, Y15, Y2
+	VFMADD231PS    Y13, Y15, Y3
+	VBROADCASTSS   (BX)(CX*2), Y15
+	VFMADD231PS    Y12, Y15, Y4
+	VFMADD231PS    Y13, Y15, Y5
+	VBROADCASTSS   (SI), Y15
+	VFMADD231PS    Y12, Y15, Y6
+	VFMADD231PS    Y13, Y15, Y7
+	VBROADCASTSS   (SI)(CX*1), Y15
+	VFMADD231PS    Y12, Y15, Y8
+	VFMADD231PS    Y13, Y15, Y9
+	VBROADCASTSS   (SI)(CX*2), Y15
+	VFMADD231PS    Y12, Y15, Y10
+	VFMADD231PS    Y13, Y15, Y11
+	VPSLLD         $0x10, Y14, Y12
+	VPAND          constants<>+224(SB), Y14, Y13
+	VMULPS         (AX), Y12, Y12
+	VMOVUPS        Y12, 64(DX)
+	VMULPS         32(AX), Y13, Y13
+	VMOVUPS        Y13, 96(DX)
+	VBROADCASTSS   4(BX), Y15
+	VFMADD231PS    Y12, Y15, Y0
+	VFMADD231PS    Y13, Y15, Y1
+	VBROADCASTSS   4(BX)(CX*1), Y15
+	VFMADD231PS    Y12, Y15, Y2
+	VFMADD231PS    Y13, Y15, Y3
+	VBROADCASTSS   4(BX)(CX*2), Y15
+	VFMADD231PS    Y12, Y15, Y4
+	VFMADD231PS    Y13, Y15, Y5
+	VBROADCASTSS   4(SI), Y15
+	VFMADD231PS    Y12, Y15, Y6
+	VFMADD231PS    Y13, Y15, Y7
+	VBROADCASTSS   4(SI)(CX*1), Y15
+	VFMADD231PS    Y12, Y15, Y8
+	VFMADD231PS    Y13, Y15, Y9
+	VBROADCASTSS   4(SI)(CX*2), Y15
+	VFMADD231PS    Y12, Y15, Y10
+	VFMADD231PS    Y13, Y15, Y11
+	PREFETCHT0     (R8)
+	ADDQ           nextStep+112(FP), R8
+	ADDQ           $0x10, DI
+	ADDQ           $0x08, BX
+	ADDQ           $0x08, SI
+	ADDQ           plainStep+96(FP), DX
+	DECQ           R10
+	JNE            round
+	DECQ           R9
+	JNE            block
+	MOVQ           dst+0(FP), BX
+	VMOVUPS        Y0, (BX)
+	VMOVUPS        Y1, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y2, (BX)
+	VMOVUPS        Y3, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y4, (BX)
+	VMOVUPS        Y5, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y6, (BX)
+	VMOVUPS        Y7, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y8, (BX)
+	VMOVUPS        Y9, 32(BX)
+	ADDQ           dstStride+8(FP), BX
+	VMOVUPS        Y10, (BX)
+	VMOVUPS        Y11, 32(BX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ $0x00000040, dst+0(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, w+32(FP)
+	MOVQ panelBytes+40(FP), BX
+	ADDQ BX, next+104(FP)
+	DECQ groups+64(FP)
+	JNE  group
+	VZEROUPPER
+	RET
+
+// func tile1x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile1x2MXFP4AVX2(SB), NOSPLIT, $160-120
+	MOVQ xStride+24(FP), AX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), CX
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+	VMOVUPS 64(CX), Y2
+	VMOVUPS 96(CX), Y3
+
+started:
+	MOVQ x+16(FP), CX
+	MOVQ w+32(FP), DX
+	MOVQ panelBytes+40(FP), BX
+	ADDQ DX, BX
+	MOVQ next+104(FP), SI
+	MOVQ panelBytes+40(FP), DI
+	ADDQ SI, DI
+	MOVQ blocks+48(FP), R8
+
+block:
+	VPMOVZXBD (DX), Y7
+	VPSLLD    $0x17, Y7, Y7
+	VPMAXSD   constants<>+288(SB), Y7, Y7
+	VMOVUPS   Y7, (AX)
+	VPMOVZXBD 8(DX), Y7
+	VPSLLD    $0x17, Y7, Y7
+	VPMAXSD   constants<>+288(SB), Y7, Y7
+	VMOVUPS   Y7, 32(AX)
+	ADDQ      $0x10, DX
+	VPMOVZXBD (BX), Y7
+	VPSLLD    $0x17, Y7, Y7
+	VPMAXSD   constants<>+288(SB), Y7, Y7
+	VMOVUPS   Y7, 64(AX)
+	VPMOVZXBD 8(BX), Y7
+	VPSLLD    $0x17, Y7, Y7
+	VPMAXSD   constants<>+288(SB), Y7, Y7
+	VMOVUPS   Y7, 96(AX)
+	ADDQ      $0x10, BX
+	MOVQ      rounds+56(FP), R9
+
+round:
+	VBROADCASTI128 (DX), Y4
+	VPSHUFB        constants<>+320(SB), Y4, Y4
+	VPSRLVD        constants<>+352(SB), Y4, Y4
+	VPAND          constants<>+192(SB), Y4, Y4
+	VMOVUPS        constants<>+384(SB), Y7
+	VPSHUFB        Y4, Y7, Y7
+	VMOVUPS        constants<>+416(SB), Y6
+	VPSHUFB        Y4, Y6, Y6
+	VPUNPCKLBW     Y6, Y7, Y5
+	VPUNPCKHBW     Y6, Y7, Y6
+	VPSLLD         $0x10, Y5, Y4
+	VPAND          constants<>+224(SB), Y5, Y5
+	VMULPS         (AX), Y4, Y4
+	VMULPS         32(AX), Y5, Y5
+	VBROADCASTSS   (CX), Y7
+	VFMADD231PS    Y4, Y7, Y0
+	VFMADD231PS    Y5, Y7, Y1
+	VPSLLD         $0x10, Y6, Y4
+	VPAND          constants<>+224(SB), Y6, Y5
+	VMULPS         (AX), Y4, Y4
+	VMULPS         32(AX), Y5, Y5
+	VBROADCASTSS   4(CX), Y7
+	VFMADD231PS    Y4, Y7, Y0
+	VFMADD231PS    Y5, Y7, Y1
+	PREFETCHT0     (SI)
+	ADDQ           nextStep+112(FP), SI
+	ADDQ           $0x10, DX
+	VBROADCASTI128 (BX), Y4
+	VPSHUFB        constants<>+320(SB), Y4, Y4
+	VPSRLVD        constants<>+352(SB), Y4, Y4
+	VPAND          constants<>+192(SB), Y4, Y4
+	VMOVUPS        constants<>+384(SB), Y7
+	VPSHUFB        Y4, Y7, Y7
+	VMOVUPS        constants<>+416(SB), Y6
+	VPSHUFB        Y4, Y6, Y6
+	VPUNPCKLBW     Y6, Y7, Y5
+	VPUNPCKHBW     Y6, Y7, Y6
+	VPSLLD         $0x10, Y5, Y4
+	VPAND          constants<>+224(SB), Y5, Y5
+	VMULPS         64(AX), Y4, Y4
+	VMULPS         96(AX), Y5, Y5
+	VBROADCASTSS   (CX), Y7
+	VFMADD231PS    Y4, Y7, Y2
+	VFMADD231PS    Y5, Y7, Y3
+	VPSLLD         $0x10, Y6, Y4
+	VPAND          constants<>+224(SB), Y6, Y5
+	VMULPS         64(AX), Y4, Y4
+	VMULPS         96(AX), Y5, Y5
+	VBROADCASTSS   4(CX), Y7
+	VFMADD231PS    Y4, Y7, Y2
+	VFMADD231PS    Y5, Y7, Y3
+	PREFETCHT0     (DI)
+	ADDQ           nextStep+112(FP), DI
+	ADDQ           $0x10, BX
+	ADDQ           $0x08, CX
+	DECQ           R9
+	JNE            round
+	DECQ           R8
+	JNE            block
+	MOVQ           dst+0(FP), CX
+	VMOVUPS        Y0, (CX)
+	VMOVUPS        Y1, 32(CX)
+	VMOVUPS        Y2, 64(CX)
+	VMOVUPS        Y3, 96(CX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ   $0x00000080, dst+0(FP)
+	MOVQ   panelBytes+40(FP), CX
+	IMUL3Q $0x02, CX, CX
+	ADDQ   CX, w+32(FP)
+	MOVQ   panelBytes+40(FP), CX
+	IMUL3Q $0x02, CX, CX
+	ADDQ   CX, next+104(FP)
+	DECQ   groups+64(FP)
+	JNE    group
+	VZEROUPPER
+	RET
+
+// func tile2x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile2x2MXFP4AVX2(SB), NOSPLIT, $160-120
+	MOVQ xStride+24(FP), CX
+	LEAQ 31(SP), AX
+	ANDQ $-32, AX
+
+group:
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	CMPB    accumulate+72(FP), $0x00
+	JEQ     started
+	MOVQ    dst+0(FP), DX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    dstStride+8(FP), DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+
+started:
+	MOVQ x+16(FP), DX
+	MOVQ w+32(FP), BX
+	MOVQ panelBytes+40(FP), SI
+	ADDQ BX, SI
+	MOVQ next+104(FP), DI
+	MOVQ panelBytes+40(FP), R8
+	ADDQ DI, R8
+	MOVQ blocks+48(FP), R9
+
+block:
+	VPMOVZXBD (BX), Y11
+	VPSLLD    $0x17, Y11, Y11
+	VPMAXSD   constants<>+288(SB), Y11, Y11
+	VMOVUPS   Y11, (AX)
+	VPMOVZXBD 8(BX), Y11
+	VPSLLD    $0x17, Y11, Y11
+	VPMAXSD   constants<>+288(SB), Y11, Y11
+	VMOVUPS   Y11, 32(AX)
+	ADDQ      $0x10, BX
+	VPMOVZXBD (SI), Y11
+	VPSLLD    $0x17, Y11, Y11
+	VPMAXSD   constants<>+288(SB), Y11, Y11
+	VMOVUPS   Y11, 64(AX)
+	VPMOVZXBD 8(SI), Y11
+	VPSLLD    $0x17, Y11, Y11
+	VPMAXSD   constants<>+288(SB), Y11, Y11
+	VMOVUPS   Y11, 96(AX)
+	ADDQ      $0x10, SI
+	MOVQ      rounds+56(FP), R10
+
+round:
+	VBROADCASTI128 (BX), Y8
+	VPSHUFB        constants<>+320(SB), Y8, Y8
+	VPSRLVD        constants<>+352(SB), Y8, Y8
+	VPAND          constants<>+192(SB), Y8, Y8
+	VMOVUPS        constants<>+384(SB), Y11
+	VPSHUFB        Y8, Y11, Y11
+	VMOVUPS        constants<>+416(SB), Y10
+	VPSHUFB        Y8, Y10, Y10
+	VPUNPCKLBW     Y10, Y11, Y9
+	VPUNPCKHBW     Y10, Y11, Y10
+	VPSLLD         $0x10, Y9, Y8
+	VPAND          constants<>+224(SB), Y9, Y9
+	VMULPS         (AX), Y8, Y8
+	VMULPS         32(AX), Y9, Y9
+	VBROADCASTSS   (DX), Y11
+	VFMADD231PS    Y8, Y11, Y0
+	VFMADD231PS    Y9, Y11, Y1
+	VBROADCASTSS   (DX)(CX*1), Y11
+	VFMADD231PS    Y8, Y11, Y4
+	VFMADD231PS    Y9, Y11, Y5
+	VPSLLD         $0x10, Y10, Y8
+	VPAND          constants<>+224(SB), Y10, Y9
+	VMULPS         (AX), Y8, Y8
+	VMULPS         32(AX), Y9, Y9
+	VBROADCASTSS   4(DX), Y11
+	VFMADD231PS    Y8, Y11, Y0
+	VFMADD231PS    Y9, Y11, Y1
+	VBROADCASTSS   4(DX)(CX*1), Y11
+	VFMADD231PS    Y8, Y11, Y4
+	VFMADD231PS    Y9, Y11, Y5
+	PREFETCHT0     (DI)
+	ADDQ           nextStep+112(FP), DI
+	ADDQ           $0x10, BX
+	VBROADCASTI128 (SI), Y8
+	VPSHUFB        constants<>+320(SB), Y8, Y8
+	VPSRLVD        constants<>+352(SB), Y8, Y8
+	VPAND          constants<>+192(SB), Y8, Y8
+	VMOVUPS        constants<>+384(SB), Y11
+	VPSHUFB        Y8, Y11, Y11
+	VMOVUPS        constants<>+416(SB), Y10
+	VPSHUFB        Y8, Y10, Y10
+	VPUNPCKLBW     Y10, Y11, Y9
+	VPUNPCKHBW     Y10, Y11, Y10
+	VPSLLD         $0x10, Y9, Y8
+	VPAND          constants<>+224(SB), Y9, Y9
+	VMULPS         64(AX), Y8, Y8
+	VMULPS         96(AX), Y9, Y9
+	VBROADCASTSS   (DX), Y11
+	VFMADD231PS    Y8, Y11, Y2
+	VFMADD231PS    Y9, Y11, Y3
+	VBROADCASTSS   (DX)(CX*1), Y11
+	VFMADD231PS    Y8, Y11, Y6
+	VFMADD231PS    Y9, Y11, Y7
+	VPSLLD         $0x10, Y10, Y8
+	VPAND          constants<>+224(SB), Y10, Y9
+	VMULPS         64(AX), Y8, Y8
+	VMULPS         96(AX), Y9, Y9
+	VBROADCASTSS   4(DX), Y11
+	VFMADD231PS    Y8, Y11, Y2
+	VFMADD231PS    Y9, Y11, Y3
+	VBROADCASTSS   4(DX)(CX*1), Y11
+	VFMADD231PS    Y8, Y11, Y6
+	VFMADD231PS    Y9, Y11, Y7
+	PREFETCHT0     (R8)
+	ADDQ           nextStep+112(FP), R8
+	ADDQ           $0x10, SI
+	ADDQ           $0x08, DX
+	DECQ           R10
+	JNE            round
+	DECQ           R9
+	JNE            block
+	MOVQ           dst+0(FP), DX
+	VMOVUPS        Y0, (DX)
+	VMOVUPS        Y1, 32(DX)
+	VMOVUPS        Y2, 64(DX)
+	VMOVUPS        Y3, 96(DX)
+	ADDQ           dstStride+8(FP), DX
+	VMOVUPS        Y4, (DX)
+	VMOVUPS        Y5, 32(DX)
+	VMOVUPS        Y6, 64(DX)
+	VMOVUPS        Y7, 96(DX)
+
+	// The arguments themselves move on to the next group of panels.
+	ADDQ   $0x00000080, dst+0(FP)
+	MOVQ   panelBytes+40(FP), DX
+	IMUL3Q $0x02, DX, DX
+	ADDQ   DX, w+32(FP)
+	MOVQ   panelBytes+40(FP), DX
+	IMUL3Q $0x02, DX, DX
+	ADDQ   DX, next+104(FP)
+	DECQ   groups+64(FP)
+	JNE    group
+	VZEROUPPER
+	RET
+
 // func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int, srcPair int, srcOdd int, srcNext int, count int)
 // Requires: AVX
 TEXT ·transposeAVX(SB), NOSPLIT, $0-72
@@ -5526,12 +8524,12 @@ TEXT ·quantizeAVX2(SB), NOSPLIT, $0-44
 	MOVQ         dst+0(FP), AX
 	MOVQ         x+16(FP), CX
 	MOVQ         blocks+24(FP), DX
-	VBROADCASTSS constants<>+136(SB), Y0
+	VBROADCASTSS constants<>+448(SB), Y0
 
 block:
 	MOVQ         groups+32(FP), SI
-	VBROADCASTSS constants<>+140(SB), Y1
-	VBROADCASTSS constants<>+144(SB), Y3
+	VBROADCASTSS constants<>+452(SB), Y1
+	VBROADCASTSS constants<>+456(SB), Y3
 	MOVQ         CX, BX
 
 largest:
@@ -5567,9 +8565,9 @@ group:
 	VPACKSSDW    Y4, Y3, Y3
 	VPACKSSDW    Y6, Y5, Y5
 	VPACKSSWB    Y5, Y3, Y3
-	VMOVDQU      constants<>+160(SB), Y5
+	VMOVDQU      constants<>+480(SB), Y5
 	VPERMD       Y3, Y5, Y5
-	VPXOR        constants<>+192(SB), Y5, Y3
+	VPXOR        constants<>+512(SB), Y5, Y3
 	VPSADBW      constants<>+32(SB), Y3, Y3
 	VPSHUFD      $0x4e, Y3, Y4
 	VPADDD       Y4, Y3, Y3
@@ -5578,7 +8576,7 @@ group:
 	VPSHUFD      $0xf7, X3, X4
 	VPSHUFD      $0x43, X3, X3
 	VPADDD       X4, X3, X3
-	VPSUBD       constants<>+224(SB), X3, X3
+	VPSUBD       constants<>+544(SB), X3, X3
 	VMULSS       sumFactor+40(FP), X1, X4
 	VBROADCASTSS X4, X4
 	VCVTDQ2PS    X3, X3
@@ -5639,36 +8637,36 @@ row0:
 	VBROADCASTSS 16(R11), Y8
 	VPSIGNB      (AX), Y8, Y9
 	VPMADDUBSW   Y9, Y0, Y9
-	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDWD     constants<>+576(SB), Y9, Y9
 	VPSIGNB      32(AX), Y8, Y8
 	VPMADDUBSW   Y8, Y4, Y8
-	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VPMADDWD     constants<>+576(SB), Y8, Y8
 	VBROADCASTSS 20(R11), Y10
 	VPSIGNB      64(AX), Y10, Y11
 	VPMADDUBSW   Y11, Y1, Y11
-	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDWD     constants<>+576(SB), Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSIGNB      96(AX), Y10, Y10
 	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPMADDWD     constants<>+576(SB), Y10, Y10
 	VPADDD       Y10, Y8, Y8
 	VBROADCASTSS 24(R11), Y10
 	VPSIGNB      128(AX), Y10, Y11
 	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDWD     constants<>+576(SB), Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSIGNB      160(AX), Y10, Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPMADDWD     constants<>+576(SB), Y10, Y10
 	VPADDD       Y10, Y8, Y8
 	VBROADCASTSS 28(R11), Y10
 	VPSIGNB      192(AX), Y10, Y11
 	VPMADDUBSW   Y11, Y3, Y11
-	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDWD     constants<>+576(SB), Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSIGNB      224(AX), Y10, Y10
 	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPMADDWD     constants<>+576(SB), Y10, Y10
 	VPADDD       Y10, Y8, Y8
 	VMOVDQU      Y9, (R12)
 	VMOVDQU      Y8, 32(R12)
@@ -5693,36 +8691,36 @@ row1:
 	VBROADCASTSS 32(CX), Y10
 	VPSIGNB      256(AX), Y10, Y11
 	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDWD     constants<>+576(SB), Y11, Y11
 	VPSIGNB      288(AX), Y10, Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPMADDWD     constants<>+576(SB), Y10, Y10
 	VBROADCASTSS 36(CX), Y12
 	VPSIGNB      320(AX), Y12, Y13
 	VPMADDUBSW   Y13, Y1, Y13
-	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDWD     constants<>+576(SB), Y13, Y13
 	VPADDD       Y13, Y11, Y11
 	VPSIGNB      352(AX), Y12, Y12
 	VPMADDUBSW   Y12, Y5, Y12
-	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPMADDWD     constants<>+576(SB), Y12, Y12
 	VPADDD       Y12, Y10, Y10
 	VBROADCASTSS 40(CX), Y12
 	VPSIGNB      384(AX), Y12, Y13
 	VPMADDUBSW   Y13, Y2, Y13
-	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDWD     constants<>+576(SB), Y13, Y13
 	VPADDD       Y13, Y11, Y11
 	VPSIGNB      416(AX), Y12, Y12
 	VPMADDUBSW   Y12, Y6, Y12
-	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPMADDWD     constants<>+576(SB), Y12, Y12
 	VPADDD       Y12, Y10, Y10
 	VBROADCASTSS 44(CX), Y12
 	VPSIGNB      448(AX), Y12, Y13
 	VPMADDUBSW   Y13, Y3, Y13
-	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDWD     constants<>+576(SB), Y13, Y13
 	VPADDD       Y13, Y11, Y11
 	VPSIGNB      480(AX), Y12, Y12
 	VPMADDUBSW   Y12, Y7, Y12
-	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPMADDWD     constants<>+576(SB), Y12, Y12
 	VPADDD       Y12, Y10, Y10
 	VPADDD       (R11), Y11, Y11
 	VPADDD       32(R11), Y10, Y10
@@ -5755,7 +8753,7 @@ TEXT ·multiplyQ8_0VNNI(SB), $0-56
 	MOVQ         w+32(FP), AX
 	MOVQ         dst+0(FP), SI
 	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+512(SB), Z0
 	MOVQ         rows+24(FP), R8
 	IMUL3Q       $0x30, R8, R8
 
@@ -5866,20 +8864,20 @@ block:
 	PREFETCHT0 2304(AX)
 	VMOVDQU    (AX), Y0
 	VPSRLW     $0x04, Y0, Y1
-	VPAND      constants<>+288(SB), Y0, Y0
-	VPAND      constants<>+288(SB), Y1, Y1
+	VPAND      constants<>+192(SB), Y0, Y0
+	VPAND      constants<>+192(SB), Y1, Y1
 	VMOVDQU    64(AX), Y2
 	VPSRLW     $0x04, Y2, Y3
-	VPAND      constants<>+288(SB), Y2, Y2
-	VPAND      constants<>+288(SB), Y3, Y3
+	VPAND      constants<>+192(SB), Y2, Y2
+	VPAND      constants<>+192(SB), Y3, Y3
 	VMOVDQU    32(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
-	VPAND      constants<>+288(SB), Y4, Y4
-	VPAND      constants<>+288(SB), Y5, Y5
+	VPAND      constants<>+192(SB), Y4, Y4
+	VPAND      constants<>+192(SB), Y5, Y5
 	VMOVDQU    96(AX), Y6
 	VPSRLW     $0x04, Y6, Y7
-	VPAND      constants<>+288(SB), Y6, Y6
-	VPAND      constants<>+288(SB), Y7, Y7
+	VPAND      constants<>+192(SB), Y6, Y6
+	VPAND      constants<>+192(SB), Y7, Y7
 	MOVQ       CX, R11
 	MOVQ       R8, R12
 
@@ -5910,20 +8908,20 @@ row0:
 	JNE          row0
 	VMOVDQU      128(AX), Y0
 	VPSRLW       $0x04, Y0, Y1
-	VPAND        constants<>+288(SB), Y0, Y0
-	VPAND        constants<>+288(SB), Y1, Y1
+	VPAND        constants<>+192(SB), Y0, Y0
+	VPAND        constants<>+192(SB), Y1, Y1
 	VMOVDQU      192(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        constants<>+288(SB), Y2, Y2
-	VPAND        constants<>+288(SB), Y3, Y3
+	VPAND        constants<>+192(SB), Y2, Y2
+	VPAND        constants<>+192(SB), Y3, Y3
 	VMOVDQU      160(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        constants<>+288(SB), Y4, Y4
-	VPAND        constants<>+288(SB), Y5, Y5
+	VPAND        constants<>+192(SB), Y4, Y4
+	VPAND        constants<>+192(SB), Y5, Y5
 	VMOVDQU      224(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        constants<>+288(SB), Y6, Y6
-	VPAND        constants<>+288(SB), Y7, Y7
+	VPAND        constants<>+192(SB), Y6, Y6
+	VPAND        constants<>+192(SB), Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VCVTPH2PS    16(BX), Y9
 	MOVQ         SI, BX
@@ -5949,9 +8947,9 @@ row1:
 	VPMADDUBSW   Y12, Y7, Y12
 	VPADDW       Y12, Y10, Y10
 	VPADDW       (R11), Y11, Y11
-	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDWD     constants<>+576(SB), Y11, Y11
 	VPADDW       32(R11), Y10, Y10
-	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPMADDWD     constants<>+576(SB), Y10, Y10
 	ADDQ         $0x40, R11
 	VBROADCASTSS (CX), Y12
 	VBROADCASTSS 4(CX), Y13
@@ -5982,7 +8980,7 @@ TEXT ·multiplyQ4_0VNNI(SB), $0-56
 	MOVQ         w+32(FP), AX
 	MOVQ         dst+0(FP), SI
 	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+288(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+24(FP), R8
 	IMUL3Q       $0x30, R8, R8
 
@@ -6074,45 +9072,45 @@ block:
 	PREFETCHT0 2368(AX)
 	VMOVDQU    (AX), Y0
 	VPSRLW     $0x04, Y0, Y1
-	VPAND      constants<>+288(SB), Y0, Y0
-	VPAND      constants<>+288(SB), Y1, Y1
+	VPAND      constants<>+192(SB), Y0, Y0
+	VPAND      constants<>+192(SB), Y1, Y1
 	VMOVDQU    64(AX), Y2
 	VPSRLW     $0x04, Y2, Y3
-	VPAND      constants<>+288(SB), Y2, Y2
-	VPAND      constants<>+288(SB), Y3, Y3
+	VPAND      constants<>+192(SB), Y2, Y2
+	VPAND      constants<>+192(SB), Y3, Y3
 	VMOVUPS    256(AX), Y4
 	VPSLLD     $0x04, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y0, Y0
 	VPSLLD     $0x03, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y1, Y1
 	VPSLLD     $0x02, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y2, Y2
 	VPSLLD     $0x01, Y4, Y4
-	VPAND      constants<>+320(SB), Y4, Y4
+	VPAND      constants<>+608(SB), Y4, Y4
 	VPADDD     Y4, Y3, Y3
 	VMOVDQU    32(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
-	VPAND      constants<>+288(SB), Y4, Y4
-	VPAND      constants<>+288(SB), Y5, Y5
+	VPAND      constants<>+192(SB), Y4, Y4
+	VPAND      constants<>+192(SB), Y5, Y5
 	VMOVDQU    96(AX), Y6
 	VPSRLW     $0x04, Y6, Y7
-	VPAND      constants<>+288(SB), Y6, Y6
-	VPAND      constants<>+288(SB), Y7, Y7
+	VPAND      constants<>+192(SB), Y6, Y6
+	VPAND      constants<>+192(SB), Y7, Y7
 	VMOVUPS    288(AX), Y8
 	VPSLLD     $0x04, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y4, Y4
 	VPSLLD     $0x03, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y5, Y5
 	VPSLLD     $0x02, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y6, Y6
 	VPSLLD     $0x01, Y8, Y8
-	VPAND      constants<>+320(SB), Y8, Y8
+	VPAND      constants<>+608(SB), Y8, Y8
 	VPADDD     Y8, Y7, Y7
 	MOVQ       CX, R11
 	MOVQ       R8, R12
@@ -6134,10 +9132,10 @@ row0:
 	VBROADCASTSS 28(R11), Y10
 	VPMADDUBSW   Y10, Y3, Y11
 	VPADDW       Y11, Y9, Y9
-	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDWD     constants<>+576(SB), Y9, Y9
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y8, Y8
-	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VPMADDWD     constants<>+576(SB), Y8, Y8
 	VMOVDQU      Y9, (R12)
 	VMOVDQU      Y8, 32(R12)
 	ADDQ         $0x40, R12
@@ -6146,43 +9144,43 @@ row0:
 	JNE          row0
 	VMOVDQU      128(AX), Y0
 	VPSRLW       $0x04, Y0, Y1
-	VPAND        constants<>+288(SB), Y0, Y0
-	VPAND        constants<>+288(SB), Y1, Y1
+	VPAND        constants<>+192(SB), Y0, Y0
+	VPAND        constants<>+192(SB), Y1, Y1
 	VMOVDQU      192(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        constants<>+288(SB), Y2, Y2
-	VPAND        constants<>+288(SB), Y3, Y3
+	VPAND        constants<>+192(SB), Y2, Y2
+	VPAND        constants<>+192(SB), Y3, Y3
 	VMOVUPS      256(AX), Y4
-	VPAND        constants<>+320(SB), Y4, Y5
+	VPAND        constants<>+608(SB), Y4, Y5
 	VPADDD       Y5, Y0, Y0
 	VPSRLD       $0x01, Y4, Y5
-	VPAND        constants<>+320(SB), Y5, Y5
+	VPAND        constants<>+608(SB), Y5, Y5
 	VPADDD       Y5, Y1, Y1
 	VPSRLD       $0x02, Y4, Y5
-	VPAND        constants<>+320(SB), Y5, Y5
+	VPAND        constants<>+608(SB), Y5, Y5
 	VPADDD       Y5, Y2, Y2
 	VPSRLD       $0x03, Y4, Y4
-	VPAND        constants<>+320(SB), Y4, Y4
+	VPAND        constants<>+608(SB), Y4, Y4
 	VPADDD       Y4, Y3, Y3
 	VMOVDQU      160(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        constants<>+288(SB), Y4, Y4
-	VPAND        constants<>+288(SB), Y5, Y5
+	VPAND        constants<>+192(SB), Y4, Y4
+	VPAND        constants<>+192(SB), Y5, Y5
 	VMOVDQU      224(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        constants<>+288(SB), Y6, Y6
-	VPAND        constants<>+288(SB), Y7, Y7
+	VPAND        constants<>+192(SB), Y6, Y6
+	VPAND        constants<>+192(SB), Y7, Y7
 	VMOVUPS      288(AX), Y8
-	VPAND        constants<>+320(SB), Y8, Y9
+	VPAND        constants<>+608(SB), Y8, Y9
 	VPADDD       Y9, Y4, Y4
 	VPSRLD       $0x01, Y8, Y9
-	VPAND        constants<>+320(SB), Y9, Y9
+	VPAND        constants<>+608(SB), Y9, Y9
 	VPADDD       Y9, Y5, Y5
 	VPSRLD       $0x02, Y8, Y9
-	VPAND        constants<>+320(SB), Y9, Y9
+	VPAND        constants<>+608(SB), Y9, Y9
 	VPADDD       Y9, Y6, Y6
 	VPSRLD       $0x03, Y8, Y8
-	VPAND        constants<>+320(SB), Y8, Y8
+	VPAND        constants<>+608(SB), Y8, Y8
 	VPADDD       Y8, Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VCVTPH2PS    16(BX), Y9
@@ -6206,10 +9204,10 @@ row1:
 	VBROADCASTSS 44(CX), Y12
 	VPMADDUBSW   Y12, Y3, Y13
 	VPADDW       Y13, Y11, Y11
-	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDWD     constants<>+576(SB), Y11, Y11
 	VPMADDUBSW   Y12, Y7, Y12
 	VPADDW       Y12, Y10, Y10
-	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPMADDWD     constants<>+576(SB), Y10, Y10
 	VPADDD       (R11), Y11, Y11
 	VPADDD       32(R11), Y10, Y10
 	ADDQ         $0x40, R11
@@ -6242,7 +9240,7 @@ TEXT ·multiplyQ5_0VNNI(SB), $0-56
 	MOVQ         w+32(FP), AX
 	MOVQ         dst+0(FP), SI
 	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+288(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+24(FP), R8
 	IMUL3Q       $0x30, R8, R8
 
@@ -6273,7 +9271,7 @@ block:
 	VPANDD       192(AX), Z0, Z7
 	VPSRLD       $0x04, 192(AX), Z8
 	VPANDD       Z0, Z8, Z8
-	VBROADCASTSS constants<>+320(SB), Z9
+	VBROADCASTSS constants<>+608(SB), Z9
 	VMOVUPS      256(AX), Z10
 	VPSLLD       $0x04, Z10, Z11
 	VPANDD       Z9, Z11, Z11
@@ -6361,45 +9359,45 @@ block:
 	PREFETCHT0 2368(AX)
 	VMOVDQU    (AX), Y0
 	VPSRLW     $0x04, Y0, Y1
-	VPAND      constants<>+288(SB), Y0, Y0
-	VPAND      constants<>+288(SB), Y1, Y1
+	VPAND      constants<>+192(SB), Y0, Y0
+	VPAND      constants<>+192(SB), Y1, Y1
 	VMOVDQU    64(AX), Y2
 	VPSRLW     $0x04, Y2, Y3
-	VPAND      constants<>+288(SB), Y2, Y2
-	VPAND      constants<>+288(SB), Y3, Y3
+	VPAND      constants<>+192(SB), Y2, Y2
+	VPAND      constants<>+192(SB), Y3, Y3
 	VMOVUPS    256(AX), Y4
 	VPSLLD     $0x04, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y0, Y0
 	VPSLLD     $0x03, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y1, Y1
 	VPSLLD     $0x02, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y2, Y2
 	VPSLLD     $0x01, Y4, Y4
-	VPAND      constants<>+320(SB), Y4, Y4
+	VPAND      constants<>+608(SB), Y4, Y4
 	VPADDD     Y4, Y3, Y3
 	VMOVDQU    32(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
-	VPAND      constants<>+288(SB), Y4, Y4
-	VPAND      constants<>+288(SB), Y5, Y5
+	VPAND      constants<>+192(SB), Y4, Y4
+	VPAND      constants<>+192(SB), Y5, Y5
 	VMOVDQU    96(AX), Y6
 	VPSRLW     $0x04, Y6, Y7
-	VPAND      constants<>+288(SB), Y6, Y6
-	VPAND      constants<>+288(SB), Y7, Y7
+	VPAND      constants<>+192(SB), Y6, Y6
+	VPAND      constants<>+192(SB), Y7, Y7
 	VMOVUPS    288(AX), Y8
 	VPSLLD     $0x04, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y4, Y4
 	VPSLLD     $0x03, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y5, Y5
 	VPSLLD     $0x02, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y6, Y6
 	VPSLLD     $0x01, Y8, Y8
-	VPAND      constants<>+320(SB), Y8, Y8
+	VPAND      constants<>+608(SB), Y8, Y8
 	VPADDD     Y8, Y7, Y7
 	MOVQ       CX, R11
 	MOVQ       R8, R12
@@ -6421,10 +9419,10 @@ row0:
 	VBROADCASTSS 28(R11), Y10
 	VPMADDUBSW   Y10, Y3, Y11
 	VPADDW       Y11, Y9, Y9
-	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDWD     constants<>+576(SB), Y9, Y9
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y8, Y8
-	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VPMADDWD     constants<>+576(SB), Y8, Y8
 	VMOVDQU      Y9, (R12)
 	VMOVDQU      Y8, 32(R12)
 	ADDQ         $0x40, R12
@@ -6433,43 +9431,43 @@ row0:
 	JNE          row0
 	VMOVDQU      128(AX), Y0
 	VPSRLW       $0x04, Y0, Y1
-	VPAND        constants<>+288(SB), Y0, Y0
-	VPAND        constants<>+288(SB), Y1, Y1
+	VPAND        constants<>+192(SB), Y0, Y0
+	VPAND        constants<>+192(SB), Y1, Y1
 	VMOVDQU      192(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        constants<>+288(SB), Y2, Y2
-	VPAND        constants<>+288(SB), Y3, Y3
+	VPAND        constants<>+192(SB), Y2, Y2
+	VPAND        constants<>+192(SB), Y3, Y3
 	VMOVUPS      256(AX), Y4
-	VPAND        constants<>+320(SB), Y4, Y5
+	VPAND        constants<>+608(SB), Y4, Y5
 	VPADDD       Y5, Y0, Y0
 	VPSRLD       $0x01, Y4, Y5
-	VPAND        constants<>+320(SB), Y5, Y5
+	VPAND        constants<>+608(SB), Y5, Y5
 	VPADDD       Y5, Y1, Y1
 	VPSRLD       $0x02, Y4, Y5
-	VPAND        constants<>+320(SB), Y5, Y5
+	VPAND        constants<>+608(SB), Y5, Y5
 	VPADDD       Y5, Y2, Y2
 	VPSRLD       $0x03, Y4, Y4
-	VPAND        constants<>+320(SB), Y4, Y4
+	VPAND        constants<>+608(SB), Y4, Y4
 	VPADDD       Y4, Y3, Y3
 	VMOVDQU      160(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        constants<>+288(SB), Y4, Y4
-	VPAND        constants<>+288(SB), Y5, Y5
+	VPAND        constants<>+192(SB), Y4, Y4
+	VPAND        constants<>+192(SB), Y5, Y5
 	VMOVDQU      224(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        constants<>+288(SB), Y6, Y6
-	VPAND        constants<>+288(SB), Y7, Y7
+	VPAND        constants<>+192(SB), Y6, Y6
+	VPAND        constants<>+192(SB), Y7, Y7
 	VMOVUPS      288(AX), Y8
-	VPAND        constants<>+320(SB), Y8, Y9
+	VPAND        constants<>+608(SB), Y8, Y9
 	VPADDD       Y9, Y4, Y4
 	VPSRLD       $0x01, Y8, Y9
-	VPAND        constants<>+320(SB), Y9, Y9
+	VPAND        constants<>+608(SB), Y9, Y9
 	VPADDD       Y9, Y5, Y5
 	VPSRLD       $0x02, Y8, Y9
-	VPAND        constants<>+320(SB), Y9, Y9
+	VPAND        constants<>+608(SB), Y9, Y9
 	VPADDD       Y9, Y6, Y6
 	VPSRLD       $0x03, Y8, Y8
-	VPAND        constants<>+320(SB), Y8, Y8
+	VPAND        constants<>+608(SB), Y8, Y8
 	VPADDD       Y8, Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VCVTPH2PS    32(BX), Y9
@@ -6495,10 +9493,10 @@ row1:
 	VBROADCASTSS 44(CX), Y14
 	VPMADDUBSW   Y14, Y3, Y15
 	VPADDW       Y15, Y13, Y13
-	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDWD     constants<>+576(SB), Y13, Y13
 	VPMADDUBSW   Y14, Y7, Y14
 	VPADDW       Y14, Y12, Y12
-	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPMADDWD     constants<>+576(SB), Y12, Y12
 	VPADDD       (R11), Y13, Y13
 	VPADDD       32(R11), Y12, Y12
 	ADDQ         $0x40, R11
@@ -6533,7 +9531,7 @@ TEXT ·multiplyQ5_1VNNI(SB), $0-56
 	MOVQ         w+32(FP), AX
 	MOVQ         dst+0(FP), SI
 	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+288(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+24(FP), R8
 	IMUL3Q       $0x30, R8, R8
 
@@ -6564,7 +9562,7 @@ block:
 	VPANDD       192(AX), Z0, Z7
 	VPSRLD       $0x04, 192(AX), Z8
 	VPANDD       Z0, Z8, Z8
-	VBROADCASTSS constants<>+320(SB), Z9
+	VBROADCASTSS constants<>+608(SB), Z9
 	VMOVUPS      256(AX), Z10
 	VPSLLD       $0x04, Z10, Z11
 	VPANDD       Z9, Z11, Z11
@@ -6656,20 +9654,20 @@ group:
 	PREFETCHT0 2304(AX)
 	VMOVDQU    32(AX), Y0
 	VPSRLW     $0x04, Y0, Y1
-	VPAND      constants<>+288(SB), Y0, Y0
-	VPAND      constants<>+288(SB), Y1, Y1
+	VPAND      constants<>+192(SB), Y0, Y0
+	VPAND      constants<>+192(SB), Y1, Y1
 	VMOVDQU    96(AX), Y2
 	VPSRLW     $0x04, Y2, Y3
-	VPAND      constants<>+288(SB), Y2, Y2
-	VPAND      constants<>+288(SB), Y3, Y3
+	VPAND      constants<>+192(SB), Y2, Y2
+	VPAND      constants<>+192(SB), Y3, Y3
 	VMOVDQU    64(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
-	VPAND      constants<>+288(SB), Y4, Y4
-	VPAND      constants<>+288(SB), Y5, Y5
+	VPAND      constants<>+192(SB), Y4, Y4
+	VPAND      constants<>+192(SB), Y5, Y5
 	VMOVDQU    128(AX), Y6
 	VPSRLW     $0x04, Y6, Y7
-	VPAND      constants<>+288(SB), Y6, Y6
-	VPAND      constants<>+288(SB), Y7, Y7
+	VPAND      constants<>+192(SB), Y6, Y6
+	VPAND      constants<>+192(SB), Y7, Y7
 	MOVQ       CX, R12
 	MOVQ       R8, R13
 
@@ -6700,20 +9698,20 @@ row0:
 	JNE          row0
 	VMOVDQU      160(AX), Y0
 	VPSRLW       $0x04, Y0, Y1
-	VPAND        constants<>+288(SB), Y0, Y0
-	VPAND        constants<>+288(SB), Y1, Y1
+	VPAND        constants<>+192(SB), Y0, Y0
+	VPAND        constants<>+192(SB), Y1, Y1
 	VMOVDQU      224(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        constants<>+288(SB), Y2, Y2
-	VPAND        constants<>+288(SB), Y3, Y3
+	VPAND        constants<>+192(SB), Y2, Y2
+	VPAND        constants<>+192(SB), Y3, Y3
 	VMOVDQU      192(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        constants<>+288(SB), Y4, Y4
-	VPAND        constants<>+288(SB), Y5, Y5
+	VPAND        constants<>+192(SB), Y4, Y4
+	VPAND        constants<>+192(SB), Y5, Y5
 	VMOVDQU      256(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        constants<>+288(SB), Y6, Y6
-	VPAND        constants<>+288(SB), Y7, Y7
+	VPAND        constants<>+192(SB), Y6, Y6
+	VPAND        constants<>+192(SB), Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VPMOVSXBD    (AX), Y9
 	VCVTDQ2PS    Y9, Y9
@@ -6753,9 +9751,9 @@ row1:
 	VPMADDUBSW   Y14, Y7, Y14
 	VPADDW       Y14, Y12, Y12
 	VPADDW       (R13), Y13, Y13
-	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDWD     constants<>+576(SB), Y13, Y13
 	VPADDW       32(R13), Y12, Y12
-	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPMADDWD     constants<>+576(SB), Y12, Y12
 	ADDQ         $0x40, R13
 	VBROADCASTSS (CX), Y14
 	VBROADCASTSS 4(CX), Y15
@@ -6790,7 +9788,7 @@ TEXT ·multiplyQ4_KVNNI(SB), $0-56
 	MOVQ         w+32(FP), AX
 	MOVQ         dst+0(FP), SI
 	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+288(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+24(FP), R8
 	IMUL3Q       $0x30, R8, R8
 
@@ -6898,45 +9896,45 @@ group:
 	PREFETCHT0 2368(AX)
 	VMOVDQU    32(AX), Y0
 	VPSRLW     $0x04, Y0, Y1
-	VPAND      constants<>+288(SB), Y0, Y0
-	VPAND      constants<>+288(SB), Y1, Y1
+	VPAND      constants<>+192(SB), Y0, Y0
+	VPAND      constants<>+192(SB), Y1, Y1
 	VMOVDQU    96(AX), Y2
 	VPSRLW     $0x04, Y2, Y3
-	VPAND      constants<>+288(SB), Y2, Y2
-	VPAND      constants<>+288(SB), Y3, Y3
+	VPAND      constants<>+192(SB), Y2, Y2
+	VPAND      constants<>+192(SB), Y3, Y3
 	VMOVUPS    288(AX), Y4
 	VPSLLD     $0x04, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y0, Y0
 	VPSLLD     $0x03, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y1, Y1
 	VPSLLD     $0x02, Y4, Y5
-	VPAND      constants<>+320(SB), Y5, Y5
+	VPAND      constants<>+608(SB), Y5, Y5
 	VPADDD     Y5, Y2, Y2
 	VPSLLD     $0x01, Y4, Y4
-	VPAND      constants<>+320(SB), Y4, Y4
+	VPAND      constants<>+608(SB), Y4, Y4
 	VPADDD     Y4, Y3, Y3
 	VMOVDQU    64(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
-	VPAND      constants<>+288(SB), Y4, Y4
-	VPAND      constants<>+288(SB), Y5, Y5
+	VPAND      constants<>+192(SB), Y4, Y4
+	VPAND      constants<>+192(SB), Y5, Y5
 	VMOVDQU    128(AX), Y6
 	VPSRLW     $0x04, Y6, Y7
-	VPAND      constants<>+288(SB), Y6, Y6
-	VPAND      constants<>+288(SB), Y7, Y7
+	VPAND      constants<>+192(SB), Y6, Y6
+	VPAND      constants<>+192(SB), Y7, Y7
 	VMOVUPS    320(AX), Y8
 	VPSLLD     $0x04, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y4, Y4
 	VPSLLD     $0x03, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y5, Y5
 	VPSLLD     $0x02, Y8, Y9
-	VPAND      constants<>+320(SB), Y9, Y9
+	VPAND      constants<>+608(SB), Y9, Y9
 	VPADDD     Y9, Y6, Y6
 	VPSLLD     $0x01, Y8, Y8
-	VPAND      constants<>+320(SB), Y8, Y8
+	VPAND      constants<>+608(SB), Y8, Y8
 	VPADDD     Y8, Y7, Y7
 	MOVQ       CX, R12
 	MOVQ       R8, R13
@@ -6958,10 +9956,10 @@ row0:
 	VBROADCASTSS 28(R12), Y10
 	VPMADDUBSW   Y10, Y3, Y11
 	VPADDW       Y11, Y9, Y9
-	VPMADDWD     constants<>+256(SB), Y9, Y9
+	VPMADDWD     constants<>+576(SB), Y9, Y9
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y8, Y8
-	VPMADDWD     constants<>+256(SB), Y8, Y8
+	VPMADDWD     constants<>+576(SB), Y8, Y8
 	VMOVDQU      Y9, (R13)
 	VMOVDQU      Y8, 32(R13)
 	ADDQ         $0x40, R13
@@ -6970,43 +9968,43 @@ row0:
 	JNE          row0
 	VMOVDQU      160(AX), Y0
 	VPSRLW       $0x04, Y0, Y1
-	VPAND        constants<>+288(SB), Y0, Y0
-	VPAND        constants<>+288(SB), Y1, Y1
+	VPAND        constants<>+192(SB), Y0, Y0
+	VPAND        constants<>+192(SB), Y1, Y1
 	VMOVDQU      224(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        constants<>+288(SB), Y2, Y2
-	VPAND        constants<>+288(SB), Y3, Y3
+	VPAND        constants<>+192(SB), Y2, Y2
+	VPAND        constants<>+192(SB), Y3, Y3
 	VMOVUPS      288(AX), Y4
-	VPAND        constants<>+320(SB), Y4, Y5
+	VPAND        constants<>+608(SB), Y4, Y5
 	VPADDD       Y5, Y0, Y0
 	VPSRLD       $0x01, Y4, Y5
-	VPAND        constants<>+320(SB), Y5, Y5
+	VPAND        constants<>+608(SB), Y5, Y5
 	VPADDD       Y5, Y1, Y1
 	VPSRLD       $0x02, Y4, Y5
-	VPAND        constants<>+320(SB), Y5, Y5
+	VPAND        constants<>+608(SB), Y5, Y5
 	VPADDD       Y5, Y2, Y2
 	VPSRLD       $0x03, Y4, Y4
-	VPAND        constants<>+320(SB), Y4, Y4
+	VPAND        constants<>+608(SB), Y4, Y4
 	VPADDD       Y4, Y3, Y3
 	VMOVDQU      192(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        constants<>+288(SB), Y4, Y4
-	VPAND        constants<>+288(SB), Y5, Y5
+	VPAND        constants<>+192(SB), Y4, Y4
+	VPAND        constants<>+192(SB), Y5, Y5
 	VMOVDQU      256(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        constants<>+288(SB), Y6, Y6
-	VPAND        constants<>+288(SB), Y7, Y7
+	VPAND        constants<>+192(SB), Y6, Y6
+	VPAND        constants<>+192(SB), Y7, Y7
 	VMOVUPS      320(AX), Y8
-	VPAND        constants<>+320(SB), Y8, Y9
+	VPAND        constants<>+608(SB), Y8, Y9
 	VPADDD       Y9, Y4, Y4
 	VPSRLD       $0x01, Y8, Y9
-	VPAND        constants<>+320(SB), Y9, Y9
+	VPAND        constants<>+608(SB), Y9, Y9
 	VPADDD       Y9, Y5, Y5
 	VPSRLD       $0x02, Y8, Y9
-	VPAND        constants<>+320(SB), Y9, Y9
+	VPAND        constants<>+608(SB), Y9, Y9
 	VPADDD       Y9, Y6, Y6
 	VPSRLD       $0x03, Y8, Y8
-	VPAND        constants<>+320(SB), Y8, Y8
+	VPAND        constants<>+608(SB), Y8, Y8
 	VPADDD       Y8, Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VPMOVSXBD    (AX), Y9
@@ -7044,10 +10042,10 @@ row1:
 	VBROADCASTSS 44(CX), Y14
 	VPMADDUBSW   Y14, Y3, Y15
 	VPADDW       Y15, Y13, Y13
-	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDWD     constants<>+576(SB), Y13, Y13
 	VPMADDUBSW   Y14, Y7, Y14
 	VPADDW       Y14, Y12, Y12
-	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPMADDWD     constants<>+576(SB), Y12, Y12
 	VPADDD       (R13), Y13, Y13
 	VPADDD       32(R13), Y12, Y12
 	ADDQ         $0x40, R13
@@ -7084,7 +10082,7 @@ TEXT ·multiplyQ5_KVNNI(SB), $0-56
 	MOVQ         w+32(FP), AX
 	MOVQ         dst+0(FP), SI
 	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+288(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+24(FP), R8
 	IMUL3Q       $0x30, R8, R8
 
@@ -7118,7 +10116,7 @@ group:
 	VPANDD       224(AX), Z0, Z7
 	VPSRLD       $0x04, 224(AX), Z8
 	VPANDD       Z0, Z8, Z8
-	VBROADCASTSS constants<>+320(SB), Z9
+	VBROADCASTSS constants<>+608(SB), Z9
 	VMOVUPS      288(AX), Z10
 	VPSLLD       $0x04, Z10, Z11
 	VPANDD       Z9, Z11, Z11
@@ -7218,43 +10216,43 @@ group:
 	PREFETCHT0 2432(AX)
 	VMOVDQU    32(AX), Y0
 	VPSRLW     $0x04, Y0, Y1
-	VPAND      constants<>+288(SB), Y0, Y0
-	VPAND      constants<>+288(SB), Y1, Y1
+	VPAND      constants<>+192(SB), Y0, Y0
+	VPAND      constants<>+192(SB), Y1, Y1
 	VMOVDQU    96(AX), Y2
 	VPSRLW     $0x04, Y2, Y3
-	VPAND      constants<>+288(SB), Y2, Y2
-	VPAND      constants<>+288(SB), Y3, Y3
+	VPAND      constants<>+192(SB), Y2, Y2
+	VPAND      constants<>+192(SB), Y3, Y3
 	VMOVUPS    288(AX), Y4
 	VPSLLD     $0x04, Y4, Y5
-	VPAND      constants<>+352(SB), Y5, Y5
+	VPAND      constants<>+640(SB), Y5, Y5
 	VPADDD     Y5, Y0, Y0
 	VPSLLD     $0x02, Y4, Y5
-	VPAND      constants<>+352(SB), Y5, Y5
+	VPAND      constants<>+640(SB), Y5, Y5
 	VPADDD     Y5, Y1, Y1
-	VPAND      constants<>+352(SB), Y4, Y5
+	VPAND      constants<>+640(SB), Y4, Y5
 	VPADDD     Y5, Y2, Y2
 	VPSRLD     $0x02, Y4, Y4
-	VPAND      constants<>+352(SB), Y4, Y4
+	VPAND      constants<>+640(SB), Y4, Y4
 	VPADDD     Y4, Y3, Y3
 	VMOVDQU    64(AX), Y4
 	VPSRLW     $0x04, Y4, Y5
-	VPAND      constants<>+288(SB), Y4, Y4
-	VPAND      constants<>+288(SB), Y5, Y5
+	VPAND      constants<>+192(SB), Y4, Y4
+	VPAND      constants<>+192(SB), Y5, Y5
 	VMOVDQU    128(AX), Y6
 	VPSRLW     $0x04, Y6, Y7
-	VPAND      constants<>+288(SB), Y6, Y6
-	VPAND      constants<>+288(SB), Y7, Y7
+	VPAND      constants<>+192(SB), Y6, Y6
+	VPAND      constants<>+192(SB), Y7, Y7
 	VMOVUPS    320(AX), Y8
 	VPSLLD     $0x04, Y8, Y9
-	VPAND      constants<>+352(SB), Y9, Y9
+	VPAND      constants<>+640(SB), Y9, Y9
 	VPADDD     Y9, Y4, Y4
 	VPSLLD     $0x02, Y8, Y9
-	VPAND      constants<>+352(SB), Y9, Y9
+	VPAND      constants<>+640(SB), Y9, Y9
 	VPADDD     Y9, Y5, Y5
-	VPAND      constants<>+352(SB), Y8, Y9
+	VPAND      constants<>+640(SB), Y8, Y9
 	VPADDD     Y9, Y6, Y6
 	VPSRLD     $0x02, Y8, Y8
-	VPAND      constants<>+352(SB), Y8, Y8
+	VPAND      constants<>+640(SB), Y8, Y8
 	VPADDD     Y8, Y7, Y7
 	VCVTPH2PS  (BX), Y8
 	VPMOVSXBD  (AX), Y9
@@ -7274,21 +10272,21 @@ row0:
 	VBROADCASTSS 20(R11), Y12
 	VPMADDUBSW   Y12, Y1, Y13
 	VPADDW       Y13, Y11, Y11
-	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDWD     constants<>+576(SB), Y11, Y11
 	VPMADDUBSW   Y12, Y5, Y12
 	VPADDW       Y12, Y10, Y10
-	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPMADDWD     constants<>+576(SB), Y10, Y10
 	VBROADCASTSS 24(R11), Y12
 	VPMADDUBSW   Y12, Y2, Y13
 	VPMADDUBSW   Y12, Y6, Y12
 	VBROADCASTSS 28(R11), Y14
 	VPMADDUBSW   Y14, Y3, Y15
 	VPADDW       Y15, Y13, Y13
-	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDWD     constants<>+576(SB), Y13, Y13
 	VPADDD       Y13, Y11, Y11
 	VPMADDUBSW   Y14, Y7, Y13
 	VPADDW       Y13, Y12, Y12
-	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPMADDWD     constants<>+576(SB), Y12, Y12
 	VPADDD       Y12, Y10, Y10
 	VBROADCASTSS (R11), Y12
 	VBROADCASTSS 8(R11), Y13
@@ -7306,43 +10304,43 @@ row0:
 	JNE          row0
 	VMOVDQU      160(AX), Y0
 	VPSRLW       $0x04, Y0, Y1
-	VPAND        constants<>+288(SB), Y0, Y0
-	VPAND        constants<>+288(SB), Y1, Y1
+	VPAND        constants<>+192(SB), Y0, Y0
+	VPAND        constants<>+192(SB), Y1, Y1
 	VMOVDQU      224(AX), Y2
 	VPSRLW       $0x04, Y2, Y3
-	VPAND        constants<>+288(SB), Y2, Y2
-	VPAND        constants<>+288(SB), Y3, Y3
+	VPAND        constants<>+192(SB), Y2, Y2
+	VPAND        constants<>+192(SB), Y3, Y3
 	VMOVUPS      352(AX), Y4
 	VPSLLD       $0x04, Y4, Y5
-	VPAND        constants<>+352(SB), Y5, Y5
+	VPAND        constants<>+640(SB), Y5, Y5
 	VPADDD       Y5, Y0, Y0
 	VPSLLD       $0x02, Y4, Y5
-	VPAND        constants<>+352(SB), Y5, Y5
+	VPAND        constants<>+640(SB), Y5, Y5
 	VPADDD       Y5, Y1, Y1
-	VPAND        constants<>+352(SB), Y4, Y5
+	VPAND        constants<>+640(SB), Y4, Y5
 	VPADDD       Y5, Y2, Y2
 	VPSRLD       $0x02, Y4, Y4
-	VPAND        constants<>+352(SB), Y4, Y4
+	VPAND        constants<>+640(SB), Y4, Y4
 	VPADDD       Y4, Y3, Y3
 	VMOVDQU      192(AX), Y4
 	VPSRLW       $0x04, Y4, Y5
-	VPAND        constants<>+288(SB), Y4, Y4
-	VPAND        constants<>+288(SB), Y5, Y5
+	VPAND        constants<>+192(SB), Y4, Y4
+	VPAND        constants<>+192(SB), Y5, Y5
 	VMOVDQU      256(AX), Y6
 	VPSRLW       $0x04, Y6, Y7
-	VPAND        constants<>+288(SB), Y6, Y6
-	VPAND        constants<>+288(SB), Y7, Y7
+	VPAND        constants<>+192(SB), Y6, Y6
+	VPAND        constants<>+192(SB), Y7, Y7
 	VMOVUPS      384(AX), Y8
 	VPSLLD       $0x04, Y8, Y9
-	VPAND        constants<>+352(SB), Y9, Y9
+	VPAND        constants<>+640(SB), Y9, Y9
 	VPADDD       Y9, Y4, Y4
 	VPSLLD       $0x02, Y8, Y9
-	VPAND        constants<>+352(SB), Y9, Y9
+	VPAND        constants<>+640(SB), Y9, Y9
 	VPADDD       Y9, Y5, Y5
-	VPAND        constants<>+352(SB), Y8, Y9
+	VPAND        constants<>+640(SB), Y8, Y9
 	VPADDD       Y9, Y6, Y6
 	VPSRLD       $0x02, Y8, Y8
-	VPAND        constants<>+352(SB), Y8, Y8
+	VPAND        constants<>+640(SB), Y8, Y8
 	VPADDD       Y8, Y7, Y7
 	VCVTPH2PS    (BX), Y8
 	VPMOVSXBD    16(AX), Y9
@@ -7361,21 +10359,21 @@ row1:
 	VBROADCASTSS 36(CX), Y12
 	VPMADDUBSW   Y12, Y1, Y13
 	VPADDW       Y13, Y11, Y11
-	VPMADDWD     constants<>+256(SB), Y11, Y11
+	VPMADDWD     constants<>+576(SB), Y11, Y11
 	VPMADDUBSW   Y12, Y5, Y12
 	VPADDW       Y12, Y10, Y10
-	VPMADDWD     constants<>+256(SB), Y10, Y10
+	VPMADDWD     constants<>+576(SB), Y10, Y10
 	VBROADCASTSS 40(CX), Y12
 	VPMADDUBSW   Y12, Y2, Y13
 	VPMADDUBSW   Y12, Y6, Y12
 	VBROADCASTSS 44(CX), Y14
 	VPMADDUBSW   Y14, Y3, Y15
 	VPADDW       Y15, Y13, Y13
-	VPMADDWD     constants<>+256(SB), Y13, Y13
+	VPMADDWD     constants<>+576(SB), Y13, Y13
 	VPADDD       Y13, Y11, Y11
 	VPMADDUBSW   Y14, Y7, Y13
 	VPADDW       Y13, Y12, Y12
-	VPMADDWD     constants<>+256(SB), Y12, Y12
+	VPMADDWD     constants<>+576(SB), Y12, Y12
 	VPADDD       Y12, Y10, Y10
 	VBROADCASTSS (CX), Y12
 	VBROADCASTSS 12(CX), Y13
@@ -7408,7 +10406,7 @@ TEXT ·multiplyQ6_KVNNI(SB), $0-56
 	MOVQ         w+32(FP), AX
 	MOVQ         dst+0(FP), SI
 	MOVQ         dstStride+8(FP), DI
-	VBROADCASTSS constants<>+288(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+24(FP), R8
 	IMUL3Q       $0x30, R8, R8
 
@@ -7443,7 +10441,7 @@ group:
 	VPANDD       224(AX), Z0, Z7
 	VPSRLD       $0x04, 224(AX), Z8
 	VPANDD       Z0, Z8, Z8
-	VBROADCASTSS constants<>+352(SB), Z9
+	VBROADCASTSS constants<>+640(SB), Z9
 	VMOVUPS      288(AX), Z10
 	VPSLLD       $0x04, Z10, Z11
 	VPANDD       Z9, Z11, Z11
@@ -7547,66 +10545,138 @@ DATA constants<>+120(SB)/4, $0x3fb8aa3b
 DATA constants<>+124(SB)/4, $0x7fc00000
 DATA constants<>+128(SB)/4, $0x00007fff
 DATA constants<>+132(SB)/4, $0x00000001
-DATA constants<>+136(SB)/4, $0x42fe0000
-DATA constants<>+140(SB)/4, $0x0d800000
-DATA constants<>+144(SB)/4, $0x7fffffff
+DATA constants<>+136(SB)/4, $0x00000000
+DATA constants<>+140(SB)/4, $0x00000000
+DATA constants<>+144(SB)/4, $0x00000000
 DATA constants<>+148(SB)/4, $0x00000000
 DATA constants<>+152(SB)/4, $0x00000000
 DATA constants<>+156(SB)/4, $0x00000000
 DATA constants<>+160(SB)/4, $0x00000000
-DATA constants<>+164(SB)/4, $0x00000004
-DATA constants<>+168(SB)/4, $0x00000001
-DATA constants<>+172(SB)/4, $0x00000005
-DATA constants<>+176(SB)/4, $0x00000002
-DATA constants<>+180(SB)/4, $0x00000006
-DATA constants<>+184(SB)/4, $0x00000003
-DATA constants<>+188(SB)/4, $0x00000007
-DATA constants<>+192(SB)/4, $0x80808080
-DATA constants<>+196(SB)/4, $0x80808080
-DATA constants<>+200(SB)/4, $0x80808080
-DATA constants<>+204(SB)/4, $0x80808080
-DATA constants<>+208(SB)/4, $0x80808080
-DATA constants<>+212(SB)/4, $0x80808080
-DATA constants<>+216(SB)/4, $0x80808080
-DATA constants<>+220(SB)/4, $0x80808080
-DATA constants<>+224(SB)/4, $0x00000000
-DATA constants<>+228(SB)/4, $0x00001000
-DATA constants<>+232(SB)/4, $0x00000800
-DATA constants<>+236(SB)/4, $0x00000800
-DATA constants<>+240(SB)/4, $0x00000000
-DATA constants<>+244(SB)/4, $0x00000000
-DATA constants<>+248(SB)/4, $0x00000000
-DATA constants<>+252(SB)/4, $0x00000000
-DATA constants<>+256(SB)/4, $0x00010001
-DATA constants<>+260(SB)/4, $0x00010001
-DATA constants<>+264(SB)/4, $0x00010001
-DATA constants<>+268(SB)/4, $0x00010001
-DATA constants<>+272(SB)/4, $0x00010001
-DATA constants<>+276(SB)/4, $0x00010001
-DATA constants<>+280(SB)/4, $0x00010001
-DATA constants<>+284(SB)/4, $0x00010001
-DATA constants<>+288(SB)/4, $0x0f0f0f0f
-DATA constants<>+292(SB)/4, $0x0f0f0f0f
-DATA constants<>+296(SB)/4, $0x0f0f0f0f
-DATA constants<>+300(SB)/4, $0x0f0f0f0f
-DATA constants<>+304(SB)/4, $0x0f0f0f0f
-DATA constants<>+308(SB)/4, $0x0f0f0f0f
-DATA constants<>+312(SB)/4, $0x0f0f0f0f
-DATA constants<>+316(SB)/4, $0x0f0f0f0f
-DATA constants<>+320(SB)/4, $0x10101010
-DATA constants<>+324(SB)/4, $0x10101010
-DATA constants<>+328(SB)/4, $0x10101010
-DATA constants<>+332(SB)/4, $0x10101010
-DATA constants<>+336(SB)/4, $0x10101010
-DATA constants<>+340(SB)/4, $0x10101010
-DATA constants<>+344(SB)/4, $0x10101010
-DATA constants<>+348(SB)/4, $0x10101010
-DATA constants<>+352(SB)/4, $0x30303030
-DATA constants<>+356(SB)/4, $0x30303030
-DATA constants<>+360(SB)/4, $0x30303030
-DATA constants<>+364(SB)/4, $0x30303030
-DATA constants<>+368(SB)/4, $0x30303030
-DATA constants<>+372(SB)/4, $0x30303030
-DATA constants<>+376(SB)/4, $0x30303030
-DATA constants<>+380(SB)/4, $0x30303030
-GLOBL constants<>(SB), RODATA|NOPTR, $384
+DATA constants<>+164(SB)/4, $0x00000000
+DATA constants<>+168(SB)/4, $0x00000000
+DATA constants<>+172(SB)/4, $0x00000000
+DATA constants<>+176(SB)/4, $0x00000004
+DATA constants<>+180(SB)/4, $0x00000004
+DATA constants<>+184(SB)/4, $0x00000004
+DATA constants<>+188(SB)/4, $0x00000004
+DATA constants<>+192(SB)/4, $0x0f0f0f0f
+DATA constants<>+196(SB)/4, $0x0f0f0f0f
+DATA constants<>+200(SB)/4, $0x0f0f0f0f
+DATA constants<>+204(SB)/4, $0x0f0f0f0f
+DATA constants<>+208(SB)/4, $0x0f0f0f0f
+DATA constants<>+212(SB)/4, $0x0f0f0f0f
+DATA constants<>+216(SB)/4, $0x0f0f0f0f
+DATA constants<>+220(SB)/4, $0x0f0f0f0f
+DATA constants<>+224(SB)/4, $0xffff0000
+DATA constants<>+228(SB)/4, $0xffff0000
+DATA constants<>+232(SB)/4, $0xffff0000
+DATA constants<>+236(SB)/4, $0xffff0000
+DATA constants<>+240(SB)/4, $0xffff0000
+DATA constants<>+244(SB)/4, $0xffff0000
+DATA constants<>+248(SB)/4, $0xffff0000
+DATA constants<>+252(SB)/4, $0xffff0000
+DATA constants<>+256(SB)/4, $0xbf80bf80
+DATA constants<>+260(SB)/4, $0xbf80bf80
+DATA constants<>+264(SB)/4, $0xbf80bf80
+DATA constants<>+268(SB)/4, $0xbf80bf80
+DATA constants<>+272(SB)/4, $0xbf80bf80
+DATA constants<>+276(SB)/4, $0xbf80bf80
+DATA constants<>+280(SB)/4, $0xbf80bf80
+DATA constants<>+284(SB)/4, $0xbf80bf80
+DATA constants<>+288(SB)/4, $0x00400000
+DATA constants<>+292(SB)/4, $0x00400000
+DATA constants<>+296(SB)/4, $0x00400000
+DATA constants<>+300(SB)/4, $0x00400000
+DATA constants<>+304(SB)/4, $0x00400000
+DATA constants<>+308(SB)/4, $0x00400000
+DATA constants<>+312(SB)/4, $0x00400000
+DATA constants<>+316(SB)/4, $0x00400000
+DATA constants<>+320(SB)/4, $0x03020100
+DATA constants<>+324(SB)/4, $0x07060504
+DATA constants<>+328(SB)/4, $0x03020100
+DATA constants<>+332(SB)/4, $0x07060504
+DATA constants<>+336(SB)/4, $0x0b0a0908
+DATA constants<>+340(SB)/4, $0x0f0e0d0c
+DATA constants<>+344(SB)/4, $0x0b0a0908
+DATA constants<>+348(SB)/4, $0x0f0e0d0c
+DATA constants<>+352(SB)/4, $0x00000000
+DATA constants<>+356(SB)/4, $0x00000000
+DATA constants<>+360(SB)/4, $0x00000004
+DATA constants<>+364(SB)/4, $0x00000004
+DATA constants<>+368(SB)/4, $0x00000000
+DATA constants<>+372(SB)/4, $0x00000000
+DATA constants<>+376(SB)/4, $0x00000004
+DATA constants<>+380(SB)/4, $0x00000004
+DATA constants<>+384(SB)/4, $0xc0800000
+DATA constants<>+388(SB)/4, $0xc0804000
+DATA constants<>+392(SB)/4, $0xc0800000
+DATA constants<>+396(SB)/4, $0xc0804000
+DATA constants<>+400(SB)/4, $0xc0800000
+DATA constants<>+404(SB)/4, $0xc0804000
+DATA constants<>+408(SB)/4, $0xc0800000
+DATA constants<>+412(SB)/4, $0xc0804000
+DATA constants<>+416(SB)/4, $0x3f3f3f00
+DATA constants<>+420(SB)/4, $0x40404040
+DATA constants<>+424(SB)/4, $0xbfbfbf80
+DATA constants<>+428(SB)/4, $0xc0c0c0c0
+DATA constants<>+432(SB)/4, $0x3f3f3f00
+DATA constants<>+436(SB)/4, $0x40404040
+DATA constants<>+440(SB)/4, $0xbfbfbf80
+DATA constants<>+444(SB)/4, $0xc0c0c0c0
+DATA constants<>+448(SB)/4, $0x42fe0000
+DATA constants<>+452(SB)/4, $0x0d800000
+DATA constants<>+456(SB)/4, $0x7fffffff
+DATA constants<>+460(SB)/4, $0x00000000
+DATA constants<>+464(SB)/4, $0x00000000
+DATA constants<>+468(SB)/4, $0x00000000
+DATA constants<>+472(SB)/4, $0x00000000
+DATA constants<>+476(SB)/4, $0x00000000
+DATA constants<>+480(SB)/4, $0x00000000
+DATA constants<>+484(SB)/4, $0x00000004
+DATA constants<>+488(SB)/4, $0x00000001
+DATA constants<>+492(SB)/4, $0x00000005
+DATA constants<>+496(SB)/4, $0x00000002
+DATA constants<>+500(SB)/4, $0x00000006
+DATA constants<>+504(SB)/4, $0x00000003
+DATA constants<>+508(SB)/4, $0x00000007
+DATA constants<>+512(SB)/4, $0x80808080
+DATA constants<>+516(SB)/4, $0x80808080
+DATA constants<>+520(SB)/4, $0x80808080
+DATA constants<>+524(SB)/4, $0x80808080
+DATA constants<>+528(SB)/4, $0x80808080
+DATA constants<>+532(SB)/4, $0x80808080
+DATA constants<>+536(SB)/4, $0x80808080
+DATA constants<>+540(SB)/4, $0x80808080
+DATA constants<>+544(SB)/4, $0x00000000
+DATA constants<>+548(SB)/4, $0x00001000
+DATA constants<>+552(SB)/4, $0x00000800
+DATA constants<>+556(SB)/4, $0x00000800
+DATA constants<>+560(SB)/4, $0x00000000
+DATA constants<>+564(SB)/4, $0x00000000
+DATA constants<>+568(SB)/4, $0x00000000
+DATA constants<>+572(SB)/4, $0x00000000
+DATA constants<>+576(SB)/4, $0x00010001
+DATA constants<>+580(SB)/4, $0x00010001
+DATA constants<>+584(SB)/4, $0x00010001
+DATA constants<>+588(SB)/4, $0x00010001
+DATA constants<>+592(SB)/4, $0x00010001
+DATA constants<>+596(SB)/4, $0x00010001
+DATA constants<>+600(SB)/4, $0x00010001
+DATA constants<>+604(SB)/4, $0x00010001
+DATA constants<>+608(SB)/4, $0x10101010
+DATA constants<>+612(SB)/4, $0x10101010
+DATA constants<>+616(SB)/4, $0x10101010
+DATA constants<>+620(SB)/4, $0x10101010
+DATA constants<>+624(SB)/4, $0x10101010
+DATA constants<>+628(SB)/4, $0x10101010
+DATA constants<>+632(SB)/4, $0x10101010
+DATA constants<>+636(SB)/4, $0x10101010
+DATA constants<>+640(SB)/4, $0x30303030
+DATA constants<>+644(SB)/4, $0x30303030
+DATA constants<>+648(SB)/4, $0x30303030
+DATA constants<>+652(SB)/4, $0x30303030
+DATA constants<>+656(SB)/4, $0x30303030
+DATA constants<>+660(SB)/4, $0x30303030
+DATA constants<>+664(SB)/4, $0x30303030
+DATA constants<>+668(SB)/4, $0x30303030
+GLOBL constants<>(SB), RODATA|NOPTR, $672

@@ -8,7 +8,11 @@ const layoutVersion = 1
 
 // Layout names all that decides the bytes of a packed matrix.
 func (s *Set) Layout() string {
-	return fmt.Sprintf("cpu-v%d-w%d-f%d", layoutVersion, s.PanelWidth, s.BF16Format())
+	layout := fmt.Sprintf("cpu-v%d-w%d-f%d", layoutVersion, s.PanelWidth, s.BF16Format())
+	if s.HasBF12() {
+		layout += "-bf12"
+	}
+	return layout
 }
 
 // Format says how a panel holds its weights. A panel is PanelWidth columns of

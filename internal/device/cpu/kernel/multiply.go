@@ -54,11 +54,7 @@ func (s *Set) Multiply(p *Product) {
 		s.multiplyPortable(p)
 		return
 	}
-	next := uintptr(unsafe.Pointer(unsafe.SliceData(p.Next)))
-	if next == 0 {
-		next = uintptr(unsafe.Pointer(&p.W[0]))
-	}
-	loopBytes := 64 * s.StepBytes(p.Format) / s.StepBytes(BF16)
+	next, loopBytes := p.next(), 64*s.StepBytes(p.Format)/s.StepBytes(BF16)
 	if p.Rows <= s.TileRows {
 		s.multiplyTile(p, 0, p.Rows, next, loopBytes)
 		return
@@ -72,6 +68,14 @@ func (s *Set) Multiply(p *Product) {
 		row += rows
 		next += uintptr(share)
 	}
+}
+
+// next is the address to prefetch from.
+func (p *Product) next() uintptr {
+	if p.Next == nil {
+		return uintptr(unsafe.Pointer(&p.W[0]))
+	}
+	return uintptr(unsafe.Pointer(unsafe.SliceData(p.Next)))
 }
 
 func (s *Set) multiplyTile(p *Product, row, rows int, next uintptr, nextStep int) {

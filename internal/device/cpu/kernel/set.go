@@ -23,6 +23,9 @@ type Set struct {
 	tiles  []tile // by rows-1; nil for the reference
 	vector vectorKernels
 	quant  quantTable
+
+	coded    map[*Coding][]codedTile // by rows-1; minifloats without tiles are decoded in Go
+	narrower *Set                    // see Coder
 }
 
 // vectorKernels trust their callers: all slices are as long as the first.

@@ -11,6 +11,7 @@ var avx2 = &Set{
 		{narrow: tile4x1AVX2}, {narrow: tile5x1AVX2}, {narrow: tile6x1AVX2},
 	},
 	quant: quantAVX2,
+	coded: codedAVX2,
 	vector: vectorKernels{
 		add:          addAVX2,
 		blend:        blendAVX2,
@@ -38,7 +39,8 @@ var avx512 = &Set{
 		{narrow: tile4x1AVX512}, {narrow: tile5x1AVX512}, {narrow: tile6x1AVX512},
 		{narrow: tile7x1AVX512}, {narrow: tile8x1AVX512},
 	},
-	quant: quantAVX512(),
+	quant:    quantAVX512(),
+	narrower: avx2,
 	vector: vectorKernels{
 		add:          addAVX512,
 		blend:        blendAVX512,

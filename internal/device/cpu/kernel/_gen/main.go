@@ -33,6 +33,7 @@ func main() {
 		}
 		s.generateVectorKernels()
 	}
+	generateCodedTiles()
 	generateTranspose()
 	generateQuantKernels()
 	generateConstants()

@@ -98,10 +98,15 @@ func (t tile) generate() {
 	}
 
 	Label("store")
+	t.finishGroup("nextPanelBytes")
+}
+
+// finishGroup stores the sums and goes on to the next group, if there is one.
+func (t tile) finishGroup(nextPanelBytes string) {
 	t.eachSum(func(sum reg.VecPhysical, at Mem) { VMOVUPS(sum, at) })
 	Comment("The arguments themselves move on to the next group of panels.")
 	ADDQ(U32(2*t.panels*t.bytes()), argument("dst"))
-	for _, pair := range [][2]string{{"w", "panelBytes"}, {"next", "nextPanelBytes"}} {
+	for _, pair := range [][2]string{{"w", "panelBytes"}, {"next", nextPanelBytes}} {
 		ADDQ(multiple(pair[1], t.panels), argument(pair[0]))
 	}
 	DECQ(argument("groups"))
@@ -116,6 +121,17 @@ func multiple(name string, factor int) reg.Register {
 		IMUL3Q(U8(factor), value, value)
 	}
 	return value
+}
+
+// spread makes count pointers, each so many strides after the last.
+func spread(name string, count int, stride string, strides int) []reg.Register {
+	pointers := []reg.Register{Load(Param(name), GP64())}
+	for len(pointers) < count {
+		pointer := multiple(stride, strides)
+		ADDQ(pointers[len(pointers)-1], pointer)
+		pointers = append(pointers, pointer)
+	}
+	return pointers
 }
 
 func (t tile) startSums() {
@@ -143,16 +159,6 @@ func (t tile) eachSum(visit func(sum reg.VecPhysical, at Mem)) {
 
 func (t tile) loadCursors() cursors {
 	load := func(name string) reg.Register { return Load(Param(name), GP64()) }
-	// spread makes count pointers, each so many strides after the last.
-	spread := func(name string, count int, stride string, strides int) []reg.Register {
-		pointers := []reg.Register{load(name)}
-		for len(pointers) < count {
-			pointer := multiple(stride, strides)
-			ADDQ(pointers[len(pointers)-1], pointer)
-			pointers = append(pointers, pointer)
-		}
-		return pointers
-	}
 	c := cursors{next: load("next"), stepBytes: load("stepBytes"), nextStep: load("nextStep"), rounds: load("steps")}
 	if t.rows > 1 {
 		c.xStride = load("xStride")
