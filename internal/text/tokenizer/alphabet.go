@@ -21,15 +21,15 @@ func byteAlphabet() (runes [256]rune, bytes [256 + 68]int16) {
 	return runes, bytes
 }
 
-// fromByteAlphabet returns the bytes that text spells, or text itself and false if it has a
+// appendFromByteAlphabet appends the bytes that text spells, or nothing if it has a
 // character from outside the alphabet.
-func fromByteAlphabet(text string) (string, bool) {
-	bytes := make([]byte, 0, 64)
+func appendFromByteAlphabet(dst []byte, text string) (_ []byte, ok bool) {
+	start := len(dst)
 	for _, r := range text {
 		if int(r) >= len(byteOfRune) || byteOfRune[r] < 0 {
-			return text, false
+			return dst[:start], false
 		}
-		bytes = append(bytes, byte(byteOfRune[r]))
+		dst = append(dst, byte(byteOfRune[r]))
 	}
-	return string(bytes), true
+	return dst, true
 }

@@ -25,12 +25,17 @@ func newByteShares(vocab vocabulary, model *bpe, pre *preTokenizer) (shares byte
 		return shares
 	}
 	var longest [256]int
-	for text := range vocab.ids {
+	var text []byte
+	for _, e := range vocab.entries {
+		isSpelled := false
 		if model.byteLevel {
-			text, _ = fromByteAlphabet(text)
+			text, isSpelled = appendFromByteAlphabet(text[:0], e.text)
 		}
-		for i := range len(text) {
-			longest[text[i]] = max(longest[text[i]], len(text))
+		if !isSpelled {
+			text = append(text[:0], e.text...)
+		}
+		for _, b := range text {
+			longest[b] = max(longest[b], len(text))
 		}
 	}
 	for b := range shares {

@@ -1,24 +1,21 @@
 package tokenizer
 
 import (
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"strings"
 	"unicode/utf8"
 )
 
 type modelSpec struct {
-	Type         string      `json:"type"` // absent in old BPE files
-	Vocab        vocabulary  `json:"vocab"`
-	Merges       []mergeSpec `json:"merges"`
-	Dropout      float64     `json:"dropout"`
-	Prefix       string      `json:"continuing_subword_prefix"`
-	Suffix       string      `json:"end_of_word_suffix"`
-	UnkToken     string      `json:"unk_token"`
-	ByteFallback bool        `json:"byte_fallback"`
-	IgnoreMerges bool        `json:"ignore_merges"`
+	Type         string     `json:"type"` // absent in old BPE files
+	Vocab        vocabulary `json:"vocab"`
+	Merges       *mergeList `json:"merges"`
+	Dropout      float64    `json:"dropout"`
+	Prefix       string     `json:"continuing_subword_prefix"`
+	Suffix       string     `json:"end_of_word_suffix"`
+	UnkToken     string     `json:"unk_token"`
+	ByteFallback bool       `json:"byte_fallback"`
+	IgnoreMerges bool       `json:"ignore_merges"`
 }
 
 func (spec *modelSpec) check() error {
@@ -34,55 +31,6 @@ func (spec *modelSpec) check() error {
 	case spec.Suffix != "":
 		return unsupported("model", "BPE with end_of_word_suffix")
 	}
-	return nil
-}
-
-// vocabulary is the model's tokens, as the file spells them.
-type vocabulary struct {
-	ids  map[string]int32
-	size int // the highest id, plus one
-}
-
-// maxTokens keeps a damaged id from sizing a table. Real vocabularies are under a tenth of it.
-const maxTokens = 1 << 22
-
-// UnmarshalJSONFrom passes over the list that a Unigram model has, so that check can name the model.
-func (v *vocabulary) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
-	if dec.PeekKind() != '{' {
-		return dec.SkipValue()
-	}
-	if err := json.UnmarshalDecode(dec, &v.ids); err != nil {
-		return err
-	}
-	for text, id := range v.ids {
-		if id < 0 || id >= maxTokens {
-			return fmt.Errorf("token %q has id %d, want 0 to %d", text, id, maxTokens-1)
-		}
-		v.size = max(v.size, int(id)+1)
-	}
-	return nil
-}
-
-func (v *vocabulary) id(text string) int32 {
-	if id, ok := v.ids[text]; ok {
-		return id
-	}
-	return noToken
-}
-
-// mergeSpec is the two tokens of a merge.
-type mergeSpec [2]string
-
-// UnmarshalJSONFrom accepts both "a b" and ["a", "b"].
-func (m *mergeSpec) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
-	if dec.PeekKind() != '"' {
-		return json.UnmarshalDecode(dec, (*[2]string)(m))
-	}
-	both, err := dec.ReadToken()
-	if err != nil {
-		return err
-	}
-	m[0], m[1], _ = strings.Cut(both.String(), " ")
 	return nil
 }
 
@@ -103,12 +51,13 @@ type merge struct {
 
 func pairKey(left, right int32) uint64 { return uint64(uint32(left))<<32 | uint64(uint32(right)) }
 
+// newBPE leaves indexWords and indexMerges to its caller, who can run them side by side.
 func newBPE(spec *modelSpec, byteLevel bool) (*bpe, error) {
 	m := &bpe{byteLevel: byteLevel}
 	switch {
 	case byteLevel:
 		for b, r := range runeOfByte {
-			m.byteIDs[b] = spec.Vocab.id(string(r))
+			m.byteIDs[b] = spec.Vocab.id([]byte(string(r)))
 		}
 	case spec.ByteFallback:
 		m.indexCharacters(&spec.Vocab)
@@ -118,10 +67,7 @@ func newBPE(spec *modelSpec, byteLevel bool) (*bpe, error) {
 	if err := m.checkBytes(spec); err != nil {
 		return nil, err
 	}
-	if spec.IgnoreMerges {
-		m.indexWords(&spec.Vocab)
-	}
-	return m, m.indexMerges(spec)
+	return m, nil
 }
 
 // checkBytes refuses a model that could need its unknown token. A byte-level model without one may
@@ -140,7 +86,7 @@ func (m *bpe) checkBytes(spec *modelSpec) error {
 
 func (m *bpe) indexCharacters(vocab *vocabulary) {
 	for b := range m.byteIDs {
-		m.byteIDs[b] = vocab.id(fmt.Sprintf("<0x%02X>", b))
+		m.byteIDs[b] = vocab.id(fmt.Appendf(nil, "<0x%02X>", b))
 	}
 	m.runeIDs = make(map[rune]int32)
 	for text, id := range vocab.ids {
@@ -159,19 +105,24 @@ func (m *bpe) indexWords(vocab *vocabulary) {
 		return
 	}
 	m.words = make(map[string]int32, len(vocab.ids))
-	for text, id := range vocab.ids {
-		if word, ok := fromByteAlphabet(text); ok {
-			m.words[word] = id
+	spelled := vocab.respelled(func(dst []byte, text string) []byte {
+		dst, _ = appendFromByteAlphabet(dst, text)
+		return dst
+	})
+	for _, word := range spelled {
+		if word.text != "" {
+			m.words[word.text] = word.id
 		}
 	}
 }
 
-func (m *bpe) indexMerges(spec *modelSpec) error {
-	m.merges = make(map[uint64]merge, len(spec.Merges))
-	for rank, pair := range spec.Merges {
-		left, right, joined := spec.Vocab.id(pair[0]), spec.Vocab.id(pair[1]), spec.Vocab.id(pair[0]+pair[1])
+func (m *bpe) indexMerges(vocab *vocabulary, merges *mergeList) error {
+	m.merges = make(map[uint64]merge, merges.len())
+	for rank := range merges.len() {
+		first, second := merges.span(2*rank, 1), merges.span(2*rank+1, 1)
+		left, right, joined := vocab.id(first), vocab.id(second), vocab.id(merges.span(2*rank, 2))
 		if left == noToken || right == noToken || joined == noToken {
-			return fmt.Errorf("model.merges[%d] is %q, but model.vocab lacks a half or the whole", rank, pair)
+			return fmt.Errorf("model.merges[%d] is [%q %q], but model.vocab lacks a half or the whole", rank, first, second)
 		}
 		m.merges[pairKey(left, right)] = merge{rank: uint32(rank), id: joined}
 	}

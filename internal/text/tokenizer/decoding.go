@@ -56,16 +56,18 @@ func newFallbackDecoding(steps []decoderSpec) (decoding, error) {
 	return d, nil
 }
 
-// bytesOf returns the bytes of a token that the file spells as text.
-func (d *decoding) bytesOf(text string) string {
+// appendBytes appends the bytes of a token that the file spells as text.
+func (d *decoding) appendBytes(dst []byte, text string) []byte {
 	if d.byteLevel {
-		bytes, _ := fromByteAlphabet(text)
-		return bytes
+		if dst, ok := appendFromByteAlphabet(dst, text); ok {
+			return dst
+		}
+		return append(dst, text...)
 	}
 	if len(text) == len("<0x00>") && strings.HasPrefix(text, "<0x") && text[5] == '>' {
 		if b, err := strconv.ParseUint(text[3:5], 16, 8); err == nil {
-			return string([]byte{byte(b)})
+			return append(dst, byte(b))
 		}
 	}
-	return strings.ReplaceAll(text, d.old, d.new)
+	return append(dst, strings.ReplaceAll(text, d.old, d.new)...)
 }

@@ -34,15 +34,24 @@ func mergeByDefinition(m *bpe, word string) (ids []int32) {
 	}
 }
 
+type mergeSpec [2]string
+
 func modelOf(t *testing.T, letters []string, merges []mergeSpec) *bpe {
-	spec := modelSpec{Vocab: vocabulary{ids: map[string]int32{}}, Merges: merges}
+	var list mergeList
 	for _, pair := range merges {
 		letters = append(letters, pair[0]+pair[1])
+		list.bytes = append(list.bytes, pair[0]+pair[1]...)
+		list.ends = append(list.ends, len(list.bytes)-len(pair[1]), len(list.bytes))
 	}
+	var entries []entry
 	for id, text := range letters {
-		spec.Vocab.ids[text] = int32(id)
+		entries = append(entries, entry{text, int32(id)})
 	}
+	spec := modelSpec{Vocab: newVocabulary(entries)}
 	m, err := newBPE(&spec, true)
+	if err == nil {
+		err = m.indexMerges(&spec.Vocab, &list)
+	}
 	if err != nil {
 		t.Fatal(err)
 	}

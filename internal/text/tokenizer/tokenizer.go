@@ -7,6 +7,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json/jsontext"
@@ -83,15 +84,21 @@ func parse(data []byte, config *Config) (*Tokenizer, error) {
 	}
 	config.adjust(&f)
 
-	t := &Tokenizer{digest: digest(data, config)}
+	t := &Tokenizer{}
 	if err := t.buildStages(&f); err != nil {
 		return nil, err
 	}
+	merged := make(chan error)
+	go func() { merged <- t.model.indexMerges(&f.Model.Vocab, f.Model.Merges) }()
+	t.digest = digest(data, config)
+	if f.Model.IgnoreMerges {
+		t.model.indexWords(&f.Model.Vocab)
+	}
 	t.buildVocabulary(&f, config)
-	if err := t.frame.check(t.Size()); err != nil {
+	t.shares = newByteShares(f.Model.Vocab, t.model, &t.preTokenizer)
+	if err := cmp.Or(<-merged, t.frame.check(t.Size())); err != nil {
 		return nil, err
 	}
-	t.shares = newByteShares(f.Model.Vocab, t.model, &t.preTokenizer)
 	return t, nil
 }
 
@@ -117,8 +124,8 @@ func (t *Tokenizer) buildStages(f *file) (err error) {
 func (t *Tokenizer) buildVocabulary(f *file, config *Config) {
 	ids := f.Model.Vocab.ids
 	t.tokens = make([]token, f.Model.Vocab.size)
-	for text, id := range ids {
-		t.tokens[id].bytes = t.decoder.bytesOf(text)
+	for _, e := range f.Model.Vocab.respelled(t.decoder.appendBytes) {
+		t.tokens[e.id].bytes = e.text
 	}
 	t.eos = noToken
 	for _, added := range config.addedTokens(f.AddedTokens) {
@@ -133,7 +140,7 @@ func (t *Tokenizer) buildVocabulary(f *file, config *Config) {
 		}
 		matcher.add(text, id, added)
 		// The reference no longer knows a token as special once the normalizer has changed it.
-		t.tokens[id] = token{bytes: t.decoder.bytesOf(text), special: added.Special && text == added.Content}
+		t.tokens[id] = token{bytes: string(t.decoder.appendBytes(nil, text)), special: added.Special && text == added.Content}
 		if added.Content == config.SpecialTokens["eos_token"] {
 			t.eos = id
 		}
