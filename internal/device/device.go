@@ -30,7 +30,12 @@ type Device interface {
 	MapMatrix(packed []byte, parts ...Source) (Matrix, error)
 	// LoadVector joins one-dimensional parts.
 	LoadVector(parts ...Source) (Vector, error)
-	// NewRope prepares rotations for heads of 2*len(inverseFrequencies) values.
+	// NewStack joins matrices of one shape. There is a bias for each, or none.
+	NewStack(matrices []Matrix, biases []Vector) (Stack, error)
+	// NewRouter makes room to route so many rows at once.
+	NewRouter(routing Routing, rows int) (Router, error)
+	// NewRope prepares rotations for heads of 2*len(inverseFrequencies) values. If the
+	// caller raises HeadSize, only that many values at the end of each head turn.
 	NewRope(inverseFrequencies []float32) (Rope, error)
 	NewTensor(rows, cols int) (Tensor, error)
 	// NewCache reserves address space; memory is touched only as blocks are used.
@@ -48,22 +53,39 @@ type Device interface {
 	Import(dst Tensor, src []byte)
 	// Add computes dst += src.
 	Add(dst, src Tensor)
+	// Scale multiplies row i of x by factors[i], or every row by a lone factor.
+	Scale(x Tensor, factors []float32)
 	// MatMul computes dst = x·w + bias. The zero Vector is no bias.
 	MatMul(dst, x Tensor, w Matrix, bias Vector)
 	// MatMulAdd computes dst += x·w + bias.
 	MatMulAdd(dst, x Tensor, w Matrix, bias Vector)
+	// MatMulHeads cuts dst and x into w.Len heads, and multiplies each by its own
+	// matrix. What a head of x has beyond w.In is copied to follow the product.
+	MatMulHeads(dst, x Tensor, w Stack)
 	// RMSNorm normalizes each run of weight.Len columns on its own, so it serves
 	// whole rows and single heads. dst may be x.
 	RMSNorm(dst, x Tensor, weight Vector, epsilon float32)
 	LayerNorm(dst, x Tensor, weight, bias Vector, epsilon float32)
-	// SwiGLU computes dst = silu(gate) * up. dst may be gate.
-	SwiGLU(dst, gate, up Tensor)
+	// Gate replaces gate with its activation, and may spoil up.
+	Gate(gate, up Tensor, how Activation)
 	// GELU applies the tanh approximation in place.
 	GELU(x Tensor)
-	// Rotate turns every head of row i in place by positions[i]. Value j of a
-	// head pairs with value j+headSize/2, and the angle is the float32 product
-	// of position and inverse frequency.
+	// Rotate turns every head of row i in place by positions[i]. Of the values that
+	// turn, the first half pairs with the second, and the angle is the float32
+	// product of position and inverse frequency.
 	Rotate(x Tensor, rope Rope, positions []int32)
+
+	// Dispatch chooses each row's experts, and copies the row to dst once for each,
+	// sorted by expert. The zero Vector is no bias.
+	Dispatch(dst, x, logits Tensor, bias Vector, router Router)
+	// ExpertRow is where an expert's rows begin in that order; one past the last
+	// expert, it is their number. It waits for Dispatch, so only split layers call it.
+	ExpertRow(router Router, expert int) int
+	// MatMulExperts multiplies the dispatched rows of the experts from first on by
+	// their matrices. It leaves the other rows of dst alone.
+	MatMulExperts(dst, x Tensor, w Stack, router Router, first int)
+	// Combine adds to each row of dst its experts' weighted outputs, in id order.
+	Combine(dst, outputs Tensor, router Router)
 
 	// StoreKV rounds each row of k and v to the cache's type and writes it at its position.
 	StoreKV(cache Cache, layer int, k, v Tensor, segments []Segment)

@@ -114,7 +114,7 @@ func (p *mlp) addTo(x device.Tensor, m *Model) {
 	p.norm.apply(dev, normed, x)
 	dev.MatMul(up, normed, p.up.weight, p.up.bias)
 	if p.gate {
-		dev.SwiGLU(activated, activated, up.ColRange(activated.Cols, up.Cols))
+		dev.Gate(activated, up.ColRange(activated.Cols, up.Cols), device.Activation{})
 	} else {
 		dev.GELU(activated)
 	}

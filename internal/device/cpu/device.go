@@ -44,6 +44,8 @@ type Device struct {
 	// Handle h is at index h-1 of the list for its kind.
 	floats   [][]float32 // tensors and vectors
 	matrices []*matrix
+	stacks   []stack
+	routers  []*router
 	ropes    []*rope
 	caches   atomic.Pointer[[]*cache] // ReadKV and WriteKV look here at any time
 
@@ -138,7 +140,7 @@ func (d *Device) Info() device.Info {
 func (d *Device) Close() error {
 	d.pool.Close()
 	// A handle used from now on panics, instead of touching unmapped memory.
-	d.floats, d.matrices, d.ropes = nil, nil, nil
+	d.floats, d.matrices, d.stacks, d.routers, d.ropes = nil, nil, nil, nil, nil
 	d.caches.Store(new([]*cache))
 	return d.memory.free()
 }

@@ -63,7 +63,7 @@ func TestStepsAllocateNothing(t *testing.T) {
 		p.store(0, s.length)
 		source, _ := r.source(device.BF16, vocabulary, 2*size)
 		table, rope := must(r.LoadMatrix(source)), must(r.NewRope(make([]float32, size/2)))
-		weight, _ := r.randomVector(2 * size)
+		weight, factors := r.randomVector(2 * size)
 		bias, _ := r.randomVector(vocabulary)
 		for _, rows := range []int{1, effort(10, 120)} {
 			x, y, logits := r.output(rows, 2*size), r.output(rows, 2*size), r.output(rows, vocabulary)
@@ -77,7 +77,8 @@ func TestStepsAllocateNothing(t *testing.T) {
 				r.Rotate(y, rope, ids)
 				r.StoreKV(p.cache, testLayer, y.ColRange(0, size), y.ColRange(size, 2*size), segments)
 				r.Attend(x, y, p.cache, testLayer, segments, 0.25)
-				r.SwiGLU(x, x, y)
+				r.Gate(x, y, device.Activation{})
+				r.Scale(x, factors[:1])
 				r.GELU(x)
 				r.Add(x, y)
 				r.Gather(y, x, ids)

@@ -33,11 +33,11 @@ func (d *Device) NewRope(inverseFrequencies []float32) (device.Rope, error) {
 func (d *Device) Rotate(x device.Tensor, handle device.Rope, positions []int32) {
 	r := d.ropes[handle.Handle-1]
 	half := len(r.inverseFrequencies)
-	require(x.Rows == len(positions) && x.Cols%(2*half) == 0, "Rotate: shapes differ")
+	require(x.Rows == len(positions) && handle.HeadSize >= 2*half && x.Cols%handle.HeadSize == 0, "Rotate: shapes differ")
 	for len(r.rows) < x.Rows {
 		r.rows = append(r.rows, rotation{position: 0, cos: slices.Repeat([]float32{1}, half), sin: make([]float32, half)})
 	}
-	d.runRows(rowOperation{do: rotateRow, dst: d.view(x), rope: r, indexes: positions})
+	d.runRows(rowOperation{do: rotateRow, dst: d.view(x), rope: r, headSize: handle.HeadSize, indexes: positions})
 }
 
 func rotateRow(j *rowJob, row int) {
@@ -50,7 +50,8 @@ func rotateRow(j *rowJob, row int) {
 		}
 	}
 	half := len(turn.cos)
-	for x := j.dst.row(row); len(x) > 0; x = x[2*half:] {
-		j.kernels.Rotate(x[:half], x[half:2*half], turn.cos, turn.sin)
+	for x := j.dst.row(row); len(x) > 0; x = x[j.headSize:] {
+		turning := x[j.headSize-2*half : j.headSize]
+		j.kernels.Rotate(turning[:half], turning[half:], turn.cos, turn.sin)
 	}
 }

@@ -14,12 +14,15 @@ const valuesPerRowTask = 8 << 10
 // arguments of any of them. Closures would be allocated.
 type rowOperation struct {
 	do           func(j *rowJob, row int)
-	dst, x, y    view
+	dst, x       view
 	weight, bias []float32
 	epsilon      float32
 	indexes      []int32 // token ids or positions
 	table        *matrix
 	rope         *rope
+	headSize     int
+	router       *router
+	activation   device.Activation
 }
 
 type rowJob struct {
@@ -64,6 +67,20 @@ func (d *Device) Add(dst, src device.Tensor) {
 
 func addRow(j *rowJob, row int) { j.kernels.Add(j.dst.row(row), j.x.row(row)) }
 
+// Scale implements device.Device.
+func (d *Device) Scale(x device.Tensor, factors []float32) {
+	require(len(factors) == 1 || len(factors) == x.Rows, "Scale: shapes differ")
+	d.runRows(rowOperation{do: scaleRow, dst: d.view(x), weight: factors})
+}
+
+func scaleRow(j *rowJob, row int) { scale(j.dst.row(row), j.weight[row%len(j.weight)]) }
+
+func scale(x []float32, factor float32) {
+	for i := range x {
+		x[i] *= factor
+	}
+}
+
 // RMSNorm implements device.Device.
 func (d *Device) RMSNorm(dst, x device.Tensor, weight device.Vector, epsilon float32) {
 	require(sameShape(dst, x) && weight.Len > 0 && x.Cols%weight.Len == 0, "RMSNorm: shapes differ")
@@ -97,13 +114,31 @@ func (j *rowJob) normalize(dst, x []float32, mean float32) {
 	j.kernels.Normalize(dst, x, j.weight, mean, float32(1/math.Sqrt(float64(variance+j.epsilon))))
 }
 
-// SwiGLU implements device.Device.
-func (d *Device) SwiGLU(dst, gate, up device.Tensor) {
-	require(sameShape(dst, gate) && sameShape(dst, up), "SwiGLU: shapes differ")
-	d.runRows(rowOperation{do: swiGLURow, dst: d.view(dst), x: d.view(gate), y: d.view(up)})
+// SwiGLU is Gate with the zero Activation.
+func (d *Device) SwiGLU(_, gate, up device.Tensor) { d.Gate(gate, up, device.Activation{}) }
+
+// Gate implements device.Device.
+func (d *Device) Gate(gate, up device.Tensor, how device.Activation) {
+	require(sameShape(gate, up), "Gate: shapes differ")
+	d.runRows(rowOperation{do: gateRow, dst: d.view(gate), x: d.view(up), activation: how})
 }
 
-func swiGLURow(j *rowJob, row int) { j.kernels.SwiGLU(j.dst.row(row), j.x.row(row), j.y.row(row)) }
+func gateRow(j *rowJob, row int) {
+	gate, up, how := j.dst.row(row), j.x.row(row), j.activation
+	if how.GELU {
+		j.kernels.GELU(gate)
+		j.kernels.Normalize(gate, gate, up, 0, 1) // a plain product
+		return
+	}
+	if how.Limit > 0 { // g * sigmoid(s*g) is silu(s*g) / s
+		inverse := 1 / how.Slope
+		for i := range gate {
+			gate[i] = min(gate[i], how.Limit) * how.Slope
+			up[i] = (max(min(up[i], how.Limit), -how.Limit) + 1) * inverse
+		}
+	}
+	j.kernels.SwiGLU(gate, gate, up)
+}
 
 // GELU implements device.Device.
 func (d *Device) GELU(x device.Tensor) { d.runRows(rowOperation{do: geluRow, dst: d.view(x)}) }

@@ -87,7 +87,7 @@ func TestActivations(t *testing.T) {
 				x[i] = extremes[i/2%len(extremes)] * float32(1-i%2*2)
 			}
 			gate := r.tensor(cols, x)
-			r.SwiGLU(gate, gate, r.tensor(cols, up))
+			r.Gate(gate, r.tensor(cols, up), device.Activation{})
 			checkValues(r, "SwiGLU", gate, func(i int) float64 {
 				return float64(x[i]) / (1 + math.Exp(-float64(x[i]))) * float64(up[i])
 			})
@@ -106,7 +106,9 @@ func TestActivationBitsIgnoreTheColumn(t *testing.T) {
 		x := r.normal(101, 3)
 		run := func(cols int) []float32 {
 			values := r.tensor(cols, x)
-			r.SwiGLU(values, values, values)
+			for _, how := range []device.Activation{{}, {GELU: true}, {Limit: 2, Slope: 1.702}} {
+				r.Gate(values, r.tensor(cols, x), how)
+			}
 			r.GELU(values)
 			return r.values(values)
 		}
