@@ -226,9 +226,8 @@ def continue_greedily(model: Any, prompt: list[int]) -> list[int]:
     return ids
 
 
-def reference(folder: Path) -> dict[str, Any]:
+def reference(exact: Any, coarse: Any) -> dict[str, Any]:
     """Record the float32 run, and the bfloat16 run as a yardstick."""
-    exact, coarse = load(folder, torch.float32), load(folder, torch.bfloat16)
     words = torch.randint(len(SPECIAL_TOKENS), VOCABULARY, (PROMPT_LENGTH - 1,))
     prompt = [BOS, *words.tolist()]
     prefixes = []
@@ -258,7 +257,8 @@ def make(recipe: Recipe, seed: int, folder: Path) -> None:
     model.to(recipe.dtype).save_pretrained(folder, max_shard_size=recipe.shard_size)
     if recipe.save_text_files:
         recipe.save_text_files(folder)
-    (folder / "reference.json").write_text(json.dumps(reference(folder)) + "\n")
+    recorded = reference(load(folder, torch.float32), load(folder, torch.bfloat16))
+    (folder / "reference.json").write_text(json.dumps(recorded) + "\n")
 
 
 def make_with_first_good_seed(recipe: Recipe, folder: Path) -> None:

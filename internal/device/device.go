@@ -88,10 +88,14 @@ type Device interface {
 	Combine(dst, outputs Tensor, router Router)
 
 	// StoreKV rounds each row of k and v to the cache's type and writes it at its position.
+	// A latent cache takes no v.
 	StoreKV(cache Cache, layer int, k, v Tensor, segments []Segment)
-	// Attend computes causal attention for each row of q from the cache alone.
-	// Consecutive query heads share a KV head.
+	// Attend computes causal attention for each row of q from the cache alone, within
+	// the layer's window. Consecutive query heads share a KV head.
 	Attend(dst, q Tensor, cache Cache, layer int, segments []Segment, scale float32)
+	// AttendWithSinks is Attend where each query head's softmax has one more logit,
+	// which has no value and is not scaled. The zero Vector is no sinks.
+	AttendWithSinks(dst, q Tensor, cache Cache, layer int, segments []Segment, scale float32, sinks Vector)
 	// ReadKV writes the wire form of a range to dst and returns its CRC-32C.
 	ReadKV(dst []byte, cache Cache, r CacheRange) uint32
 	// WriteKV stores a range from its wire form and returns the CRC-32C of src.

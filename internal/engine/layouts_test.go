@@ -116,8 +116,7 @@ func testRelayout(t *testing.T, base setup, layouts []model.Layout, offsets ...i
 			expectSame(t, what, nodes[to].answer(t, context.hold(t, r)), reference.answer(t, r))
 			// Every head arrives once on each rank that keeps it.
 			copies := max(1, nodes[to].model.Shard.Tensor/nodes[to].model.Shard.Homes()/reference.identity.Layout.Heads)
-			whole := nodes[to].identity.Layout
-			want := int64(copies * len(r.Prompt) * whole.Layers * whole.WireBytesPerToken())
+			want := int64(copies) * nodes[to].promptBytes(len(r.Prompt))
 			if after := nodes[to].Stats(); after.ReceivedBytes-before.ReceivedBytes != want || after.Recomputed != 0 {
 				t.Errorf("%s: %d bytes received, want %d; %d recomputed", what, after.ReceivedBytes-before.ReceivedBytes, want, after.Recomputed)
 			}

@@ -1,8 +1,10 @@
 package model
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
@@ -36,6 +38,8 @@ type Config struct {
 type storage struct {
 	outputsFirst bool // every matrix is [out, in], whatever the architecture's habit
 	ropeDivisors bool
+	multimodal   bool         // the text model is one part of the checkpoint
+	compressed   device.DType // FP8 or MXFP4, or 0
 	quantizeTo   device.DType // or 0
 }
 
@@ -46,15 +50,6 @@ func (c *Config) Quantize(dtype device.DType) {
 	c.storage.quantizeTo, c.Digest = dtype, hex.EncodeToString(digest[:])
 }
 
-// shape is the sizes that every architecture has.
-type shape struct {
-	Vocabulary, MaxPositions int
-	Layers, Hidden, MLP      int
-	Heads, KVHeads, HeadSize int
-}
-
-func (s shape) qkvWidth() int { return (s.Heads + 2*s.KVHeads) * s.HeadSize }
-
 // architecture is the part of config.json that one family of models reads.
 type architecture interface {
 	// resolve fills in derived values and refuses what the family cannot run.
@@ -64,10 +59,20 @@ type architecture interface {
 
 // architectures gives each model_type its defaults, which are those of transformers.
 var architectures = map[string]func() architecture{
-	"gpt2":  newGPT2,
-	"llama": newLlama,
-	"qwen2": newQwen2,
-	"qwen3": newQwen3,
+	"deepseek_v2": newDeepSeekV2,
+	"deepseek_v3": newDeepSeekV3,
+	"gemma3":      newGemma3,
+	"gemma3_text": newGemma3,
+	"gpt2":        newGPT2,
+	"gpt_oss":     newGPTOSS,
+	"llama":       newLlama,
+	"llama4":      newLlama4,
+	"llama4_text": newLlama4,
+	"mistral":     newMistral,
+	"mixtral":     newMixtral,
+	"qwen2":       newQwen2,
+	"qwen3":       newQwen3,
+	"qwen3_moe":   newQwen3MoE,
 }
 
 // Check reports whether Baton can run the model that a config.json describes.
@@ -75,7 +80,7 @@ func Check(configJSON []byte) error { return Whole.Check(configJSON) }
 
 // Check reports whether Baton can run the model that a config.json describes, in this layout.
 func (l Layout) Check(configJSON []byte) error {
-	cfg, err := parseConfig(configJSON)
+	cfg, err := ParseConfig(configJSON)
 	if err != nil {
 		return err
 	}
@@ -98,7 +103,7 @@ func readCheckpointConfig(dir string) (*Config, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	cfg, err := parseConfig(data)
+	cfg, err := ParseConfig(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -108,26 +113,38 @@ func readCheckpointConfig(dir string) (*Config, error) {
 	return cfg, nil
 }
 
-func parseConfig(data []byte) (*Config, error) {
-	var common struct {
-		ModelType    string         `json:"model_type"`
-		DType        string         `json:"dtype"`
-		TorchDType   string         `json:"torch_dtype"`
-		EndTokens    tokenList      `json:"eos_token_id"`
-		Quantization map[string]any `json:"quantization_config"`
+// commonConfig is the part of config.json that is read for every family.
+type commonConfig struct {
+	DType        string              `json:"dtype"`
+	TorchDType   string              `json:"torch_dtype"`
+	EndTokens    tokenList           `json:"eos_token_id"`
+	Quantization *quantizationConfig `json:"quantization_config"`
+}
+
+// ParseConfig reads the text of a config.json.
+func ParseConfig(data []byte) (*Config, error) {
+	var top struct {
+		commonConfig
+		ModelType string         `json:"model_type"`
+		Text      jsontext.Value `json:"text_config"`
 	}
-	if err := decodeJSON(data, &common); err != nil {
+	if err := decodeJSON(data, &top); err != nil {
 		return nil, err
 	}
-	defaults, ok := architectures[common.ModelType]
+	defaults, ok := architectures[top.ModelType]
 	if !ok {
-		return nil, unsupportedArchitecture("model_type", common.ModelType)
+		return nil, unsupportedArchitecture("model_type", top.ModelType, slices.Sorted(maps.Keys(architectures)))
 	}
-	if len(common.Quantization) > 0 {
-		return nil, errors.New("quantization_config: quantized checkpoints are not supported: choose the model's BF16, F16 or F32 version, or a GGUF file")
+	multimodal := top.Text.Kind() == '{'
+	if multimodal {
+		data = top.Text
 	}
-	family := defaults()
-	if err := decodeJSON(data, family); err != nil {
+	family, text := defaults(), commonConfig{}
+	if err := cmp.Or(decodeJSON(data, family), decodeJSON(data, &text)); err != nil {
+		return nil, err
+	}
+	compressed, err := cmp.Or(top.Quantization, text.Quantization).dtype(top.ModelType)
+	if err != nil {
 		return nil, err
 	}
 	s, err := family.resolve()
@@ -138,21 +155,24 @@ func parseConfig(data []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	digest := sha256.Sum256(append(settings, common.ModelType...))
+	if len(top.EndTokens) == 0 {
+		top.EndTokens = text.EndTokens
+	}
+	digest := sha256.Sum256(fmt.Append(settings, top.ModelType, int(compressed)))
 	return &Config{
 		Vocabulary:   s.Vocabulary,
 		MaxPositions: s.MaxPositions,
-		DType:        declaredDType(common.DType, common.TorchDType),
-		EndTokens:    common.EndTokens,
+		DType:        declaredDType(top.DType, top.TorchDType, text.DType, text.TorchDType),
+		EndTokens:    top.EndTokens,
 		Digest:       hex.EncodeToString(digest[:]),
 		shape:        s,
+		storage:      storage{multimodal: multimodal, compressed: compressed},
 		build:        family.build,
 	}, nil
 }
 
-func unsupportedArchitecture(key, name string) error {
-	supported := strings.Join(slices.Sorted(maps.Keys(architectures)), ", ")
-	return fmt.Errorf("the architecture (%s) %q is not supported: choose a model of type %s", key, name, supported)
+func unsupportedArchitecture(key, name string, supported []string) error {
+	return fmt.Errorf("the architecture (%s) %q is not supported: choose a model of type %s", key, name, strings.Join(supported, ", "))
 }
 
 // readEndTokens lets generation_config.json, if there is one, name the end tokens.
@@ -186,33 +206,4 @@ func declaredDType(names ...string) device.DType {
 		}
 	}
 	return device.BF16
-}
-
-// size is one named dimension in config.json.
-type size struct {
-	key        string
-	value, max int
-}
-
-// Bounds on sizes, far above any published model's, that keep their products from overflowing.
-const (
-	maxCount     = 1 << 10 // layers, heads, and values in a head
-	maxWidth     = 1 << 20
-	maxPositions = 1 << 26
-)
-
-func checkEpsilon(key string, epsilon float64) error {
-	if epsilon <= 0 || epsilon > 1 {
-		return fmt.Errorf("%s is %g: it must be above 0, and at most 1", key, epsilon)
-	}
-	return nil
-}
-
-func checkSizes(sizes ...size) error {
-	for _, s := range sizes {
-		if s.value < 1 || s.value > s.max {
-			return fmt.Errorf("%s is %d or missing: it must be from 1 to %d", s.key, s.value, s.max)
-		}
-	}
-	return nil
 }

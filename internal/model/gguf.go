@@ -17,6 +17,9 @@ import (
 // ropeDivisors is the tensor in which GGUF files keep Llama 3's RoPE scaling.
 const ropeDivisors = "rope_freqs.weight"
 
+// ggufArchitectures are those whose GGUF files can be read. Mistral's say llama.
+var ggufArchitectures = []string{"gpt2", "llama", "qwen2", "qwen3"}
+
 // readGGUFConfig puts a GGUF file's metadata in the words of config.json, so that one set of checks serves both.
 func readGGUFConfig(path string) (*Config, error) {
 	file, err := weights.ReadGGUF(path)
@@ -64,7 +67,7 @@ func (k ggufKeys) config() (*Config, error) {
 	if err := cmp.Or(k.file.Err(), err); err != nil {
 		return nil, fmt.Errorf("its metadata is damaged (%w): download or convert it again", err)
 	}
-	cfg, err := parseConfig(data)
+	cfg, err := ParseConfig(data)
 	if err != nil {
 		return nil, fmt.Errorf("its metadata, in the words of config.json: %w", err)
 	}
@@ -79,8 +82,8 @@ func (k ggufKeys) config() (*Config, error) {
 }
 
 func (k ggufKeys) settings() (map[string]any, error) {
-	if architectures[k.architecture] == nil {
-		return nil, unsupportedArchitecture("general.architecture", k.architecture)
+	if !slices.Contains(ggufArchitectures, k.architecture) {
+		return nil, unsupportedArchitecture("general.architecture", k.architecture, ggufArchitectures)
 	}
 	epsilon := "attention.layer_norm_rms_epsilon"
 	if k.architecture == "gpt2" {
@@ -102,7 +105,7 @@ func (k ggufKeys) settings() (map[string]any, error) {
 
 func (k ggufKeys) llamaSettings(epsilon float64) (map[string]any, error) {
 	if k.int("expert_count", 0) > 0 {
-		return nil, errors.New("a mixture of experts is not supported: choose a dense model")
+		return nil, errors.New("a mixture of experts is not supported in GGUF: choose the model in safetensors, or a dense one")
 	}
 	hidden, heads, positions := k.int("embedding_length", 0), k.int("attention.head_count", 0), k.int("context_length", 0)
 	headSize := k.int("attention.key_length", hidden/max(heads, 1))
@@ -115,6 +118,7 @@ func (k ggufKeys) llamaSettings(epsilon float64) (map[string]any, error) {
 	scaling, factor := k.file.Text(k.architecture+".rope.scaling.type"), k.float("rope.scaling.factor", k.float("rope.scale_linear", 0))
 	if scaling != "none" && (scaling != "" || factor > 1) {
 		rope["rope_type"], rope["factor"] = cmp.Or(scaling, "linear"), max(factor, 1)
+		rope["original_max_position_embeddings"] = k.int("rope.scaling.original_context_length", 0)
 	}
 	return map[string]any{
 		"max_position_embeddings": positions, "num_hidden_layers": k.int("block_count", 0), "hidden_size": hidden,

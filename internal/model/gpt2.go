@@ -44,7 +44,7 @@ func (c *gpt2) resolve() (shape, error) {
 	case err != nil:
 	case c.Hidden%c.Heads != 0:
 		err = fmt.Errorf("n_embd is %d: it must be a multiple of n_head, %d", c.Hidden, c.Heads)
-	case c.Activation != "gelu_new" && c.Activation != "gelu_pytorch_tanh":
+	case c.Activation != "gelu_new" && c.Activation != tanhGELU:
 		err = fmt.Errorf("activation_function %q is not supported: choose a model with gelu_new", c.Activation)
 	}
 	return shape{
@@ -61,20 +61,18 @@ func (c *gpt2) build(l *loader) network {
 	}
 	epsilon := float32(c.Epsilon)
 	n := network{positions: l.positions(prefix + "wpe"), norm: l.layerNorm(prefix+"ln_f", c.Hidden, epsilon)}
-	n.tokens, n.head = l.vocabulary(prefix+"wte", c.Tied)
+	n.tokens, n.head = l.vocabulary(prefix+"wte", "lm_head", c.Tied)
 	l.transposed = !l.storage.outputsFirst
 	for i := range l.layers() {
 		at := fmt.Sprintf("%sh.%d.", prefix, i)
 		n.layers = append(n.layers, layer{attention{
 			norm:  l.layerNorm(at+"ln_1", c.Hidden, epsilon),
-			qkv:   l.qkv(c.Hidden, true, part{at + "attn.c_attn", 3 * c.Hidden}),
-			scale: c.attentionScale(i),
-			out:   l.linear(c.Hidden, true, part{at + "attn.c_proj", c.Hidden}),
-		}, mlp{
-			norm: l.layerNorm(at+"ln_2", c.Hidden, epsilon),
-			up:   l.linear(c.Hidden, true, part{at + "mlp.c_fc", c.MLP}),
-			down: l.linear(c.MLP, true, part{at + "mlp.c_proj", c.Hidden}),
-		}})
+			heads: &groupedHeads{qkv: l.qkv(c.Hidden, true, module(at+"attn.c_attn", 3*c.Hidden)), scale: c.attentionScale(i)},
+			out:   output{linear: l.linear(c.Hidden, true, module(at+"attn.c_proj", c.Hidden))},
+		}, feedForward{norm: l.layerNorm(at+"ln_2", c.Hidden, epsilon), mlp: &mlp{
+			up:   l.linear(c.Hidden, true, module(at+"mlp.c_fc", c.MLP)),
+			down: output{linear: l.linear(c.MLP, true, module(at+"mlp.c_proj", c.Hidden))},
+		}}})
 	}
 	return n
 }

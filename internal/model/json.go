@@ -55,3 +55,16 @@ func (l *tokenList) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	*l = make(tokenList, 1)
 	return json.UnmarshalDecode(decoder, &(*l)[0])
 }
+
+// truth is true or false, or a number that stands for one, as in Python.
+type truth bool
+
+func (t *truth) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	if decoder.PeekKind() != '0' {
+		return json.UnmarshalDecode(decoder, (*bool)(t))
+	}
+	var number float64
+	err := json.UnmarshalDecode(decoder, &number)
+	*t = number != 0
+	return err
+}

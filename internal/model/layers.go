@@ -5,20 +5,15 @@ import "baton/internal/device"
 // network is a decoder's weights. A part that an architecture lacks stays zero.
 type network struct {
 	tokens, positions device.Matrix
+	tokenScale        []float32 // a lone factor for the embeddings
 	layers            []layer
 	norm              norm
 	head              device.Matrix
 }
 
 type layer struct {
-	attention attention
-	mlp       mlp
-}
-
-// scratch is the activations that the layers take turns to use.
-type scratch struct {
-	normed, qkv, attended, up device.Tensor
-	keptQKV, dealt            device.Tensor // under attention DP
+	attention   attention
+	feedForward feedForward
 }
 
 type linear struct {
@@ -26,11 +21,12 @@ type linear struct {
 	bias   device.Vector
 }
 
-// addTo adds the layer's output to the residual x. Each rank computes whole sums
-// for its own columns: adding up partial sums would change the bits.
-func (l *linear) addTo(x, input device.Tensor, m *Model) {
-	m.Device.MatMulAdd(m.own(x), input, l.weight, l.bias)
-	m.gatherColumns(x)
+func (l *linear) apply(dev device.Device, dst, x device.Tensor) { dev.MatMul(dst, x, l.weight, l.bias) }
+
+// applySplit fills all of dst, of which this rank has the weights for its own columns.
+func (l *linear) applySplit(m *Model, dst, x device.Tensor) {
+	l.apply(m.Device, m.own(dst), x)
+	m.gatherColumns(dst)
 }
 
 // norm is a layer norm if it has a bias, and otherwise an RMS norm.
@@ -38,6 +34,8 @@ type norm struct {
 	weight, bias device.Vector
 	epsilon      float32
 }
+
+func (n *norm) exists() bool { return n.weight.Handle != 0 }
 
 func (n *norm) apply(dev device.Device, dst, x device.Tensor) {
 	if n.bias.Handle != 0 {
@@ -47,74 +45,63 @@ func (n *norm) apply(dev device.Device, dst, x device.Tensor) {
 	}
 }
 
-type attention struct {
-	norm               norm
-	qkv, out           linear
-	queryNorm, keyNorm norm
-	rope               device.Rope
-	scale              float32
+// output is the last product of an attention or an MLP, and the norm that Gemma has after it.
+type output struct {
+	linear
+	norm norm
 }
 
-// addTo adds the attention of the shard's layer index to the residual x.
-func (a *attention) addTo(x device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
-	dev, s := m.Device, &m.scratch
-	normed, qkv, attended := s.normed.RowRange(0, x.Rows), s.qkv.RowRange(0, x.Rows), s.attended.RowRange(0, x.Rows)
+// addTo adds the output to the residual x. Each rank computes whole sums for its
+// own columns: adding up partial sums would change the bits.
+func (o *output) addTo(x, input device.Tensor, m *Model) {
+	if !o.norm.exists() {
+		m.Device.MatMulAdd(m.own(x), input, o.weight, o.bias)
+		m.gatherColumns(x)
+		return
+	}
+	product := m.scratch.normed.RowRange(0, x.Rows)
+	o.applySplit(m, product, input)
+	o.norm.apply(m.Device, product, product)
+	m.Device.Add(x, product)
+}
 
-	a.norm.apply(dev, normed, x)
-	if m.Shard.Homes() > 1 {
-		dev.MatMul(m.own(qkv), normed, a.qkv.weight, a.qkv.bias)
-		m.gatherColumns(qkv)
-		if own := m.deal.spans[m.Shard.Index]; own.Len() > 0 {
-			kept := s.keptQKV.RowRange(0, own.Len())
-			dev.Gather(kept, qkv, m.deal.rowsOf(m.Shard.Index))
-			a.attend(s.dealt.RowRange(own.From, own.To), kept, m, &m.kept, cache, index)
-		}
-		m.gatherRows(attended, s.dealt, &m.deal)
+// feedForward has an MLP, or routed experts, or both: then the MLP is the expert that all rows share.
+type feedForward struct {
+	norm    norm
+	experts *experts
+	mlp     *mlp
+}
+
+func (f *feedForward) addTo(x device.Tensor, m *Model) {
+	normed := m.scratch.normed.RowRange(0, x.Rows)
+	f.norm.apply(m.Device, normed, x)
+	if f.experts != nil {
+		f.experts.addToOwnColumns(x, normed, m)
+	}
+	if f.mlp != nil {
+		f.mlp.addTo(x, normed, m)
 	} else {
-		dev.MatMul(qkv, normed, a.qkv.weight, a.qkv.bias)
-		own := m.Shard.heads.times(cache.Layout.HeadSize)
-		a.attend(attended.ColRange(own.From, own.To), qkv, m, b, cache, index)
-		m.gatherHeads(attended)
+		m.gatherColumns(x)
 	}
-	a.out.addTo(x, attended, m)
-}
-
-// attend computes the heads of dst, for sequences whose KV this rank keeps.
-func (a *attention) attend(dst, qkv device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
-	dev, keysAt := m.Device, dst.Cols
-	valuesAt := (keysAt + qkv.Cols) / 2
-	q, k, v := qkv.ColRange(0, keysAt), qkv.ColRange(keysAt, valuesAt), qkv.ColRange(valuesAt, qkv.Cols)
-	if a.queryNorm.weight.Handle != 0 {
-		a.queryNorm.apply(dev, q, q)
-		a.keyNorm.apply(dev, k, k)
-	}
-	if a.rope.Handle != 0 {
-		dev.Rotate(qkv.ColRange(0, valuesAt), a.rope, b.Positions)
-	}
-	dev.StoreKV(cache, index, k, v, b.Segments) // first, so that new and cached tokens are read alike
-	if m.OnStored != nil {
-		m.OnStored(b.Segments, index)
-	}
-	dev.Attend(dst, q, cache, index, b.Segments, a.scale)
 }
 
 type mlp struct {
-	norm     norm
-	up, down linear
-	gate     bool // the first half of up's output gates the second; otherwise GELU
+	up   linear
+	down output
+	// With a gate, the first half of up's output gates the second. Without, it is GELU.
+	gate *device.Activation
 }
 
-func (p *mlp) addTo(x device.Tensor, m *Model) {
-	dev, normed, wide := m.Device, m.scratch.normed.RowRange(0, x.Rows), m.scratch.up.RowRange(0, x.Rows)
+func (p *mlp) addTo(x, input device.Tensor, m *Model) {
+	dev, wide := m.Device, m.scratch.up.RowRange(0, x.Rows)
 	// The product starts at this rank's columns of hidden, so that the activation works in place.
 	own := m.Shard.columns(p.down.weight.In, m.Shard.Index)
 	hidden, up := wide.ColRange(0, p.down.weight.In), wide.ColRange(own.From, own.From+p.up.weight.Out)
 	activated := up.ColRange(0, own.Len())
 
-	p.norm.apply(dev, normed, x)
-	dev.MatMul(up, normed, p.up.weight, p.up.bias)
-	if p.gate {
-		dev.Gate(activated, up.ColRange(activated.Cols, up.Cols), device.Activation{})
+	p.up.apply(dev, up, input)
+	if p.gate != nil {
+		dev.Gate(activated, up.ColRange(activated.Cols, up.Cols), *p.gate)
 	} else {
 		dev.GELU(activated)
 	}

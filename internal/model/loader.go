@@ -2,6 +2,7 @@ package model
 
 import (
 	"iter"
+	"slices"
 
 	"baton/internal/device"
 	"baton/internal/model/weights"
@@ -27,19 +28,6 @@ func (c *Config) newLoader(dev device.Device, set weights.Set, shard Shard) *loa
 	return &loader{dev: dev, set: set, shape: c.shape, storage: c.storage, shard: shard}
 }
 
-// form is how a weight is stored, and what it becomes.
-type form struct {
-	in         int // 0 for a vector
-	transposed bool
-	quantizeTo device.DType // or 0
-}
-
-// part is a module of the checkpoint and the width of its output.
-type part struct {
-	module string
-	out    int
-}
-
 // attempt runs a step on the device, if there is one and nothing has failed.
 func attempt[T any](l *loader, step func() (T, error)) (value T) {
 	if l.err == nil && l.dev != nil {
@@ -49,20 +37,14 @@ func attempt[T any](l *loader, step func() (T, error)) (value T) {
 }
 
 // layers yields the numbers of the shard's layers.
-func (l *loader) layers() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for i := l.shard.Layers.From; i < l.shard.Layers.To && yield(i); {
-			i++
-		}
-	}
-}
+func (l *loader) layers() iter.Seq[int] { return l.shard.Layers.all() }
 
 // sources finds some outputs of parts, numbered as if the parts were joined.
-func (l *loader) sources(suffix string, f form, spans []Span, parts []part) (sources []device.Source) {
+func (l *loader) sources(f form, spans []Span, parts ...part) (sources []device.Source) {
 	for _, span := range spans {
 		for _, p := range parts {
 			if within := (Span{max(span.From, 0), min(span.To, p.out)}); within.Len() > 0 && l.err == nil {
-				source := l.source(p.module+suffix, f, p.out)
+				source := l.source(p, f)
 				if l.err == nil {
 					sources = append(sources, sliceOutputs(source, within))
 					l.bytes += int64(source.DType.Bytes(max(f.in, 1))) * int64(within.Len())
@@ -74,15 +56,8 @@ func (l *loader) sources(suffix string, f form, spans []Span, parts []part) (sou
 	return sources
 }
 
-func (l *loader) source(name string, f form, out int) (source device.Source) {
-	shape := []int{out, f.in}
-	if f.in == 0 {
-		shape = shape[:1]
-	} else if f.transposed {
-		shape = []int{f.in, out}
-	}
-	source, l.err = l.set.Source(name, shape...)
-	source.Transposed = f.transposed
+func (l *loader) source(p part, f form) (source device.Source) {
+	source, l.err = p.find(l.set, f)
 	if l.err == nil && f.quantizeTo != 0 {
 		source, l.err = weights.Quantize(source, f.quantizeTo)
 	}
@@ -90,7 +65,7 @@ func (l *loader) source(name string, f form, out int) (source device.Source) {
 }
 
 func (l *loader) matrix(f form, spans []Span, parts ...part) device.Matrix {
-	sources := l.sources(".weight", f, spans, parts)
+	sources := l.sources(f, spans, parts...)
 	l.matrices = append(l.matrices, sources)
 	return attempt(l, func() (device.Matrix, error) {
 		if l.packed != nil {
@@ -100,90 +75,134 @@ func (l *loader) matrix(f form, spans []Span, parts ...part) device.Matrix {
 	})
 }
 
-func (l *loader) vectorOf(suffix string, spans []Span, parts ...part) device.Vector {
-	sources := l.sources(suffix, form{}, spans, parts)
+func (l *loader) vectorOf(f form, spans []Span, parts ...part) device.Vector {
+	sources := l.sources(f, spans, parts...)
 	return attempt(l, func() (device.Vector, error) { return l.dev.LoadVector(sources...) })
 }
 
-func (l *loader) vector(suffix string, p part) device.Vector {
-	return l.vectorOf(suffix, []Span{{0, p.out}}, p)
-}
+func (l *loader) vector(p part) device.Vector { return l.vectorOf(form{}, []Span{{0, p.out}}, p) }
 
 func (l *loader) own(width int) Span { return l.shard.columns(width, l.shard.Index) }
 
 // linear joins the shard's columns of each part, so that one product computes them all.
 func (l *loader) linear(in int, biased bool, parts ...part) linear {
+	return l.linearOf(in, biased, spansOf(parts, l.own), parts...)
+}
+
+// spansOf gives the outputs that share picks from each part, numbered as if the parts were joined.
+func spansOf(parts []part, share func(width int) Span) []Span {
 	spans, at := make([]Span, len(parts)), 0
 	for i, p := range parts {
-		spans[i], at = l.own(p.out).plus(at), at+p.out
+		spans[i], at = share(p.out).plus(at), at+p.out
 	}
-	return l.linearOf(in, biased, spans, parts)
+	return spans
+}
+
+// whole is a linear layer that every rank has all of.
+func (l *loader) whole(in int, biased bool, p part) linear {
+	return l.linearOf(in, biased, []Span{{0, p.out}}, p)
 }
 
 // qkv is linear for parts that give all queries, then all keys, then all values.
 func (l *loader) qkv(in int, biased bool, parts ...part) linear {
 	s := l.shape
 	if l.shard.AttentionDP {
-		return l.linearOf(in, biased, []Span{l.own(s.qkvWidth())}, parts)
+		return l.linearOf(in, biased, []Span{l.own(s.qkvWidth(s.Heads, s.KVHeads))}, parts...)
 	}
 	keys := l.shard.KVHeads.plus(s.Heads)
-	return l.linearOf(in, biased, []Span{l.shard.heads.times(s.HeadSize), keys.times(s.HeadSize), keys.plus(s.KVHeads).times(s.HeadSize)}, parts)
+	return l.linearOf(in, biased, []Span{l.shard.heads.times(s.HeadSize), keys.times(s.HeadSize), keys.plus(s.KVHeads).times(s.HeadSize)}, parts...)
 }
 
-func (l *loader) linearOf(in int, biased bool, spans []Span, parts []part) linear {
-	loaded := linear{weight: l.matrix(form{in, l.transposed, l.storage.quantizeTo}, spans, parts...)}
+func (l *loader) linearOf(in int, biased bool, spans []Span, parts ...part) linear {
+	loaded := linear{weight: l.matrix(form{in: in, transposed: l.transposed, quantizeTo: l.storage.quantizeTo}, spans, parts...)}
 	if biased {
-		loaded.bias = l.vectorOf(".bias", spans, parts...)
+		loaded.bias = l.vectorOf(form{bias: true}, spans, parts...)
 	}
 	return loaded
 }
 
+// stack loads a linear layer for each number of a span.
+func (l *loader) stack(span Span, load func(int) linear) device.Stack {
+	var matrices []device.Matrix
+	var biases []device.Vector
+	for i := range span.all() {
+		loaded := load(i)
+		matrices, biases = append(matrices, loaded.weight), append(biases, loaded.bias)
+	}
+	return attempt(l, func() (device.Stack, error) { return l.dev.NewStack(matrices, biases) })
+}
+
 // vocabulary loads the embedding for the first stage and the output layer for the
 // last, both split by token. A tied model has one matrix for the two.
-func (l *loader) vocabulary(embedding string, tied bool) (tokens, head device.Matrix) {
-	table := func(module string, isOutput bool) device.Matrix {
+func (l *loader) vocabulary(embedding, output string, tied bool) (tokens, head device.Matrix) {
+	table := func(name string, isOutput bool) device.Matrix {
 		f := form{in: l.shape.Hidden, quantizeTo: l.storage.quantizeTo}
 		if isOutput && f.quantizeTo != 0 {
 			f.quantizeTo = device.Q8_0
 		}
-		return l.matrix(f, []Span{l.own(l.shape.Vocabulary)}, part{module, l.shape.Vocabulary})
+		return l.matrix(f, []Span{l.own(l.shape.Vocabulary)}, module(name, l.shape.Vocabulary))
 	}
 	if l.shard.first() || l.shard.last() && tied {
 		tokens = table(embedding, tied)
 	}
 	if l.shard.last() && !tied {
-		return tokens, table("lm_head", true)
+		return tokens, table(output, true)
 	}
 	return tokens, tokens
 }
 
 // positions loads learned positions, which each rank of the first stage has whole.
-func (l *loader) positions(module string) device.Matrix {
+func (l *loader) positions(name string) device.Matrix {
 	if !l.shard.first() {
 		return device.Matrix{}
 	}
-	return l.matrix(form{in: l.shape.Hidden}, []Span{{0, l.shape.MaxPositions}}, part{module, l.shape.MaxPositions})
+	return l.matrix(form{in: l.shape.Hidden}, []Span{{0, l.shape.MaxPositions}}, module(name, l.shape.MaxPositions))
 }
 
-func (l *loader) rmsNorm(module string, width int, epsilon float32) norm {
-	return norm{weight: l.vector(".weight", part{module, width}), epsilon: epsilon}
+func (l *loader) rmsNorm(name string, width int, epsilon float32) norm {
+	return norm{weight: l.vector(module(name, width)), epsilon: epsilon}
 }
 
-func (l *loader) layerNorm(module string, width int, epsilon float32) norm {
-	loaded := l.rmsNorm(module, width, epsilon)
-	loaded.bias = l.vector(".bias", part{module, width})
+// offsetNorm is an RMS norm whose checkpoint holds each weight less one.
+func (l *loader) offsetNorm(name string, width int, epsilon float32) norm {
+	sources := l.sources(form{}, []Span{{0, width}}, module(name, width))
+	return norm{epsilon: epsilon, weight: attempt(l, func() (device.Vector, error) {
+		values, err := weights.Floats(sources[0])
+		if err != nil {
+			return device.Vector{}, err
+		}
+		for i := range values {
+			values[i]++
+		}
+		return l.dev.LoadVector(vectorSource(name, values))
+	})}
+}
+
+// plainNorm is an RMS norm without weights.
+func (l *loader) plainNorm(width int, epsilon float32) norm {
+	ones := vectorSource("a norm's ones", slices.Repeat([]float32{1}, width))
+	return norm{epsilon: epsilon, weight: attempt(l, func() (device.Vector, error) { return l.dev.LoadVector(ones) })}
+}
+
+func (l *loader) layerNorm(name string, width int, epsilon float32) norm {
+	loaded := l.rmsNorm(name, width, epsilon)
+	loaded.bias = l.vector(tensor(name+".bias", width))
 	return loaded
 }
 
 func (l *loader) rope(inverseFrequencies []float32) device.Rope {
 	if l.storage.ropeDivisors && l.err == nil {
-		if divisors := l.source(ropeDivisors, form{}, len(inverseFrequencies)); l.err == nil {
+		if divisors := l.source(tensor(ropeDivisors, len(inverseFrequencies)), form{}); l.err == nil {
 			l.err = divide(inverseFrequencies, divisors)
 		}
 	}
 	return attempt(l, func() (device.Rope, error) { return l.dev.NewRope(inverseFrequencies) })
 }
 
+// tensor is the zero Tensor if the model has no use for it, and so gives it no columns.
 func (l *loader) tensor(rows, cols int) device.Tensor {
+	if cols == 0 {
+		return device.Tensor{}
+	}
 	return attempt(l, func() (device.Tensor, error) { return l.dev.NewTensor(rows, cols) })
 }

@@ -4,7 +4,6 @@ package model
 
 import (
 	"cmp"
-	"fmt"
 
 	"baton/internal/device"
 	"baton/internal/model/weights"
@@ -82,26 +81,11 @@ func LoadPacked(dev device.Device, cfg *Config, set weights.Set, shard Shard, pe
 }
 
 func (m *Model) makeActivations(l *loader) {
-	first, s := &m.layers[0], m.Config.shape
-	m.scratch = scratch{
-		normed:   l.tensor(MaxRows, s.Hidden),
-		qkv:      l.tensor(MaxRows, (m.Shard.heads.Len()+2*m.Shard.KVHeads.Len())*s.HeadSize),
-		attended: l.tensor(MaxRows, s.Heads*s.HeadSize),
-		up:       l.tensor(MaxRows, max(s.MLP, l.own(s.MLP).From+first.mlp.up.weight.Out)),
-	}
-	if m.Shard.Homes() > 1 {
-		m.scratch.keptQKV, m.scratch.dealt = l.tensor(MaxRows, s.qkvWidth()), l.tensor(MaxRows, s.Heads*s.HeadSize)
-	}
+	s := m.Config.shape
+	m.scratch = l.scratch()
 	m.residual = l.tensor(MaxRows, s.Hidden)
 	m.sampled = l.tensor(MaxRows, s.Hidden)
 	m.logits = l.tensor(logitRows, s.Vocabulary)
-}
-
-// WeightBytes checks a shard's tensors and measures them, without reading them.
-func (c *Config) WeightBytes(set weights.Set, shard Shard) (int64, error) {
-	measured := c.newLoader(nil, set, shard)
-	c.build(measured)
-	return measured.bytes, measured.err
 }
 
 // Matrices lists the parts of each matrix of a shard, without reading them.
@@ -111,15 +95,6 @@ func (c *Config) Matrices(set weights.Set, shard Shard) ([][]device.Source, erro
 	return listed.matrices, listed.err
 }
 
-// CheckFit refuses weights that the system would otherwise kill halfway through loading.
-func CheckFit(bytes, free int64) error {
-	if bytes > free {
-		return fmt.Errorf("the weights take %.1f GB, but only %.1f GB of memory is free: choose a smaller model, or free some memory",
-			float64(bytes)/1e9, float64(free)/1e9)
-	}
-	return nil
-}
-
 // CacheLayout is the KV cache of the whole model.
 func (m *Model) CacheLayout(tokensPerBlock int) device.CacheLayout {
 	return m.Config.CacheLayout(m.Config.Shard(Whole, 0), tokensPerBlock)
@@ -127,7 +102,10 @@ func (m *Model) CacheLayout(tokensPerBlock int) device.CacheLayout {
 
 // CacheLayout is the KV cache that a shard needs.
 func (c *Config) CacheLayout(shard Shard, tokensPerBlock int) device.CacheLayout {
-	return device.CacheLayout{Layers: shard.Layers.Len(), Heads: shard.KVHeads.Len(), HeadSize: c.shape.HeadSize, TokensPerBlock: tokensPerBlock}
+	return device.CacheLayout{
+		FirstLayer: shard.Layers.From, Layers: shard.Layers.Len(), Windows: c.shape.Windows,
+		Heads: shard.KVHeads.Len(), HeadSize: c.shape.HeadSize, LatentSize: c.shape.Latent.Rank, TokensPerBlock: tokensPerBlock,
+	}
 }
 
 // Run stores the batch's KV in cache and fills out with a token for each of its
@@ -176,7 +154,7 @@ func (m *Model) forward(x device.Tensor, b *Batch, cache device.Cache, proceed f
 			m.Device.Gather(sampled, x, b.SampleRows)
 			x = sampled
 		}
-		m.layers[i].mlp.addTo(x, m)
+		m.layers[i].feedForward.addTo(x, m)
 		if !proceed() {
 			return device.Tensor{}
 		}
@@ -189,6 +167,9 @@ func (m *Model) embed(x device.Tensor, b *Batch) {
 		m.embedSplit(x, b.Tokens)
 	} else {
 		m.Device.Embed(x, m.tokens, b.Tokens)
+	}
+	if m.tokenScale != nil {
+		m.Device.Scale(x, m.tokenScale)
 	}
 	if m.positions.Handle != 0 {
 		positions := m.scratch.normed.RowRange(0, x.Rows)

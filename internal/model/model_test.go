@@ -38,11 +38,12 @@ func load(t *testing.T, dir, kernels string) (*model.Model, error) {
 func predict(t *testing.T, m *model.Model, r testmodel.Recording) []device.Token {
 	t.Helper()
 	const tokensPerBlock = 32
-	blocks := make([]int32, len(r.Prompt)/tokensPerBlock+1)
+	layout := m.CacheLayout(tokensPerBlock)
+	blocks := make([]int32, (len(r.Prompt)/tokensPerBlock+1)*len(layout.Groups().Windows))
 	for i := range blocks {
 		blocks[i] = int32(i)
 	}
-	cache, err := m.Device.NewCache(m.CacheLayout(tokensPerBlock), len(blocks))
+	cache, err := m.Device.NewCache(layout, len(blocks))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -91,7 +92,7 @@ func compare(t *testing.T, dir, kernels string, r testmodel.Recording) {
 }
 
 func TestEachArchitectureAgreesWithTransformers(t *testing.T) {
-	for _, name := range testmodel.Names() {
+	for _, name := range testmodel.All() {
 		for _, kernels := range cpu.KernelSets() {
 			t.Run(name+"/"+kernels, func(t *testing.T) {
 				compare(t, testmodel.Dir(t, name), kernels, testmodel.Reference(t, name))

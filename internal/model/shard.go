@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,9 @@ type Layout struct {
 	Partition []int
 	// AttentionDP gives a rank all heads of some sequences, instead of some heads of all.
 	AttentionDP bool
+	// ExpertGroups, which divides Tensor, is among how many groups of ranks a layer's experts
+	// are dealt. The ranks of a group split its experts by columns. 0 is 1.
+	ExpertGroups int
 }
 
 // Whole is the layout of one rank.
@@ -31,6 +35,8 @@ func (l Layout) Homes() int {
 	return 1
 }
 
+func (l Layout) expertGroups() int { return max(l.ExpertGroups, 1) }
+
 // Locate returns a rank's stage, and its index among that stage's ranks. Ranks
 // count from the last stage, so that rank 0, which makes the plans, also samples:
 // neither logits nor sampling options then travel between stages.
@@ -46,6 +52,14 @@ type Span struct{ From, To int }
 
 // Len is how many numbers the span has.
 func (s Span) Len() int { return s.To - s.From }
+
+func (s Span) all() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for i := s.From; i < s.To && yield(i); {
+			i++
+		}
+	}
+}
 
 func (s Span) times(n int) Span { return Span{s.From * n, s.To * n} }
 
@@ -89,25 +103,48 @@ func (s *Shard) first() bool { return s.Stage == 0 }
 func (s *Shard) last() bool { return s.Stage == s.Pipeline-1 }
 
 // columns is the part of a product's outputs that the rank with that index computes.
-func (s *Shard) columns(width, index int) Span {
+func (s *Shard) columns(width, index int) Span { return columns(width, s.Tensor, index) }
+
+// experts is those that the rank with that index has columns of.
+func (s *Shard) experts(count, index int) Span {
+	return evenly(count, s.expertGroups(), index/(s.Tensor/s.expertGroups()))
+}
+
+// expertColumns is columns for a product of those experts.
+func (s *Shard) expertColumns(width, index int) Span {
+	ranks := s.Tensor / s.expertGroups()
+	return columns(width, ranks, index%ranks)
+}
+
+func columns(width, ranks, index int) Span {
 	const panel = 32 // devices are fastest on whole multiples of it
-	if width < 4*panel*s.Tensor {
-		return evenly(width, s.Tensor, index)
+	if width < 4*panel*ranks {
+		return evenly(width, ranks, index)
 	}
-	span := evenly((width+panel-1)/panel, s.Tensor, index).times(panel)
+	span := evenly((width+panel-1)/panel, ranks, index).times(panel)
 	return Span{span.From, min(span.To, width)}
 }
+
+// HasExperts says whether Layout.ExpertGroups means anything to the model.
+func (c *Config) HasExperts() bool { return c.shape.Routing.Experts > 0 }
 
 // CheckLayout refuses a layout that the model cannot take, and names those that it can.
 func (c *Config) CheckLayout(l Layout) error {
 	s := c.shape
-	narrowest := min(s.Hidden, s.MLP, s.Vocabulary, s.Heads*s.HeadSize)
+	narrowest := min(s.Hidden, s.MLP, s.Vocabulary, s.Heads*s.valueSize())
+	for _, width := range []int{s.ExpertMLP, s.SharedMLP, s.Latent.QueryRank, s.Heads * (s.Latent.Still + s.Latent.Turning)} {
+		if width > 0 {
+			narrowest = min(narrowest, width)
+		}
+	}
 	switch sizes := s.tensorSizes(narrowest); {
 	case !l.AttentionDP && !slices.Contains(sizes, l.Tensor):
 		return fmt.Errorf("tensor_parallel_size is %d, but the model's %d attention heads and %d KV heads cannot be divided among that many ranks: use %s, or set enable_attention_dp",
 			l.Tensor, s.Heads, s.KVHeads, listSizes(sizes))
 	case l.Tensor > narrowest:
 		return fmt.Errorf("tensor_parallel_size is %d, but the model's narrowest layer has %d columns: use 1 to %d", l.Tensor, narrowest, narrowest)
+	case c.HasExperts() && l.ExpertGroups > s.Routing.Experts:
+		return fmt.Errorf("moe_expert_parallel_size is %d, but the model has %d experts: use 1 to %d", l.ExpertGroups, s.Routing.Experts, s.Routing.Experts)
 	case l.Pipeline > s.Layers:
 		return fmt.Errorf("pipeline_parallel_size is %d, but the model has %d layers: use 1 to %d", l.Pipeline, s.Layers, s.Layers)
 	case len(l.Partition) > 0 && (sum(l.Partition) != s.Layers || slices.Max(l.Partition) > s.Layers):
@@ -117,7 +154,7 @@ func (c *Config) CheckLayout(l Layout) error {
 }
 
 // tensorSizes lists the numbers of ranks that get equally many heads, and whole KV heads or one.
-func (s shape) tensorSizes(most int) (sizes []int) {
+func (s *shape) tensorSizes(most int) (sizes []int) {
 	for n := 1; n <= min(s.Heads, most); n++ {
 		if s.Heads%n == 0 && (s.KVHeads%n == 0 || n%s.KVHeads == 0) {
 			sizes = append(sizes, n)

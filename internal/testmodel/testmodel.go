@@ -2,7 +2,7 @@
 // and what transformers computes from them. tools/make_test_models.py writes the
 // files. Only tests import it.
 //
-// Every such model has two layers and 384 tokens, of which 0 is <s> and 1 is </s>.
+// Every such model has 384 tokens, of which 0 is <s> and 1 is </s>. Those of Names have two layers:
 //
 //   - llama: BF16, tied, grouped-query. It can be served: its tokenizer and its chat
 //     template both add <s>, and it ends on </s> or <|end|> (5).
@@ -10,6 +10,9 @@
 //   - qwen2: F32, with biases and one KV head.
 //   - qwen3: BF16, with query and key norms and wide heads.
 //   - gpt2: F32, 256 positions, with a tokenizer but no chat template.
+//
+// Those of Families, which tools/make_test_families.py writes, have two or three
+// layers, four heads, and windows or chunks of 24 positions.
 package testmodel
 
 import (
@@ -29,8 +32,36 @@ import (
 //go:embed testdata
 var files embed.FS
 
-// Names lists the models.
+// Names lists the dense models with full attention, which also exist as GGUF files.
 func Names() []string { return []string{"llama", "llama3", "qwen2", "qwen3", "gpt2"} }
+
+// Families lists the models with windows, experts or latent attention. Each is
+// named for its model_type, and for the type of its matrices unless that is BF16.
+func Families() []string {
+	return []string{
+		"mistral", "mixtral", "qwen3_moe", "gemma3_text", "gemma3", "llama4", "llama4_fp8",
+		"deepseek_v2", "deepseek_v3", "deepseek_v3_fp8", "gpt_oss", "gpt_oss_mxfp4",
+	}
+}
+
+// All is Names and Families.
+func All() []string { return slices.Concat(Names(), Families()) }
+
+// Servable returns a copy of a model with the tokenizer and the chat template of "llama".
+func Servable(tb testing.TB, name string) string {
+	tb.Helper()
+	dir := Copy(tb, name)
+	for _, file := range []string{"tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json"} {
+		data, err := files.ReadFile(path.Join("testdata", "llama", file))
+		if err == nil {
+			err = os.WriteFile(filepath.Join(dir, file), data, 0o600)
+		}
+		if err != nil {
+			tb.Fatal(err)
+		}
+	}
+	return dir
+}
 
 // Dir returns a model's folder, which the test must not change.
 func Dir(tb testing.TB, name string) string {
@@ -60,8 +91,8 @@ func Copy(tb testing.TB, name string) string {
 
 func checkName(tb testing.TB, name string) {
 	tb.Helper()
-	if !slices.Contains(Names(), name) {
-		tb.Fatalf("no test model is named %q; there are %v", name, Names())
+	if !slices.Contains(All(), name) {
+		tb.Fatalf("no test model is named %q; there are %v", name, All())
 	}
 }
 

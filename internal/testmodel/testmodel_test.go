@@ -9,7 +9,7 @@ import (
 )
 
 func TestEveryModelHasAUsableReference(t *testing.T) {
-	for _, name := range testmodel.Names() {
+	for _, name := range testmodel.All() {
 		r := testmodel.Reference(t, name)
 		if last := r.Prefixes[len(r.Prefixes)-1]; last.Length != len(r.Prompt) || last.IDs[0] != r.Greedy[0] {
 			t.Errorf("%s: the last prefix %+v does not lead to %v", name, last, r.Greedy)

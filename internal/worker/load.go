@@ -63,7 +63,7 @@ func (s *service) loadLeader(ctx context.Context, r *rank) error {
 // readFiles packs the rank's weights, hashes the files and runs beside, all at once.
 func (r *rank) readFiles(ctx context.Context, beside ...func(context.Context) error) (transfer.Fingerprint, error) {
 	fingerprint := transfer.Fingerprint{Config: r.config.Digest}
-	set, err := openWeights(r.cfg, r.dir, r.config.DType)
+	set, err := openWeights(r.cfg, r.dir, r.config)
 	if err != nil {
 		return fingerprint, err
 	}
@@ -172,33 +172,19 @@ func (r *rank) compare(fingerprint transfer.Fingerprint) error {
 	return err
 }
 
-func openWeights(cfg config.Worker, dir string, declared device.DType) (weights.Set, error) {
-	wanted, convert := declared, cfg.DType != "auto"
-	if convert {
-		var err error
-		if wanted, err = parseDType(cfg.DType); err != nil {
-			return nil, err
-		}
+func openWeights(cfg config.Worker, dir string, m *model.Config) (weights.Set, error) {
+	wanted, err := weightsDType(cfg, m)
+	if err != nil {
+		return nil, err
 	}
 	if cfg.LoadFormat == config.LoadDummy {
-		return weights.Dummy(wanted), nil
+		return m.DummyWeights(wanted), nil
 	}
 	set, err := weights.Open(dir)
-	if err != nil || !convert {
+	if err != nil || cfg.DType == "auto" {
 		return set, err
 	}
 	return weights.Convert(set, wanted), nil
-}
-
-var quantizations = map[string]device.DType{"q8_0": device.Q8_0, "q4_0": device.Q4_0}
-
-func parseDType(name string) (device.DType, error) {
-	for _, dtype := range []device.DType{device.BF16, device.F16, device.F32} {
-		if dtype.String() == name {
-			return dtype, nil
-		}
-	}
-	return 0, fmt.Errorf("dtype is %q: write auto, bfloat16, float16 or float32", name)
 }
 
 // interruptible ends a model's loading at the next tensor.
@@ -242,6 +228,7 @@ func (r *rank) engineOptions(fingerprint transfer.Fingerprint) (engine.Options, 
 		PartialReuse:    cfg.KVCache.EnablePartialReuse,
 		CopyInUse:       cfg.KVCache.CopyOnPartialReuse,
 		KVEvents:        cmp.Or(cfg.KVCache.EventBufferMaxSize, defaultKVEvents),
+		MaxWindows:      cfg.KVCache.MaxAttentionWindow,
 		BlockReuse:      cfg.KVCache.EnableBlockReuse,
 		KVType:          kvType(cfg.KVCache),
 		TokensPerBlock:  cfg.KVCache.TokensPerBlock,

@@ -34,12 +34,6 @@ type rank struct {
 	model    *model.Model
 }
 
-func layoutOf(cfg config.Worker) model.Layout {
-	return model.Layout{
-		Tensor: max(cfg.TensorParallelSize, 1), Pipeline: max(cfg.PipelineParallelSize, 1), Partition: cfg.PPPartition, AttentionDP: cfg.EnableAttentionDP,
-	}
-}
-
 // launched says that mpirun or srun has started the worker's ranks.
 func launched(cfg config.Worker) bool { return cfg.Ranks() > 1 && mpi.LaunchedSize() > 1 }
 
@@ -67,12 +61,11 @@ func openRank(ctx context.Context, cfg config.Worker, log *slog.Logger) (*rank, 
 }
 
 func (r *rank) findFiles(ctx context.Context) (err error) {
-	layout := layoutOf(r.cfg)
 	r.dir, err = hub.Fetch(ctx, r.cfg.Model, hub.Options{
 		Revision:    r.cfg.Revision,
 		SkipWeights: r.cfg.LoadFormat == config.LoadDummy,
 		Progress:    os.Stderr,
-		CheckConfig: layout.Check,
+		CheckConfig: CheckModel(r.cfg),
 	})
 	if err != nil {
 		return err
@@ -80,10 +73,10 @@ func (r *rank) findFiles(ctx context.Context) (err error) {
 	if r.config, err = model.ReadConfig(r.dir); err != nil {
 		return err
 	}
-	if dtype, ok := quantizations[r.cfg.Quantization]; ok {
-		r.config.Quantize(dtype)
+	if r.cfg.ExpertGroups() > 1 && !r.config.HasExperts() {
+		r.log.Warn("moe_expert_parallel_size has no effect, since the model has no experts")
 	}
-	return r.config.CheckLayout(layout)
+	return applyOptions(r.config, r.cfg)
 }
 
 // gather makes this process rank 0, and starts the other ranks unless a launcher has.
