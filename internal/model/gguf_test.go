@@ -70,7 +70,7 @@ func TestAGGUFFileThatBatonCannotRunIsRefused(t *testing.T) {
 		{"llama", "llama.block_", 0, "x", "lacks the key llama.block_count"},
 		{"llama", "llama.block_count", 0, "\x06", "llama.block_count is not a whole number"},
 		{"llama", "llama.block_count", 4, "\x01", `tensor "blk.1.attn_k.weight" has no place`},
-		{"llama", "llama.block_count", 4, "\x03", "load blk.2.attn_norm.weight"},
+		{"llama", "llama.block_count", 4, "\x03", "load blk.2.attn_q.weight"},
 		{"llama", "llama.feed_forward_length", 4, "\x40", "load blk.0.ffn_gate.weight from"},
 		{"llama", "llama.attention.head_count_kv", 4, "\x03", "must be a multiple of"},
 		{"llama", "llama.attention.value_length", 4, "\x08", "value_length is 8"},

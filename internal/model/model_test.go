@@ -103,7 +103,7 @@ func TestEachArchitectureAgreesWithTransformers(t *testing.T) {
 
 func TestWeightsThatDoNotFitTheConfigAreRefusedByName(t *testing.T) {
 	for _, c := range []struct{ old, changed, want string }{
-		{`"num_hidden_layers": 2`, `"num_hidden_layers": 3`, "model.layers.2.input_layernorm.weight"},
+		{`"num_hidden_layers": 2`, `"num_hidden_layers": 3`, "model.layers.2.self_attn.q_proj.weight"},
 		{`"vocab_size": 384`, `"vocab_size": 385`, "model.embed_tokens.weight"},
 		{`"tie_word_embeddings": true`, `"tie_word_embeddings": false`, "lm_head.weight"},
 	} {
