@@ -33,7 +33,7 @@ type Worker struct {
 	// ChatTemplate is a file path or an inline template; empty means the model's.
 	ChatTemplate string `yaml:"chat_template"`
 	// ToolParser is the form in which the model writes tool calls; auto takes it from the chat template.
-	ToolParser string `yaml:"tool_parser" enum:"auto,none,qwen3,hermes,llama3_json,llama4_pythonic,mistral,deepseek_v3,deepseek_v31,gemma3,harmony" unbuilt:"qwen3_coder,kimi_k2,kimi_k3,deepseek_v32,deepseek_v4,deepseek_v41,gemma4,glm4,glm47,minimax_m2,minimax_m3,poolside_v1"`
+	ToolParser string `yaml:"tool_parser" enum:"auto,none,qwen3,qwen3_coder,hermes,llama3_json,llama4_pythonic,mistral,deepseek_v3,deepseek_v31,gemma3,harmony" unbuilt:"kimi_k2,kimi_k3,deepseek_v32,deepseek_v4,deepseek_v41,gemma4,glm4,glm47,minimax_m2,minimax_m3,poolside_v1"`
 	// ReasoningParser is the form in which the model sets its reasoning apart; auto takes it from the chat template.
 	ReasoningParser string `yaml:"reasoning_parser" enum:"auto,none,qwen3,qwen3_5,deepseek-r1,mistral,harmony" unbuilt:"minimax_m2,minimax_m2_append_think,glm,glm45,glm47,glm_moe_dsa,kimi_k2,kimi_k25,nano-v3,gemma4,deepseek_v4"`
 	// DType is the precision of the weights; "auto" keeps the checkpoint's.

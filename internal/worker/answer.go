@@ -22,11 +22,11 @@ func (j *job) answerWhole(ctx context.Context) error {
 // outputs is the choices that are returned, and their usage.
 func (j *job) outputs() ([]api.Output, api.Usage) {
 	var outs []api.Output
-	tokens := 0
+	var tokens spent
 	for _, r := range j.runs {
 		for place, c := range r.best(j.request.Choices) {
+			tokens.add(c)
 			outs = append(outs, j.output(r, c, place))
-			tokens += c.tokens
 		}
 	}
 	return outs, j.usage(tokens)
@@ -51,7 +51,7 @@ func (j *job) output(r *run, c *choice, place int) api.Output {
 // so that its chunks do not depend on how the tokens were batched.
 func (j *job) answerInChunks(ctx context.Context) error {
 	chunks := api.NewChunks(j.to, j.reply(), j.request.Streaming)
-	tokens, interval := 0, j.service.cfg.StreamInterval
+	tokens, interval := spent{}, j.service.cfg.StreamInterval
 	if j.resume != nil {
 		interval = j.resume.StreamInterval
 	}
@@ -61,10 +61,10 @@ func (j *job) answerInChunks(ctx context.Context) error {
 		}
 		if j.entry.Resumable && len(j.runs) == 1 && !chunks.Described() {
 			chunks.Describe(api.Origin{
-				Prompt: r.work.Prompt, CachedTokens: j.usage(0).Details.CachedTokens, StreamInterval: interval, Fingerprint: j.service.engine.PairDigest(),
+				Prompt: r.work.Prompt, CachedTokens: j.usage(spent{}).Details.CachedTokens, StreamInterval: interval, Fingerprint: j.service.engine.PairDigest(),
 			})
 		}
-		tokens += c.tokens - c.taken
+		tokens.add(c)
 		taken := c.ids
 		return chunks.Add(j.output(r, c, c.index), taken, j.usage(tokens))
 	}
@@ -179,11 +179,10 @@ func (j *job) advance(next news, gained func(*run, *choice) error) (finished int
 
 // begin makes the choices of a prompt.
 func (j *job) begin(r *run) {
-	speech := speech{j.request, j.service.language.tokenizer}
-	echo, characters := speech.echo(r.work.Prompt, r.stream.PromptScores())
+	echo, characters := j.speech().echo(r.work.Prompt, r.stream.PromptScores())
 	r.echo = echo
 	for i := range j.request.Drawn {
-		r.choices = append(r.choices, speech.newChoice(i, r.work.Prompt, characters))
+		r.choices = append(r.choices, j.newChoice(r, i, characters))
 	}
 }
 
@@ -218,19 +217,4 @@ func transferOf(s *engine.Stream) api.Transfer {
 
 func (j *job) reply() api.Reply {
 	return api.Reply{Endpoint: j.request.Endpoint, ID: j.entry.ID, Created: j.entry.Time.Unix(), Model: j.service.name}
-}
-
-// usage bills the prompt as the first worker saw it, if a router says how that was.
-func (j *job) usage(completionTokens int) api.Usage {
-	if j.resume != nil {
-		return api.NewUsage(len(j.resume.Prompt), j.resume.CachedTokens, completionTokens)
-	}
-	if params := &j.request.Disaggregated; params.ContextUsage != nil && params.Type == api.GenerationOnly {
-		return api.NewUsage(params.ContextUsage.PromptTokens, params.ContextUsage.Details.CachedTokens, completionTokens)
-	}
-	var prompt, cached int
-	for _, r := range j.runs {
-		prompt, cached = prompt+len(r.work.Prompt), cached+r.cachedTokens
-	}
-	return api.NewUsage(prompt, cached, completionTokens)
 }

@@ -7,6 +7,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/engine"
 	"baton/internal/text/output"
+	"baton/internal/text/reply"
 )
 
 // tokensPerStep is avg_decoded_tokens_per_iter: the engine gives a choice one token in each step.
@@ -22,28 +23,41 @@ type choice struct {
 	// begins. It is nil unless the reply has text offsets.
 	unstopped  *output.Text
 	characters int
+	parsing    *parsing // nil if all text is content
 
-	untaken       []step
-	ids           []int32 // of untaken
-	tokens, taken int
-	logProb       float64 // of all its tokens, if the engine reports it
-	last          engine.Token
-	finish        string
-	stopReason    any
+	untaken          []step
+	ids              []int32 // of untaken
+	untakenReasoning int     // tokens of untaken
+	tokens, taken    int
+	logProb          float64 // of all its tokens, if the engine reports it
+	last             engine.Token
+	finish           string
+	stopReason       any
 }
 
-// newChoice is given the characters that an echo puts before it.
-func (s speech) newChoice(index int, prompt []int32, characters int) *choice {
-	r := s.request
+// newChoice is given the characters that an echo puts before it. The choice must be closed.
+func (j *job) newChoice(of *run, index, characters int) *choice {
+	r, prompt, syntax := j.request, of.work.Prompt, j.service.language.syntax
 	if r.Endpoint == api.Chat {
 		prompt = nil // an answer starts afresh, where a completion continues its prompt
 	}
-	c := &choice{speech: s, index: index, characters: characters}
-	c.text = s.newText(prompt, output.Options{Stop: r.Stop, IncludeStop: r.IncludeStop, MinTokens: r.MinTokens})
+	c := &choice{speech: j.speech(), index: index, characters: characters}
+	options := output.Options{Stop: r.Stop, IncludeStop: r.IncludeStop, MinTokens: r.MinTokens}
+	if of.parsing != nil {
+		c.parsing = &parsing{parser: syntax.NewParser(*of.parsing), replyID: j.entry.ID, shortIDs: syntax.Tools == "mistral"}
+		options.Marks = syntax.Marks
+	}
+	c.text = c.newText(prompt, options)
 	if r.LogProbs && r.Endpoint == api.Completions {
-		c.unstopped = s.newText(prompt, output.Options{})
+		c.unstopped = c.newText(prompt, output.Options{})
 	}
 	return c
+}
+
+func (c *choice) close() {
+	if c.parsing != nil {
+		c.parsing.parser.Close()
+	}
 }
 
 func (c *choice) finished() bool { return c.finish != "" }
@@ -51,12 +65,16 @@ func (c *choice) finished() bool { return c.finish != "" }
 func (c *choice) push(token *engine.Token) {
 	c.last, c.ids = *token, append(c.ids, token.ID)
 	if c.request.PromptOnly {
-		c.untaken = append(c.untaken, step{text: c.end(engine.Length)})
+		c.untaken = append(c.untaken, step{Delta: reply.Delta{Content: c.end(engine.Length)}})
 		return
 	}
 	c.tokens++
 	c.logProb += float64(token.LogProb)
-	c.untaken = append(c.untaken, step{text: c.decode(token), token: c.score(&token.Token, c.characters)})
+	next := step{reply.Delta{Content: c.decode(token)}, c.score(&token.Token, c.characters)}
+	if c.parsing != nil {
+		next.Delta = c.parse(next.Content)
+	}
+	c.untaken = append(c.untaken, next)
 	if c.unstopped != nil {
 		c.characters += utf8.RuneCountInString(c.unstopped.Push(token.ID).Text)
 	}
@@ -98,8 +116,10 @@ func (c *choice) take(echo []step) api.Output {
 	if c.taken == 0 {
 		steps = slices.Concat(echo, steps)
 	}
-	out := c.join(steps)
+	out, calls := c.join(steps)
+	out.Calls = c.wireCalls(calls)
 	c.untaken, c.ids, c.taken = c.untaken[:0], c.ids[:0], c.tokens
+	c.untakenReasoning = 0
 	if c.finished() {
 		out.FinishReason, out.StopReason, out.TokensPerStep = c.finish, c.stopReason, tokensPerStep
 	}

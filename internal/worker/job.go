@@ -10,6 +10,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/engine"
 	"baton/internal/telemetry/tracing"
+	"baton/internal/text/reply"
 )
 
 // job is one request to generate, in any role.
@@ -35,10 +36,11 @@ type job struct {
 
 // run is one prompt of a job, with its choices.
 type run struct {
-	index  int
-	field  string // what errors call the prompt
-	work   engine.Request
-	stream *engine.Stream
+	index   int
+	field   string // what errors call the prompt
+	work    engine.Request
+	stream  *engine.Stream
+	parsing *reply.Options // nil if all text is content
 
 	// These are set when the first tokens come.
 	choices      []*choice
@@ -150,7 +152,7 @@ func (j *job) prepare(ctx context.Context) error {
 		if err := j.setPrompt(ctx, next, prompt); err != nil {
 			return err
 		}
-		if err := j.constrain(ctx, &next.work, "response_format", formatGrammar(r.Format)); err != nil {
+		if err := j.setShape(ctx, next); err != nil {
 			return err
 		}
 		promptTokens += len(next.work.Prompt)
@@ -214,6 +216,9 @@ func (r *run) explain(err error) error {
 
 func (j *job) close() {
 	for _, r := range j.runs {
+		for _, c := range r.choices {
+			c.close()
+		}
 		if r.stream != nil {
 			r.stream.Close()
 		}

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"baton/internal/gguf"
 	"baton/internal/model/hub"
 	"baton/internal/text/chat"
+	"baton/internal/text/reply"
 	"baton/internal/text/tokenizer"
 )
 
@@ -24,6 +26,7 @@ import (
 type language struct {
 	tokenizer *tokenizer.Tokenizer // nil if the worker serves token ids only
 	template  *chat.Template       // nil if there is none
+	syntax    *reply.Syntax        // nil without a tokenizer
 	untrusted *chat.Untrusted      // nil unless requests may bring templates
 	dir       string               // of the tokenizer's files, or the GGUF file that holds it
 }
@@ -43,7 +46,7 @@ func loadLanguage(ctx context.Context, cfg config.Worker, modelDir string) (lang
 	if l.tokenizer, err = tokenizer.Load(dir); err != nil {
 		return language{}, err
 	}
-	if l.template, err = chat.Load(dir, cfg.ChatTemplate); err != nil && !errors.Is(err, chat.ErrNoTemplate) {
+	if err := l.loadChat(cfg); err != nil {
 		return language{}, err
 	}
 	if cfg.AllowRequestChatTemplate {
@@ -54,6 +57,20 @@ func loadLanguage(ctx context.Context, cfg config.Worker, modelDir string) (lang
 		l.untrusted = chat.NewUntrusted(settings.SpecialTokens)
 	}
 	return l, nil
+}
+
+// loadChat finds parsers even without a template, since requests may bring ids or templates.
+func (l *language) loadChat(cfg config.Worker) (err error) {
+	parsers := reply.Names{Tools: cfg.ToolParser, Reasoning: cfg.ReasoningParser}
+	if l.template, err = chat.LoadWith(l.dir, cfg.ChatTemplate, parsers); err == nil {
+		parsers = l.template.Parsers
+	} else if errors.Is(err, chat.ErrNoTemplate) {
+		parsers, err = parsers.For("")
+	}
+	if err == nil {
+		l.syntax, err = reply.NewSyntax(parsers, l.tokenizer)
+	}
+	return err
 }
 
 func servesIDsOnly(cfg config.Worker, modelDir string) bool {
@@ -84,7 +101,7 @@ func (l language) digest() string {
 func (l language) digestWithTemplate() string {
 	text := l.digest()
 	if l.template != nil {
-		text += l.template.FileText()
+		text += fmt.Sprint(l.template.Files()) // in the order of their names
 	}
 	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text)))
 }
@@ -95,8 +112,8 @@ func (l language) files() (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.template != nil && l.template.FileText() != "" {
-		files[chat.File] = l.template.FileText()
+	if l.template != nil {
+		maps.Copy(files, l.template.Files())
 	}
 	return files, nil
 }
@@ -131,39 +148,40 @@ func (l language) promptIDs(ctx context.Context, r *api.Request, prompt api.Prom
 	if prompt.IDs != nil {
 		return prompt.IDs[max(len(prompt.IDs)-keep, 0):], nil
 	}
-	text := prompt.Text
+	text := chat.Prompt{Text: prompt.Text}
 	if r.Endpoint == api.Chat {
-		if text, err = l.render(ctx, &r.Conversation, now); err != nil {
+		if text, err = l.render(ctx, r, now); err != nil {
 			return nil, err
 		}
 	}
-	if len(text) >= longText && keep > limit {
-		if least := min(l.tokenizer.MinTokens(text), keep); least > limit {
+	if len(text.Text) >= longText && keep > limit {
+		if least := min(l.tokenizer.MinTokens(text.Text), keep); least > limit {
 			tooLong := api.Invalid(prompt.Field, "the prompt is at least %d tokens, limit is %d: shorten it", least, limit)
 			tooLong.Code = api.CodeContextLength
 			return nil, tooLong
 		}
 	}
-	return l.tokenizer.EncodeLast(text, r.AddSpecialTokens, keep), nil
+	return text.Encode(l.tokenizer, r.AddSpecialTokens, keep), nil
 }
 
-func (l language) render(ctx context.Context, c *api.Conversation, now time.Time) (text string, err error) {
+func (l language) render(ctx context.Context, r *api.Request, now time.Time) (text chat.Prompt, err error) {
+	c := &r.Conversation
 	in := chat.Input{
 		Messages: c.Messages, Tools: c.Tools, Documents: c.Documents, Kwargs: c.TemplateArguments,
-		AddGenerationPrompt: c.AddGenerationPrompt, Now: now,
+		AddGenerationPrompt: c.AddGenerationPrompt, Now: now, ToolChoice: r.ToolUse.Choice, ReasoningEffort: c.ReasoningEffort,
 	}
 	switch {
 	case c.Template != "" && l.untrusted == nil:
-		return "", errOwnTemplate
+		return text, errOwnTemplate
 	case c.Template != "":
-		text, err = l.untrusted.Render(ctx, c.Template, in)
+		text.Text, err = l.untrusted.Render(ctx, c.Template, in)
 	case l.template == nil:
-		return "", api.Invalid("messages", "%v", chat.ErrNoTemplate)
+		return text, api.Invalid("messages", "%v", chat.ErrNoTemplate)
 	default:
-		text, err = l.template.Render(in)
+		text, err = l.template.Prompt(in)
 	}
 	if err == nil || ctx.Err() != nil || errors.Is(err, chat.ErrNoChild) {
 		return text, err
 	}
-	return "", api.Errorf(http.StatusBadRequest, "%v", err) // it names the field itself
+	return text, api.Errorf(http.StatusBadRequest, "%v", err) // it names the field itself
 }

@@ -7,6 +7,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/device"
 	"baton/internal/text/output"
+	"baton/internal/text/reply"
 	"baton/internal/text/tokenizer"
 )
 
@@ -16,9 +17,11 @@ type speech struct {
 	tokenizer *tokenizer.Tokenizer // nil if there is none, and then so is all text
 }
 
+func (j *job) speech() speech { return speech{j.request, j.service.language.tokenizer} }
+
 // step is what one token adds to a choice.
 type step struct {
-	text  string
+	reply.Delta
 	token *api.ScoredToken // only its id, unless log-probabilities were asked for; nil for text alone
 }
 
@@ -29,7 +32,7 @@ func (s speech) echo(prompt []int32, scores []device.Token) (steps []step, chara
 	case !s.request.Echo:
 		return nil, 0
 	case s.request.Endpoint == api.Chat:
-		return []step{{text: s.request.Continued()}}, 0
+		return []step{{Delta: reply.Delta{Content: s.request.Continued()}}}, 0
 	}
 	text := s.newText(nil, output.Options{})
 	for i, id := range prompt {
@@ -40,9 +43,9 @@ func (s speech) echo(prompt []int32, scores []device.Token) (steps []step, chara
 		next := step{token: s.score(token, characters)}
 		next.token.Unscored = i == 0
 		if text != nil {
-			next.text = text.Push(id).Text
+			next.Content = text.Push(id).Text
 		}
-		steps, characters = append(steps, next), characters+utf8.RuneCountInString(next.text)
+		steps, characters = append(steps, next), characters+utf8.RuneCountInString(next.Content)
 	}
 	return steps, characters
 }
@@ -75,13 +78,15 @@ func (s speech) candidate(from device.Candidate) api.Candidate {
 }
 
 // join makes one output of steps: a few for a chunk, all for a whole answer.
-func (s speech) join(steps []step) (out api.Output) {
+func (s speech) join(steps []step) (out api.Output, calls []reply.Call) {
 	asText := s.request.Detokenize && s.tokenizer != nil
-	var text strings.Builder
+	var text, reasoning strings.Builder
 	var scored []api.ScoredToken
 	for _, next := range steps {
 		if asText {
-			text.WriteString(next.text)
+			text.WriteString(next.Content)
+			reasoning.WriteString(next.Reasoning)
+			calls = next.Add(calls)
 		}
 		if next.token != nil && !asText {
 			out.TokenIDs = append(out.TokenIDs, next.token.ID)
@@ -90,9 +95,9 @@ func (s speech) join(steps []step) (out api.Output) {
 			scored = append(scored, *next.token)
 		}
 	}
-	out.Text = text.String()
+	out.Text, out.Reasoning = text.String(), reasoning.String()
 	if s.request.LogProbs {
 		out.LogProbs = s.request.Endpoint.LogProbs(scored)
 	}
-	return out
+	return out, calls
 }

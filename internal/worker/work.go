@@ -61,6 +61,9 @@ func (s *service) describeWork(r *api.Request, seed uint64) engine.Request {
 				work.EndTokens = append(work.EndTokens, id)
 			}
 		}
+		if r.Endpoint == api.Chat {
+			work.EndTokens = append(work.EndTokens, s.language.syntax.EndTokens...)
+		}
 	}
 	return work
 }

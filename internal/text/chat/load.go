@@ -13,6 +13,7 @@ import (
 	"github.com/ardanlabs/jinja"
 
 	"baton/internal/gguf"
+	"baton/internal/text/reply"
 	"baton/internal/text/tokenizer"
 )
 
@@ -29,23 +30,88 @@ type source struct {
 	withTools string
 }
 
-// Load returns the chat template for a folder or a GGUF file. It takes the first of override (a file's
+// settingsFile is among the Files of a template whose prompts depend on a worker's options.
+const settingsFile = "baton_chat.json"
+
+type settings struct {
+	Version    int    `json:"version"`
+	ToolParser string `json:"tool_parser"`
+	Harmony    bool   `json:"harmony"` // in place of any template
+}
+
+const settingsVersion = 1
+
+// Load is LoadWith for the parsers that the template calls for.
+func Load(dir, override string) (*Template, error) { return LoadWith(dir, override, reply.Names{}) }
+
+// LoadWith returns the chat template for a folder or a GGUF file. It takes the first of override (a file's
 // path, or a template), chat_template.jinja, and the chat_template in tokenizer_config.json.
 // It renders one turn, so that a broken template fails now and not on a request.
-func Load(dir, override string) (*Template, error) {
+func LoadWith(dir, override string, parsers reply.Names) (*Template, error) {
 	config, err := tokenizer.ReadConfig(dir)
 	if err != nil {
 		return nil, err
 	}
-	src, err := findSource(dir, override, config.ChatTemplate)
+	saved, err := readSettings(dir)
 	if err != nil {
+		return nil, err
+	}
+	if saved != nil && parsers == (reply.Names{}) {
+		parsers.Tools = saved.ToolParser
+	}
+	src, err := findSource(dir, override, config.ChatTemplate)
+	if err != nil && !errors.Is(err, ErrNoTemplate) {
+		return nil, err
+	}
+	own, _ := reply.Names{}.For(src.plain) // auto always fits
+	parsers, parsersErr := parsers.For(src.plain + src.withTools)
+	harmony := override == "" && (own.Harmony() || parsers.Harmony())
+	if saved != nil {
+		harmony = override == "" && saved.Harmony
+	}
+	switch {
+	case parsersErr != nil:
+		return nil, parsersErr
+	case harmony:
+		return &Template{Parsers: parsers}, nil
+	case err != nil:
 		return nil, err
 	}
 	t, err := newTemplate(src, config.SpecialTokens)
 	if err != nil {
 		return nil, fmt.Errorf("load chat template from %s: %w; give a working one with --chat_template", src.origin, err)
 	}
+	t.Parsers = parsers
 	return t, nil
+}
+
+func readSettings(dir string) (*settings, error) {
+	path := filepath.Join(dir, settingsFile)
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) || gguf.Is(dir) {
+		return nil, nil
+	}
+	saved := new(settings)
+	if err == nil {
+		err = json.Unmarshal(text, saved)
+	}
+	if err == nil && saved.Version != settingsVersion {
+		err = fmt.Errorf("its version is %d, not %d: run one release of Baton on routers and workers", saved.Version, settingsVersion)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load %s: %w", path, err)
+	}
+	return saved, nil
+}
+
+// Files is, by name, the files from which Load makes the same prompts, beside the tokenizer's.
+func (t *Template) Files() map[string]string {
+	saved, _ := json.Marshal(settings{settingsVersion, t.Parsers.Tools, t.plain == nil}) // it has nothing that could fail
+	files := map[string]string{settingsFile: string(saved)}
+	if t.plain != nil && t.withTools == nil { // only tokenizer_config.json can name several
+		files[File] = t.source
+	}
+	return files
 }
 
 func findSource(dir, override string, configured jsontext.Value) (source, error) {
@@ -111,10 +177,7 @@ func newTemplate(src source, specialTokens map[string]string) (t *Template, err 
 	if strings.TrimSpace(src.plain) == "" {
 		return nil, errors.New("it is empty")
 	}
-	t = &Template{specialTokens: specialTokens}
-	if src.withTools == "" {
-		t.file = src.plain
-	}
+	t = &Template{specialTokens: specialTokens, source: src.plain + src.withTools}
 	if t.plain, err = compile(src.plain); err != nil {
 		return nil, err
 	}
@@ -129,6 +192,7 @@ func newTemplate(src source, specialTokens map[string]string) (t *Template, err 
 		return nil, err
 	}
 	t.calls = findCallStyle(*t)
+	t.gaps = findGaps(t)
 	return t, nil
 }
 

@@ -1,8 +1,9 @@
 // Package chat renders a conversation into a prompt with a model's Jinja chat template, as
-// transformers' apply_chat_template does.
+// transformers' apply_chat_template does, or in gpt-oss's harmony format. It tells a model of
+// tools where its template does not.
 //
-// It leaves tokenizing to package tokenizer. A template writes its own special tokens, so the
-// prompt is encoded without adding any.
+// It leaves tokenizing to package tokenizer, and reading the answer to package reply. A template
+// writes its own special tokens, so the prompt is encoded without adding any.
 package chat
 
 import (
@@ -13,20 +14,22 @@ import (
 	"time"
 
 	"github.com/ardanlabs/jinja"
+
+	"baton/internal/text/reply"
 )
 
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
-	plain         *jinja.Template
+	// Parsers read the answers to its prompts.
+	Parsers reply.Names
+
+	plain         *jinja.Template // nil for harmony
 	withTools     *jinja.Template // the one named tool_use, if there is one
+	source        string          // of both
 	specialTokens map[string]string
 	calls         callStyle
-	file          string
+	gaps          gaps
 }
-
-// FileText is a File from which Load makes this template again. It is empty if
-// only tokenizer_config.json can, because that names several.
-func (t *Template) FileText() string { return t.file }
 
 // Input is one request. The values are raw JSON, since a prompt depends on the order of keys and
 // on 1 against 1.0. All but Messages may be empty or null.
@@ -38,10 +41,18 @@ type Input struct {
 
 	AddGenerationPrompt bool
 	Now                 time.Time // what strftime_now sees, in UTC
+
+	// Render does not read these two.
+	ToolChoice      string // only none changes the prompt, so that forcing a call spoils no cache
+	ReasoningEffort string
+	variable        variable
 }
 
-// Render returns the prompt. Any error is a fault in the input, worded for the client.
+// Render returns what the Jinja template writes; harmony has none. Any error is a fault in the input, worded for the client.
 func (t *Template) Render(in Input) (string, error) {
+	if t.plain == nil {
+		return "", errors.New("harmony is not a Jinja template")
+	}
 	if err := checkWeight(in); err != nil {
 		return "", err
 	}
@@ -73,6 +84,9 @@ func (t *Template) variables(in Input) (variables map[string]jinja.Value, err er
 	}
 	for name, text := range t.specialTokens {
 		variables[name] = jinja.NewString(text)
+	}
+	if in.variable.name != "" {
+		variables[in.variable.name] = in.variable.value
 	}
 	return variables, addKwargs(variables, in.Kwargs)
 }

@@ -127,7 +127,11 @@ func (task childTask) render() (prompt string, err error) {
 		return "", fmt.Errorf("chat_template is not valid Jinja: %w", err)
 	}
 	t.calls = findCallStyle(t)
-	if prompt, err = t.Render(task.Input); len(prompt) > childPromptBytes {
+	in, err := task.Input.withoutForbiddenTools().withEffort(task.Source)
+	if err != nil {
+		return "", err
+	}
+	if prompt, err = t.Render(in); len(prompt) > childPromptBytes {
 		return "", fmt.Errorf("chat_template wrote more than %d MiB", childPromptBytes>>20)
 	}
 	return prompt, err

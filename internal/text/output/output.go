@@ -17,11 +17,14 @@ type Options struct {
 	IncludeStop bool
 	// SkipSpecialTokens leaves special tokens out of the text, and so out of stop matching.
 	SkipSpecialTokens bool
+	// Marks puts, for a parser, one byte that is not UTF-8 in the place of each of these tokens.
+	// No stop string matches a mark, or across one.
+	Marks map[int32]byte
 }
 
 // Piece is what one token adds to the reply.
 type Piece struct {
-	Text    string // valid UTF-8; empty while everything new is withheld
+	Text    string // valid UTF-8 and marks; empty while everything new is withheld
 	Stopped bool   // a stop string has matched, and the text is complete
 	Stop    string // the one that matched
 }
@@ -30,6 +33,7 @@ type Piece struct {
 // pushing them again, on any worker, gives the same pieces. It is not safe for concurrent use.
 type Text struct {
 	decoder     *tokenizer.Decoder
+	marks       map[int32]byte
 	stops       stopSet
 	includeStop bool
 	untilStops  int // tokens to push before stop strings count
@@ -42,6 +46,7 @@ type Text struct {
 func New(tok *tokenizer.Tokenizer, prompt []int32, options Options) *Text {
 	t := &Text{
 		decoder:     tok.NewDecoder(options.SkipSpecialTokens),
+		marks:       options.Marks,
 		stops:       newStopSet(options.Stop),
 		includeStop: options.IncludeStop,
 		untilStops:  options.MinTokens + 1,
@@ -58,7 +63,11 @@ func (t *Text) Push(id int32) Piece {
 		return Piece{Stopped: true, Stop: t.matched}
 	}
 	t.untilStops = max(t.untilStops-1, 0)
-	t.extend(t.decoder.Append(t.unsent, id))
+	if mark, marked := t.marks[id]; marked {
+		t.extend(append(t.decoder.Flush(t.unsent), mark))
+	} else {
+		t.extend(t.decoder.Append(t.unsent, id))
+	}
 	ready := len(t.unsent)
 	if t.matched == "" && !t.includeStop {
 		ready -= t.stops.partialBytes()

@@ -1,0 +1,158 @@
+package chat
+
+import (
+	"encoding/json/jsontext"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"baton/internal/text/reply"
+)
+
+// gaps is what a template cannot render, as trial conversations show.
+type gaps struct {
+	tools     bool // it leaves out the list of tools
+	calls     bool // it leaves out or refuses earlier calls
+	parallel  bool // it takes only one call in a message
+	system    bool // it leaves out or refuses a system message
+	developer bool // it does not know that role
+}
+
+func findGaps(t *Template) gaps {
+	shows := func(messages string) bool {
+		prompt, err := t.Render(Input{Messages: jsontext.Value(messages), Tools: trialTools})
+		return err == nil && strings.Contains(prompt, "trial_value")
+	}
+	hello := Input{Messages: jsontext.Value(`[` + trialGreeting + `]`), AddGenerationPrompt: true}
+	without, err := t.Render(hello)
+	hello.Tools = trialTools
+	with, toolsErr := t.Render(hello)
+	return gaps{
+		tools:     err == nil && toolsErr == nil && with == without,
+		calls:     !shows(trialCalls(trialCall)),
+		parallel:  !shows(trialCalls(strings.NewReplacer("trial_value", "here", "call00001", "call00000").Replace(trialCall) + "," + trialCall)),
+		system:    !shows(`[{"role": "system", "content": "trial_value"}, ` + trialGreeting + `]`),
+		developer: !strings.Contains(t.source, developer),
+	}
+}
+
+// adapt restates in plain messages what the template would leave out, so that any model can use tools.
+func (t *Template) adapt(in Input) (Input, error) {
+	parses := t.Parsers.Tools != reply.None
+	teach := parses && t.gaps.tools && in.Tools.Kind() == '['
+	spell, split, rename := false, false, false
+	for _, message := range gjson.ParseBytes(in.Messages).ForEach {
+		role, calls := message.Get("role").Str, message.Get("tool_calls.#").Int()
+		spell = spell || parses && t.gaps.calls && (calls > 0 || role == tool)
+		split = split || !t.gaps.calls && t.gaps.parallel && calls > 1
+		rename = rename || t.gaps.developer && role == developer
+	}
+	if !teach && !spell && !split && !rename {
+		return in, nil
+	}
+	turns, err := readTurns(in, t.calls)
+	if err != nil {
+		return in, err
+	}
+	for i := range turns {
+		if rename && turns[i].role == developer {
+			turns[i].role = system
+		}
+	}
+	if split {
+		turns = splitCalls(turns)
+	}
+	if spell {
+		turns = spellCalls(turns, t.Parsers.Form())
+	}
+	if teach {
+		turns = instruct(turns, lesson(in.Tools, t.Parsers.Form()), t.gaps.system)
+	}
+	in.Messages = writeTurns(turns)
+	return in, nil
+}
+
+// lesson tells a model of its tools, and of how to call them.
+func lesson(tools jsontext.Value, form reply.Form) string {
+	var text strings.Builder
+	text.WriteString("You have these tools. Each has a JSON Schema for its arguments.\n\n")
+	for _, entry := range gjson.ParseBytes(tools).ForEach {
+		function := jsontext.Value(entry.Get("function").Raw)
+		_ = function.Format(jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true)) // it was checked, or Render will
+		text.Write(function)
+		text.WriteString("\n")
+	}
+	text.WriteString("\nTo call a tool, answer in exactly this form:\n\n")
+	text.WriteString(form.Write(reply.Call{Name: "tool_name", Arguments: `{"argument_name": "value"}`}))
+	text.WriteString("\n\nYou will then be given its result. If you need no tool, just answer.")
+	return text.String()
+}
+
+// instruct adds a text to the system message, or where there can be none, to the first.
+func instruct(turns []turn, text string, noSystem bool) []turn {
+	switch first := &turns[0]; {
+	case first.role == system || first.role == developer:
+		first.content = joinText(first.content, text)
+	case noSystem:
+		first.content = joinText(text, first.content)
+	default:
+		return slices.Insert(turns, 0, turn{role: system, content: text})
+	}
+	return turns
+}
+
+// spellCalls makes calls the assistant's text and results the user's. Results share a message
+// with each other and with the user's next words, since many templates want roles to alternate.
+func spellCalls(turns []turn, form reply.Form) (spelled []turn) {
+	afterResult := false
+	for _, t := range turns {
+		if len(t.calls) > 0 {
+			calls := make([]reply.Call, len(t.calls))
+			for i, call := range t.calls {
+				calls[i] = call.Call
+			}
+			t.content, t.calls = joinText(t.content, form.Write(calls...)), nil
+		}
+		isResult := t.role == tool
+		if isResult {
+			t = turn{role: user, content: "<tool_response>\n" + t.content + "\n</tool_response>"}
+		}
+		if last := len(spelled) - 1; afterResult && t.role == user {
+			spelled[last].content += "\n" + t.content
+		} else {
+			spelled = append(spelled, t)
+		}
+		afterResult = isResult
+	}
+	return spelled
+}
+
+// splitCalls gives each call a message of its own, which its result follows.
+func splitCalls(turns []turn) (split []turn) {
+	for len(turns) > 0 {
+		t, end := turns[0], 1
+		if len(t.calls) < 2 {
+			split, turns = append(split, t), turns[1:]
+			continue
+		}
+		places := map[string]int{}
+		for i, call := range t.calls {
+			places[call.id] = i
+		}
+		results := make([][]turn, len(t.calls))
+		for ; end < len(turns) && turns[end].role == tool; end++ {
+			place, known := places[turns[end].callID]
+			if !known || turns[end].callID == "" {
+				place = min(end, len(results)) - 1
+			}
+			results[place] = append(results[place], turns[end])
+		}
+		for i, call := range t.calls {
+			t.calls = []pastCall{call}
+			split, t = append(append(split, t), results[i]...), turn{role: t.role}
+		}
+		turns = turns[end:]
+	}
+	return split
+}
