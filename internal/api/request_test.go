@@ -30,7 +30,7 @@ func TestDefaults(t *testing.T) {
 		Endpoint: Completions, Prompts: []Prompt{{Field: "prompt", Text: "hi"}}, AddSpecialTokens: true,
 		Conversation: Conversation{AddGenerationPrompt: true}, Choices: 1, Drawn: 1, Priority: 0.5,
 		Sampling: Sampling{Temperature: 1, TopP: 1, RepetitionPenalty: 1}, SkipSpecialTokens: true, Detokenize: true,
-		Disaggregated: Disaggregated{Type: ContextAndGeneration},
+		Disaggregated: Disaggregated{Type: ContextAndGeneration}, ToolUse: ToolUse{Choice: ToolChoiceAuto},
 	}
 	if got := mustParse(t, Completions, completion("")); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)

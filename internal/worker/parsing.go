@@ -34,7 +34,7 @@ func (c *choice) parse(text string) (d reply.Delta) {
 	if c.finish == api.FinishStop && p.Called() {
 		c.finish = api.FinishToolCalls
 	}
-	return reply.Delta{Reasoning: d.Reasoning + rest.Reasoning, Content: d.Content + rest.Content, Calls: rest.Add(d.Calls)}
+	return reply.Delta{Reasoning: d.Reasoning + rest.Reasoning, Content: d.Content + rest.Content, Calls: append(d.Calls, rest.Calls...)}
 }
 
 // wireCalls gives each call that begins here its id.

@@ -86,7 +86,7 @@ func (s speech) join(steps []step) (out api.Output, calls []reply.Call) {
 		if asText {
 			text.WriteString(next.Content)
 			reasoning.WriteString(next.Reasoning)
-			calls = next.Add(calls)
+			calls = append(calls, next.Calls...)
 		}
 		if next.token != nil && !asText {
 			out.TokenIDs = append(out.TokenIDs, next.token.ID)
@@ -99,5 +99,5 @@ func (s speech) join(steps []step) (out api.Output, calls []reply.Call) {
 	if s.request.LogProbs {
 		out.LogProbs = s.request.Endpoint.LogProbs(scored)
 	}
-	return out, calls
+	return out, reply.Join(calls)
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"baton/internal/api"
 	"baton/internal/text/chat"
 	"baton/internal/text/tokenizer"
@@ -24,31 +26,33 @@ func (l *language) encode(p *prompt, now time.Time) []int32 {
 	if p.textBytes() > maxTextBytes {
 		return nil
 	}
-	text := p.fields["prompt"].Str
+	text := chat.Prompt{Text: p.fields["prompt"].Str}
 	if p.chat {
 		text = l.render(p, now)
 	}
-	if text == "" || len(text) > maxTextBytes {
+	if text.Text == "" || len(text.Text) > maxTextBytes {
 		return nil
 	}
-	return l.tokenizer.EncodeLast(text, p.flag("add_special_tokens", !p.chat), p.keep())
+	return text.Encode(l.tokenizer, p.flag("add_special_tokens", !p.chat), p.keep())
 }
 
 // render never runs a request's own template, which is code that only a worker may allow.
-func (l *language) render(p *prompt, now time.Time) string {
+func (l *language) render(p *prompt, now time.Time) chat.Prompt {
 	if l.template == nil || p.fields["chat_template"].Str != "" {
-		return ""
+		return chat.Prompt{}
 	}
-	text, err := l.template.Render(chat.Input{
+	text, err := l.template.Prompt(chat.Input{
 		Messages:            p.raw("messages"),
 		Tools:               p.raw("tools"),
 		Documents:           p.raw("documents"),
 		Kwargs:              p.raw("chat_template_kwargs"),
 		AddGenerationPrompt: p.flag("add_generation_prompt", true),
+		ToolChoice:          gjson.ParseBytes(p.raw("tool_choice")).Str,
+		ReasoningEffort:     gjson.ParseBytes(p.raw("reasoning_effort")).Str,
 		Now:                 now,
 	})
 	if err != nil {
-		return "" // the worker will tell the client why
+		return chat.Prompt{} // the worker will tell the client why
 	}
 	return text
 }

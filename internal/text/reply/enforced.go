@@ -29,23 +29,17 @@ func (p *Parser) streamCalls() bool {
 
 // streamArguments begins a call, and gives out its arguments as they come.
 func (p *Parser) streamArguments(name string) (complete bool) {
-	index := p.calls
-	p.parts, p.calls = append(p.parts, Call{Index: index, Name: name}), p.calls+1
+	p.parts, p.calls = append(p.parts, Call{Index: p.calls, Name: name}), p.calls+1
 	p.inCall, p.afterCall = true, true
 	p.skipSpace()
-	// What has come is given out whenever the scanner has to wait for more.
-	var unsent []byte
-	send := func() {
-		if len(unsent) > 0 {
-			p.parts, unsent = Delta{Calls: []Call{{Index: index, Arguments: string(unsent)}}}.Add(p.parts), unsent[:0]
-		}
-	}
-	complete = p.bracketed(func(b byte) {
-		if unsent = append(unsent, b); p.at+1 == len(p.text) {
-			send()
-		}
-	})
-	send()
+	complete = p.bracketed(func(b byte) { p.streamed = append(p.streamed, b) })
+	p.sendArguments()
 	p.inCall = !complete
 	return complete
+}
+
+func (p *Parser) sendArguments() {
+	if len(p.streamed) > 0 {
+		p.parts, p.streamed = append(p.parts, Call{Index: p.calls - 1, Arguments: string(p.streamed)}), p.streamed[:0]
+	}
 }

@@ -3,6 +3,7 @@ package reply
 import (
 	"encoding/json/jsontext"
 	"iter"
+	"strings"
 )
 
 // Tools has the JSON Schema, or nil, of each function that may be called. A call of another is content.
@@ -24,17 +25,19 @@ type Options struct {
 // Delta is what a piece of text adds to the reply.
 type Delta struct {
 	Reasoning, Content string
-	Calls              []Call
+	Calls              []Call // parts, which Join joins
 }
 
-// Add appends a later delta's calls to calls, and joins the parts of each.
-func (d Delta) Add(calls []Call) []Call {
-	for _, c := range d.Calls {
-		if last := len(calls) - 1; last >= 0 && calls[last].Index == c.Index {
-			calls[last].Arguments += c.Arguments
-		} else {
-			calls = append(calls, c)
+// Join makes one of the parts that each call has.
+func Join(parts []Call) (calls []Call) {
+	for len(parts) > 0 {
+		call := parts[0]
+		var arguments strings.Builder
+		for ; len(parts) > 0 && parts[0].Index == call.Index; parts = parts[1:] {
+			arguments.WriteString(parts[0].Arguments)
 		}
+		call.Arguments = arguments.String()
+		calls = append(calls, call)
 	}
 	return calls
 }
@@ -49,6 +52,7 @@ type Parser struct {
 
 	reasoning, content output
 	parts              []Call // not yet given out
+	streamed           []byte // arguments that are not yet among them
 
 	cut       bool // by the token limit
 	thinking  bool
@@ -90,6 +94,7 @@ func (s *Syntax) NewParser(options Options) *Parser {
 func (p *Parser) Push(text string) Delta {
 	p.text = append(p.text, text...)
 	p.resume()
+	p.sendArguments()
 	d := Delta{p.reasoning.take(), p.content.take(), p.parts}
 	p.parts = nil
 	return d
