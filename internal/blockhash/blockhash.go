@@ -1,6 +1,6 @@
-// Package blockhash is the name by which routers know a block of KV: TensorRT-LLM's
-// v1_block_key. It is easy to collide on purpose, so it only steers requests. A
-// worker's own cache goes by a cryptographic hash.
+// Package blockhash has the names by which routers know a block of KV: TensorRT-LLM's
+// v1_block_key, and a running hash for other engines. Both are easy to collide on purpose,
+// so they only steer requests. A worker's own cache goes by a cryptographic hash.
 package blockhash
 
 import (

@@ -11,6 +11,7 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/blockhash"
+	"baton/internal/config"
 	"baton/internal/router/policy"
 )
 
@@ -26,11 +27,12 @@ const (
 	maxBlockSize = 1 << 16
 )
 
-// follower keeps a cache up to date with its worker. One goroutine runs it, and
+// follower is the tracker of a Baton or TensorRT-LLM worker. One goroutine runs it, and
 // picks only read the cache, so no request waits for an event.
 type follower struct {
 	peer
-	cache    cache
+	need     interest
+	cache    *cache
 	wanted   chan struct{}
 	counters counters
 	log      *slog.Logger
@@ -47,22 +49,34 @@ type follower struct {
 	ranks map[int]*policy.Sequence // of any other, by attention_dp_rank
 }
 
-func newFollower(worker peer, configuredSize int, m *metrics, log *slog.Logger) *follower {
+func newFollower(p *Placer, address string, w want) *follower {
 	f := &follower{
-		peer: worker, wanted: make(chan struct{}, 1), log: log.With("worker", worker.address),
-		configuredSize: configuredSize, aged: time.Now(), ranks: map[int]*policy.Sequence{},
+		peer: peer{address, p.options.RoundTrip}, need: w.interest, wanted: make(chan struct{}, 1), log: p.options.Log.With("worker", address),
+		counters: p.metrics.countersOf(address), configuredSize: configuredBlockSize(*w.servers), aged: time.Now(), ranks: map[int]*policy.Sequence{},
 	}
-	f.cache.tokensPerBlock.Store(int64(cmp.Or(configuredSize, defaultBlockSize)))
-	f.cache.reset(nil)
-	f.counters = m.countersOf(worker.address)
+	if f.isIdle() {
+		f.cache = newCache(&p.atlas, byText, usualCapacity)
+	} else {
+		f.cache = newCache(&p.atlas, byBlockKey.of(cmp.Or(f.configuredSize, defaultBlockSize)), 0)
+	}
 	return f
 }
+
+// isIdle says that routing goes by text, of which the worker knows nothing.
+func (f *follower) isIdle() bool { return f.need.index == config.IndexApproximate }
+
+func (f *follower) interest() interest { return f.need }
+func (f *follower) caches() []*cache   { return []*cache{f.cache} }
+func (f *follower) retire()            { f.cache.retire() }
 
 // wake asks for a poll that begins after now.
 func (f *follower) wake() { signal(f.wanted) }
 
 // begin learns what can be had at once. Draining can take seconds, so run does that.
 func (f *follower) begin(ctx context.Context) {
+	if f.isIdle() {
+		return
+	}
 	err := f.describe(ctx)
 	if err == nil && f.isBaton {
 		err = f.update(ctx)
@@ -71,8 +85,7 @@ func (f *follower) begin(ctx context.Context) {
 }
 
 func (f *follower) run(ctx context.Context) {
-	f.wake()
-	for {
+	for f.wake(); !f.isIdle(); {
 		select {
 		case <-ctx.Done():
 			return
@@ -129,10 +142,10 @@ func (f *follower) describe(ctx context.Context) error {
 
 // adoptBlockSize lets the worker's word win, since hashes of another size match nothing.
 func (f *follower) adoptBlockSize(size int) {
-	if size <= 0 || size > maxBlockSize || size == f.cache.blockSize() {
+	if size <= 0 || size > maxBlockSize || size == f.cache.naming().size() {
 		return
 	}
-	f.cache.tokensPerBlock.Store(int64(size))
+	f.cache.rename(byBlockKey.of(size))
 	if f.configuredSize != 0 && size != f.configuredSize {
 		f.log.Warn("tokens_per_block in the router's file differs from the worker's, which routing will use: make them agree, or leave it out",
 			"in_file", f.configuredSize, "on_worker", size)

@@ -154,7 +154,7 @@ func TestJ2_BatonEvents(t *testing.T) {
 			routers[step%len(routers)].Pick(Context, askIDs(run(-100*step, 9))).End(true)
 			settle(3 * pollInterval)
 			for i, f := range routers {
-				if cache, has := &f.followers["w0"].cache, w.contents(); cache.len() != len(has) || cache.match(has) != len(has) {
+				if cache, has := f.trackers["w0"].caches()[0], w.contents(); cache.len() != len(has) || int(f.atlas.match(has)[0]) != len(has) {
 					t.Fatalf("step %d: router %d has %d blocks, and the worker %d", step, i, cache.len(), len(has))
 				}
 			}
@@ -210,7 +210,7 @@ func FuzzDrain(f *testing.F) {
 	f.Add(created() + "," + stored(3, 1) + "," + removed(2, 1) + "," + stored(-1, 2))
 	f.Fuzz(func(t *testing.T, events string) {
 		fleet := newFleet(t, routing(t, config.RouterKVCacheAware), &standIn{events: []string{events}})
-		follower := fleet.followers["w0"]
+		follower := fleet.trackers["w0"].(*follower)
 		if err := follower.poll(t.Context()); err != nil && follower.cache.len() > 0 {
 			t.Errorf("blocks were taken from an answer that failed: %v", err)
 		}

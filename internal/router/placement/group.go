@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"slices"
 	"sync"
 
 	"baton/internal/config"
@@ -12,36 +13,42 @@ type group struct {
 	role    Role
 	servers config.Servers
 
-	mu      sync.Mutex                    // for these, and the policy
-	members []*member                     // replaced, and never edited
-	calls   map[string]map[*Call]struct{} // the live ones, by address
+	mu      sync.Mutex         // for these, the seats and the policy
+	places  []place            // replaced, and never edited
+	members map[string]*member // by address; also those that have left, until their last call ends
+	live    policy.Kin[*Call]
+	// usual is a running mean of the calls, which stands in for those that only an engine knows of.
+	usual      load
+	candidates []policy.Candidate // kept for its room
 	rule
 }
 
 // member is one address in one role.
 type member struct {
-	address  string
-	position int
-	follower *follower // nil if the role has no use for caches
+	listed bool
+	seats  []*seat // by rank
 }
 
-// Call is one request's stay on one worker. It is that worker's load until End.
-type Call struct {
-	// Address is the worker's host:port.
-	Address string
-	// Rank is the data-parallel rank that was picked, of the worker's Ranks.
-	Rank, Ranks int
-	// PromptTokens is the prompt's length, or 0 if it was not tokenized. It is
-	// known for every generation pick under conditional disaggregation, unless
-	// the prompt is huge or one that a Baton worker would refuse.
-	PromptTokens int
-	// MatchedTokens is how much of the prompt this worker is believed to have cached.
-	MatchedTokens int
+// seat holds the live calls of one rank in one role.
+type seat struct {
+	name  string
+	calls []*Call
+	loads []load // of each call
+	total load
+	// coming is how many blocks of the prompt that is being placed its calls have. It is 0 between picks.
+	coming int
+}
 
-	group      *group
-	member     *member
-	blocks     policy.Blocks
-	size, work int
+// load is the size of a prompt for policies that weigh those, and the tokens of work that a call stands for.
+type load struct{ size, work int }
+
+// place is one thing that a policy can pick: a worker, or one of its data-parallel ranks.
+type place struct {
+	address               string
+	position, rank, ranks int
+	seat                  *seat
+	cache                 *cache  // nil if nothing is followed there
+	tracker               tracker // likewise
 }
 
 func (p *Placer) newGroup(role Role, servers config.Servers) (*group, error) {
@@ -52,18 +59,25 @@ func (p *Placer) newGroup(role Role, servers config.Servers) (*group, error) {
 	if _, first := rule.policy.(*policy.CacheShare); first {
 		p.options.Log.Info("kv_cache_aware scores by the share of the prompt that is cached; setting load_weight or load_cap makes it score by blocks", "role", role)
 	}
-	return &group{role: role, servers: servers, rule: rule, calls: map[string]map[*Call]struct{}{}}, nil
+	return &group{role: role, servers: servers, rule: rule, members: map[string]*member{}}, nil
 }
 
 // requests counts the live calls at each address.
 func (g *group) requests() map[string]int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	counts := make(map[string]int, len(g.calls))
-	for address, calls := range g.calls {
-		counts[address] = len(calls)
+	counts := make(map[string]int, len(g.members))
+	for address, m := range g.members {
+		counts[address] = m.calls()
 	}
 	return counts
+}
+
+func (m *member) calls() (count int) {
+	for _, s := range m.seats {
+		count += len(s.calls)
+	}
+	return count
 }
 
 // configuredBlockSize is what the file says of the workers' blocks, or 0.
@@ -78,74 +92,71 @@ func configuredBlockSize(servers config.Servers) int {
 	return 0
 }
 
-func (g *group) pick(q *question, members []*member) *Call {
-	hashed := make([]policy.Blocks, len(members))
-	for i, m := range members {
-		if m.follower != nil {
-			hashed[i] = q.prompt.blocks(m.follower.cache.blockSize())
+// at returns the places at some addresses. It is quickest if those are in the order of the list.
+func at(places []place, addresses []string) []place {
+	start, matched := 0, 0 // of a run of places that are all wanted; of the addresses
+	var kept []place
+	for i := range places {
+		if p := &places[i]; matched < len(addresses) && p.address == addresses[matched] {
+			if p.rank == p.ranks-1 {
+				matched++
+			}
+			continue
 		}
+		kept, start = append(kept, places[start:i]...), i+1
 	}
-	q.Blocks = hashed[0]
+	switch {
+	case matched < len(addresses):
+		wanted := make(map[string]bool, len(addresses))
+		for _, address := range addresses {
+			wanted[address] = true
+		}
+		return slices.DeleteFunc(slices.Clone(places), func(p place) bool { return !wanted[p.address] })
+	case start == 0:
+		return places
+	}
+	return append(kept, places[start:]...)
+}
 
+// withRoom leaves out the places whose engine says that it is full, unless all are.
+func withRoom(places []place) []place {
+	isFull := func(p place) bool { return p.cache.full.Load() }
+	if !slices.ContainsFunc(places, isFull) {
+		return places
+	}
+	if open := slices.DeleteFunc(slices.Clone(places), isFull); len(open) > 0 {
+		return open
+	}
+	return places
+}
+
+func (g *group) pick(q *question, places []place) *Call {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	candidates := make([]policy.Candidate, len(members))
-	for i, m := range members {
-		candidates[i] = m.candidate(g.calls[m.address], q.PromptTokens, hashed[i])
-	}
-	picked := g.policy.Choose(&q.Request, candidates)
-	c := &Call{
-		Address: members[picked].address, PromptTokens: len(q.prompt.ids), MatchedTokens: candidates[picked].CachedTokens,
-		group: g, member: members[picked], blocks: hashed[picked], size: q.size, work: candidates[picked].MissingTokens,
-	}
-	if g.role == Generation {
-		c.work = q.PromptTokens + q.prompt.answerTokens
-	}
-	if g.calls[c.Address] == nil { // it has left since the list was read
-		g.calls[c.Address] = map[*Call]struct{}{}
-	}
-	g.calls[c.Address][c] = struct{}{}
-	return c
+	g.describe(q, places)
+	picked := g.policy.Choose(&q.Request, g.candidates)
+	return g.begin(q, places[picked], &g.candidates[picked])
 }
 
-// candidate derives the worker's load from its live calls, so there is no count to drift.
-func (m *member) candidate(calls map[*Call]struct{}, promptTokens int, prompt policy.Blocks) policy.Candidate {
-	c := policy.Candidate{Address: m.address, Position: m.position, Requests: len(calls)}
-	if m.follower != nil {
-		c.CachedBlocks = m.follower.cache.match(prompt.Hashes)
-	}
-	coming := c.CachedBlocks
-	for call := range calls {
-		c.Size += call.size
-		c.QueuedTokens += call.work
-		coming = max(coming, prompt.Shared(call.blocks))
-	}
-	c.CachedTokens, c.MissingTokens = c.CachedBlocks*prompt.Size, promptTokens-coming*prompt.Size
-	return c
-}
-
-// BlockSize is the unit of MatchedTokens, or 0 if the pick did not look at the worker's cache.
-func (c *Call) BlockSize() int {
-	if c.PromptTokens == 0 {
-		return 0
-	}
-	return c.blocks.Size
-}
-
-// End takes the call off its worker. Succeeded says that the worker computed the
-// prompt; pass false for a call that was never sent. Only the first End counts.
-func (c *Call) End(succeeded bool) {
-	c.group.mu.Lock()
-	defer c.group.mu.Unlock()
-	if _, live := c.group.calls[c.Address][c]; !live {
-		return
-	}
-	delete(c.group.calls[c.Address], c)
-	c.group.forgetIfGone(c.Address)
-	if f := c.member.follower; f != nil {
-		if succeeded && c.group.servers.Router.TrackRoutedBlocks && !f.cache.noReuse.Load() {
-			f.cache.edit(func(index *policy.Index) { index.Guess(c.blocks.Hashes) })
+// describe makes a candidate of each place. It does a fixed, small amount of work for each.
+func (g *group) describe(q *question, places []place) {
+	var near []*seat
+	for _, v := range q.views {
+		for call, shared := range g.live.Nearest(v.blocks) {
+			call.seat.coming, near = max(call.seat.coming, shared), append(near, call.seat)
 		}
-		f.wake()
+	}
+	g.candidates = slices.Grow(g.candidates[:0], len(places))[:len(places)]
+	for i := range places {
+		p, c := &places[i], &g.candidates[i]
+		c.Address, c.Position, c.Requests, c.Size, c.QueuedTokens = p.seat.name, p.position, len(p.seat.calls), p.seat.total.size, p.seat.total.work
+		if g.loads {
+			others := int(p.cache.others.Load())
+			c.Requests, c.Size, c.QueuedTokens = c.Requests+others, c.Size+others*g.usual.size, c.QueuedTokens+others*g.usual.work
+		}
+		q.weighCache(p, c)
+	}
+	for _, s := range near {
+		s.coming = 0
 	}
 }

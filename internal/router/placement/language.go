@@ -14,6 +14,9 @@ import (
 	"baton/internal/text/tokenizer"
 )
 
+// rememberedTokens bounds the cache of tokenized text, to about 130 MB.
+const rememberedTokens = 32 << 20
+
 // language turns a request into the ids that a worker will make of it.
 type language struct {
 	tokenizer *tokenizer.Tokenizer
@@ -26,9 +29,11 @@ func (l *language) encode(p *prompt, now time.Time) []int32 {
 	if p.textBytes() > maxTextBytes {
 		return nil
 	}
-	text := chat.Prompt{Text: p.fields["prompt"].Str}
+	var text chat.Prompt
 	if p.chat {
 		text = l.render(p, now)
+	} else {
+		text.Text = p.plainText()
 	}
 	if text.Text == "" || len(text.Text) > maxTextBytes {
 		return nil
@@ -38,7 +43,7 @@ func (l *language) encode(p *prompt, now time.Time) []int32 {
 
 // render never runs a request's own template, which is code that only a worker may allow.
 func (l *language) render(p *prompt, now time.Time) chat.Prompt {
-	if l.template == nil || p.fields["chat_template"].Str != "" {
+	if l.template == nil || p.body.Get("chat_template").Str != "" {
 		return chat.Prompt{}
 	}
 	text, err := l.template.Prompt(chat.Input{
@@ -85,6 +90,7 @@ func loadLanguage(dir, template string) (l *language, err error) {
 	if l.tokenizer, err = tokenizer.Load(dir); err != nil {
 		return nil, err
 	}
+	l.tokenizer = l.tokenizer.Remembering(rememberedTokens)
 	if l.template, err = chat.Load(dir, template); err != nil && !errors.Is(err, chat.ErrNoTemplate) {
 		return nil, err
 	}

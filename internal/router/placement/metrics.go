@@ -3,17 +3,18 @@ package placement
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"baton/internal/router/kvevents"
 	"baton/internal/router/policy"
 )
 
 type metrics struct {
-	placer             *Placer
-	requests, blocks   *prometheus.Desc
-	resyncs, misplaced *prometheus.CounterVec
+	placer                      *Placer
+	requests, blocks            *prometheus.Desc
+	resyncs, misplaced, replays *prometheus.CounterVec
 }
 
 // counters count the faults in one worker's events.
-type counters struct{ gaps, restarts, repeated, reordered prometheus.Counter }
+type counters struct{ gaps, restarts, undecodable, replays, repeated, reordered prometheus.Counter }
 
 func newMetrics(p *Placer) *metrics {
 	m := &metrics{
@@ -26,8 +27,11 @@ func newMetrics(p *Placer) *metrics {
 		misplaced: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "baton_router_kv_misplaced_events_total", Help: "KV events that came again, or after a later one.",
 		}, []string{"kind", "worker"}),
+		replays: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "baton_router_kv_replays_total", Help: "Gaps in a worker's KV events that a replay filled.",
+		}, []string{"worker"}),
 	}
-	p.options.Metrics.MustRegister(m, m.resyncs, m.misplaced)
+	p.options.Metrics.MustRegister(m, m.resyncs, m.misplaced, m.replays)
 	return m
 }
 
@@ -44,23 +48,48 @@ func (m *metrics) Collect(to chan<- prometheus.Metric) {
 			to <- prometheus.MustNewConstMetric(m.requests, prometheus.GaugeValue, float64(count), string(g.role), address)
 		}
 	}
-	for address, f := range m.placer.following() {
-		to <- prometheus.MustNewConstMetric(m.blocks, prometheus.GaugeValue, float64(f.cache.len()), address)
+	for address, t := range m.placer.following() {
+		if !t.interest().caches {
+			continue
+		}
+		blocks := 0
+		for _, c := range t.caches() {
+			blocks += c.len()
+		}
+		to <- prometheus.MustNewConstMetric(m.blocks, prometheus.GaugeValue, float64(blocks), address)
 	}
 }
 
 func (m *metrics) countersOf(address string) counters {
 	return counters{
-		gaps:      m.resyncs.WithLabelValues("gap", address),
-		restarts:  m.resyncs.WithLabelValues("restart", address),
-		repeated:  m.misplaced.WithLabelValues("repeated", address),
-		reordered: m.misplaced.WithLabelValues("reordered", address),
+		gaps:        m.resyncs.WithLabelValues("gap", address),
+		restarts:    m.resyncs.WithLabelValues("restart", address),
+		undecodable: m.resyncs.WithLabelValues("undecodable", address),
+		replays:     m.replays.WithLabelValues(address),
+		repeated:    m.misplaced.WithLabelValues("repeated", address),
+		reordered:   m.misplaced.WithLabelValues("reordered", address),
 	}
 }
 
 func (m *metrics) forget(address string) {
 	m.resyncs.DeletePartialMatch(prometheus.Labels{"worker": address})
 	m.misplaced.DeletePartialMatch(prometheus.Labels{"worker": address})
+	m.replays.DeleteLabelValues(address)
+}
+
+func (c counters) countFault(fault kvevents.Fault) {
+	switch fault {
+	case kvevents.Repeat:
+		c.repeated.Inc()
+	case kvevents.FilledGap:
+		c.replays.Inc()
+	case kvevents.Gap:
+		c.gaps.Inc()
+	case kvevents.Restart:
+		c.restarts.Inc()
+	case kvevents.Undecodable:
+		c.undecodable.Inc()
+	}
 }
 
 func (c counters) count(arrival policy.Arrival) {

@@ -31,6 +31,22 @@ func (e statusError) Error() string { return fmt.Sprintf("status %d", int(e)) }
 
 // call decodes the answer to a request without a body, and reports who made it.
 func (w peer) call(ctx context.Context, method, target string, answer any) (isBaton bool, err error) {
+	return w.fetch(ctx, method, target, func(body io.Reader) error { return json.UnmarshalRead(body, answer) })
+}
+
+// ask is call, for a GET to a worker that is known not to be Baton's.
+func (w peer) ask(ctx context.Context, target string, answer any) error {
+	_, err := w.call(ctx, http.MethodGet, target, answer)
+	return err
+}
+
+// isAbsent reports whether a call failed because the worker has no such route.
+func isAbsent(err error) bool {
+	return errors.Is(err, statusError(http.StatusNotFound)) || errors.Is(err, statusError(http.StatusMethodNotAllowed))
+}
+
+// fetch is call, for an answer of any form.
+func (w peer) fetch(ctx context.Context, method, target string, read func(io.Reader) error) (isBaton bool, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("%s %s: %w", method, target, err)
@@ -51,7 +67,7 @@ func (w peer) call(ctx context.Context, method, target string, answer any) (isBa
 	if response.StatusCode != http.StatusOK {
 		return isBaton, statusError(response.StatusCode)
 	}
-	return isBaton, json.UnmarshalRead(io.LimitReader(response.Body, maxAnswerBytes), answer)
+	return isBaton, read(io.LimitReader(response.Body, maxAnswerBytes))
 }
 
 // cacheInfo is the part of /server_info that concerns routing. Older workers leave it out.

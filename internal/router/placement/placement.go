@@ -1,13 +1,12 @@
 // Package placement chooses the worker for each leg of a request. It holds all
 // that a policy may not: the locks, the live calls, the tokenizer, and the
-// polling that follows each worker's cache. The rules are left to package policy.
+// following of each worker's cache and load. The rules are left to package policy.
 package placement
 
 import (
 	"context"
 	"log/slog"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,17 +62,20 @@ type Placer struct {
 	metrics             *metrics
 	context, generation *group
 	language            atomic.Pointer[language] // nil if none is needed, or there is none
+	atlas               atlas
+	adapters            adapters
 
-	mu        sync.Mutex
-	followers map[string]*follower // one for an address, even if it plays both roles
-	changed   chan struct{}        // tells Run of other followers
-	spoken    map[string]string    // see SetLanguages
-	respoken  chan struct{}        // tells Run of other languages
+	mu       sync.Mutex
+	listed   map[*group][]string
+	trackers map[string]tracker // one for an address, even if it plays both roles
+	changed  chan struct{}      // tells Run of other trackers
+	spoken   map[string]string  // see SetLanguages
+	respoken chan struct{}      // tells Run of other languages
 }
 
 // New returns a Placer without workers. It does no I/O.
 func New(o Options) (*Placer, error) {
-	p := &Placer{options: o, followers: map[string]*follower{}, changed: make(chan struct{}, 1), respoken: make(chan struct{}, 1)}
+	p := &Placer{options: o, changed: make(chan struct{}, 1), respoken: make(chan struct{}, 1)}
 	var err error
 	if p.context, err = p.newGroup(Context, o.Config.ContextServers); err != nil {
 		return nil, err
@@ -85,16 +87,19 @@ func New(o Options) (*Placer, error) {
 	return p, nil
 }
 
-// Prepare learns what the policies need from the workers: tokenizer, block size
+// Prepare learns what the policies need from the workers: tokenizer, ranks, block size
 // and cache contents. Call it once, when enough are healthy and before the first
 // Pick. An error means that the router cannot do what its config asks.
 func (p *Placer) Prepare(ctx context.Context) error {
+	if err := p.prepareLanguage(ctx); err != nil {
+		return err
+	}
 	var all sync.WaitGroup
-	for _, f := range p.following() {
-		all.Go(func() { f.begin(ctx) })
+	for _, t := range p.following() {
+		all.Go(func() { t.begin(ctx) })
 	}
 	all.Wait()
-	return p.prepareLanguage(ctx)
+	return nil
 }
 
 func (p *Placer) group(role Role) *group {
@@ -105,18 +110,33 @@ func (p *Placer) group(role Role) *group {
 }
 
 // Requests is the number of live calls on a worker in one role.
-func (p *Placer) Requests(role Role, address string) int { return p.group(role).requests()[address] }
+func (p *Placer) Requests(role Role, address string) int {
+	g := p.group(role)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if m := g.members[address]; m != nil {
+		return m.calls()
+	}
+	return 0
+}
 
 // Pick chooses among the role's workers at some addresses, or among all if none is given,
 // and never waits for one. It returns nil if there is no such worker. The caller must End the call.
 func (p *Placer) Pick(role Role, r *Request, among ...string) *Call {
 	g := p.group(role)
-	members := g.list()
+	places := g.list()
 	if len(among) > 0 {
-		members = slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return !slices.Contains(among, m.address) })
+		places = at(places, among)
 	}
-	if len(members) == 0 {
+	if len(places) == 0 {
 		return nil
 	}
-	return g.pick(g.question(r, p.language.Load()), members)
+	if g.shunsFull {
+		places = withRoom(places)
+	}
+	call := g.pick(p.question(g, r, places), places)
+	if g.caches {
+		call.cache.sent(call.blocks)
+	}
+	return call
 }

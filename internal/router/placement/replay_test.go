@@ -112,7 +112,7 @@ func runReplay(tb testing.TB, trace []traceLine, router config.Router, cacheToke
 
 func (r *replay) send(ids []int32, now float64) {
 	call := r.placer.Pick(Context, &Request{read: &prompt{ids: ids, sentIDs: true}})
-	w := r.workers[call.member.position]
+	w := r.workers[call.position]
 	w.queue = append(w.queue, queued{ids, call, now})
 	r.sent += len(ids)
 	if len(w.queue) == 1 {
@@ -138,7 +138,7 @@ func (r *replay) advance(to float64) {
 		now, done := w.until, w.queue[0]
 		w.finish()
 		done.call.End(true)
-		if f := done.call.member.follower; f != nil {
+		if f, follows := done.call.tracker.(*follower); follows {
 			if err := f.poll(r.tb.Context()); err != nil {
 				r.tb.Fatal(err)
 			}

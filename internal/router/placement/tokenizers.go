@@ -15,6 +15,8 @@ import (
 // languageRetry is the pause before workers that gave no tokenizer are asked again.
 const languageRetry = 5 * time.Second
 
+var errNoModel = errors.New("the file names no model")
+
 // neediest is the role that depends most on a tokenizer.
 func (p *Placer) neediest() *group {
 	if !hasContextWorkers(p.options.Config) || p.generation.tokenizer > p.context.tokenizer {
@@ -33,6 +35,9 @@ func (p *Placer) prepareLanguage(ctx context.Context) error {
 	case err == nil:
 	case neediest.tokenizer == required:
 		return fmt.Errorf("%s needs the workers' tokenizer, but %w: set router.tokenizer_dir to its folder or Hugging Face name", neediest.name, err)
+	case isEngine(p.options.Config) && errors.Is(err, errNoModel): // which matters only if they publish events
+	case isEngine(p.options.Config):
+		p.options.Log.Warn("routing has no tokenizer, so it finds cached prefixes by their text: set router.tokenizer_dir", "cause", err)
 	default:
 		p.options.Log.Warn("least_work has no tokenizer, so it sizes a text by its bytes and finds cached prefixes only for token ids: set router.tokenizer_dir", "cause", err)
 	}
@@ -43,6 +48,9 @@ func (p *Placer) prepareLanguage(ctx context.Context) error {
 func (p *Placer) findLanguage(ctx context.Context, g *group) error {
 	cause := errors.New("no worker offers one")
 	for _, m := range slices.Concat(g.list(), p.context.list(), p.generation.list()) {
+		if isEngine(p.options.Config) {
+			break
+		}
 		if _, isBaton, _ := (peer{m.address, p.options.RoundTrip}).describe(ctx); !isBaton {
 			continue
 		}
@@ -53,7 +61,7 @@ func (p *Placer) findLanguage(ctx context.Context, g *group) error {
 	router, worker := g.servers.Router, g.servers.Worker
 	source := cmp.Or(router.TokenizerDir, router.ModelPath, worker.Tokenizer, worker.Model)
 	if source == "" {
-		return fmt.Errorf("%w, and the file names no model", cause)
+		return fmt.Errorf("%w, and %w", cause, errNoModel)
 	}
 	named, err := p.namedLanguage(ctx, source, worker.ChatTemplate)
 	if err != nil {

@@ -1,9 +1,6 @@
 package policy
 
-import (
-	"cmp"
-	"slices"
-)
+import "cmp"
 
 // CacheShare is TensorRT-LLM's first kv_cache_aware rule: the share of the prompt
 // that a worker has, less the share of its batch that is taken.
@@ -39,13 +36,18 @@ type CacheBlocks struct {
 
 	turn  rotation
 	homes recent[uint64, string] // from a chat's opening to its worker
+	open  []Candidate            // kept for its room
 }
 
 // Choose implements Policy.
 func (p *CacheBlocks) Choose(r *Request, candidates []Candidate) int {
-	open := slices.DeleteFunc(slices.Clone(candidates), func(c Candidate) bool {
-		return float64(c.Requests)/float64(p.MaxBatchSize) >= p.LoadCap
-	})
+	p.open = p.open[:0]
+	for i := range candidates {
+		if float64(candidates[i].Requests)/float64(p.MaxBatchSize) < p.LoadCap {
+			p.open = append(p.open, candidates[i])
+		}
+	}
+	open := p.open
 	if len(open) == 0 {
 		open = candidates
 	}
@@ -79,5 +81,10 @@ func byScore(useTokens bool, score func(*Candidate) float64) func(a, b *Candidat
 
 // find returns the index of the candidate at an address, or -1.
 func find(candidates []Candidate, address string) int {
-	return slices.IndexFunc(candidates, func(c Candidate) bool { return c.Address == address })
+	for i := range candidates {
+		if candidates[i].Address == address {
+			return i
+		}
+	}
+	return -1
 }

@@ -2,15 +2,34 @@ package policy
 
 import "testing"
 
-func expectMatch(t *testing.T, x *Index, want int) {
+// listed is an index with a directory of its own.
+type listed struct {
+	*Index
+	directory *Directory
+}
+
+func newListed(hashes ...uint64) listed {
+	x := listed{NewIndex(), &Directory{}}
+	x.Store(hashes)
+	return x
+}
+
+func (x listed) match(hashes []uint64) int {
+	matched := make([]int32, 1)
+	x.directory.Apply(0, x.Changes())
+	x.directory.Match(hashes, matched)
+	return int(matched[0])
+}
+
+func expectMatch(t *testing.T, x listed, want int) {
 	t.Helper()
-	if got := x.Match([]uint64{1, 2, 3, 4}); got != want {
+	if got := x.match([]uint64{1, 2, 3, 4}); got != want {
 		t.Errorf("matched %d blocks, want %d", got, want)
 	}
 }
 
 func TestOnlyGuessesAge(t *testing.T) {
-	x := NewIndex([]uint64{1, 4})
+	x := newListed(1, 4)
 	expectMatch(t, x, 1)
 	x.Guess([]uint64{1, 2, 3})
 	x.Age()
@@ -27,15 +46,15 @@ func TestOnlyGuessesAge(t *testing.T) {
 }
 
 func TestGuessesAreBounded(t *testing.T) {
-	x, hashes := NewIndex([]uint64{1}), make([]uint64, maxGuesses/2)
+	x, hashes := newListed(1), make([]uint64, maxGuesses/2)
 	for round := range 6 {
 		for i := range hashes {
 			hashes[i] = uint64(10 + round*len(hashes) + i)
 		}
 		x.Guess(hashes)
 	}
-	if x.Len() > 2*maxGuesses+1 || x.Match(hashes) != len(hashes) {
-		t.Errorf("%d blocks, with %d of the latest", x.Len(), x.Match(hashes))
+	if x.Len() > 2*maxGuesses+1 || x.match(hashes) != len(hashes) {
+		t.Errorf("%d blocks, with %d of the latest", x.Len(), x.match(hashes))
 	}
 	expectMatch(t, x, 1)
 }
@@ -60,7 +79,7 @@ func TestSequence(t *testing.T) {
 }
 
 func TestLostRemovalIsNotBelievedForEver(t *testing.T) {
-	x := NewIndex([]uint64{1, 2, 3})
+	x := newListed(1, 2, 3)
 	x.Apply(Repeated, nil, []uint64{1})
 	x.Apply(AfterGap, []uint64{1}, nil)
 	x.Apply(Late, []uint64{4}, nil)

@@ -29,52 +29,50 @@ type LeastWork struct {
 	// Fetches says that the workers fetch what they lack, and do not compute it.
 	Fetches bool
 
-	turn   rotation
-	lead   map[string]int // tokens given to a worker beyond the one that has had fewest
-	latest []Blocks
+	turn  rotation
+	leads leads
+
+	latest []Blocks // oldest first
+	seen   uint64   // how many prompts there have been, which numbers them
+	kin    Kin[uint64]
+	costs  []int
 }
 
 // Choose implements Policy.
 func (p *LeastWork) Choose(r *Request, candidates []Candidate) int {
 	rare := 0 // tokens at the end of the prompt that are a waste to compute twice
 	if !p.Fetches {
-		rare = r.PromptTokens - p.popularTokens(r.Blocks, len(candidates))
+		rare = r.PromptTokens - p.popularTokens(r.Blocks)
+		p.remember(r.Blocks, len(candidates))
 	}
-	cost := func(c *Candidate) int {
-		return c.QueuedTokens + c.MissingTokens + (recomputeWeight-1)*min(c.MissingTokens, rare) + p.lead[c.Address]/leadDiscount
+	p.costs = p.costs[:0]
+	for i := range candidates {
+		c := &candidates[i]
+		p.costs = append(p.costs, c.QueuedTokens+c.MissingTokens+(recomputeWeight-1)*min(c.MissingTokens, rare)+p.leads.of(c).tokens/leadDiscount)
 	}
-	picked := p.turn.best(candidates, func(a, b *Candidate) int { return cmp.Compare(cost(a), cost(b)) })
-	p.addLead(candidates, &candidates[picked])
+	picked := p.turn.first(candidates, func(a, b int) int { return cmp.Compare(p.costs[a], p.costs[b]) })
+	p.leads.add(candidates, &candidates[picked])
 	return picked
 }
 
-// popularTokens returns the length of a prompt's popular prefix, and remembers the prompt.
-func (p *LeastWork) popularTokens(prompt Blocks, workers int) int {
-	shared := make([]int, popularAfter, popularAfter+len(p.latest))
-	for _, earlier := range p.latest {
-		shared = append(shared, prompt.Shared(earlier))
+// popularTokens returns the length of a prompt's popular prefix.
+func (p *LeastWork) popularTokens(prompt Blocks) int {
+	shared := make([]int, popularAfter, popularAfter+maxKin)
+	for _, blocks := range p.kin.Nearest(prompt) {
+		shared = append(shared, blocks)
 	}
 	slices.Sort(shared)
-	p.latest = append(p.latest, prompt)
-	p.latest = slices.Delete(p.latest, 0, max(len(p.latest)-popularAfter*workers, 0))
-	return shared[len(shared)-popularAfter] * prompt.Size
+	return prompt.Tokens(shared[len(shared)-popularAfter])
 }
 
-// addLead measures from the last of the candidates. A worker that is not among
-// them keeps its figure, so it is not flooded to make up for its absence.
-func (p *LeastWork) addLead(candidates []Candidate, picked *Candidate) {
-	if p.lead == nil {
-		p.lead = map[string]int{}
-	}
-	p.lead[picked.Address] += picked.MissingTokens
-	least := p.lead[picked.Address]
-	for _, c := range candidates {
-		least = min(least, p.lead[c.Address])
-	}
-	for _, c := range candidates {
-		p.lead[c.Address] -= least
+func (p *LeastWork) remember(prompt Blocks, workers int) {
+	p.kin.Add(prompt, p.seen)
+	p.latest, p.seen = append(p.latest, prompt), p.seen+1
+	for len(p.latest) > popularAfter*workers {
+		p.kin.Remove(p.latest[0], p.seen-uint64(len(p.latest)))
+		p.latest[0], p.latest = Blocks{}, p.latest[1:]
 	}
 }
 
 // Forget drops what is known of a worker that has left for good.
-func (p *LeastWork) Forget(address string) { delete(p.lead, address) }
+func (p *LeastWork) Forget(address string) { p.leads.forget(address) }

@@ -15,7 +15,7 @@ type Policy interface {
 type Request struct {
 	// PromptTokens is the prompt's length, or an estimate if it was not tokenized.
 	PromptTokens int
-	// Blocks is empty if it was not.
+	// Blocks is empty if no cache could supply any of it.
 	Blocks Blocks
 	// Opening stands for the start of a chat, and is 0 for other requests.
 	Opening uint64
@@ -27,7 +27,7 @@ type Request struct {
 
 // Candidate is what a policy knows about one worker, as one request sees it.
 type Candidate struct {
-	// Address names the worker, and Position is its place in the role's list.
+	// Address names the worker, or one of its data-parallel ranks, and Position is its place in the role's list.
 	Address  string
 	Position int
 
@@ -48,9 +48,14 @@ type rotation struct{ next int }
 
 // best returns the index of a candidate that no other comes before.
 func (r *rotation) best(candidates []Candidate, compare func(a, b *Candidate) int) int {
+	return r.first(candidates, func(a, b int) int { return compare(&candidates[a], &candidates[b]) })
+}
+
+// first is best, for an order that is known by index.
+func (r *rotation) first(candidates []Candidate, compare func(a, b int) int) int {
 	best := 0
 	for i := 1; i < len(candidates); i++ {
-		order := compare(&candidates[i], &candidates[best])
+		order := compare(i, best)
 		if order < 0 || order == 0 && candidates[best].Position < r.next && r.next <= candidates[i].Position {
 			best = i
 		}

@@ -20,7 +20,7 @@ func (t *Tokenizer) Encode(text string, addSpecialTokens bool) []int32 {
 	}
 	t.segment(text,
 		func(id int32) { e.ids = append(e.ids, id) },
-		func(s span) { e.encodeSpan(s, 0) })
+		e.encodeRemembered)
 	if addSpecialTokens {
 		e.ids = append(e.ids, t.frame.after...)
 	}

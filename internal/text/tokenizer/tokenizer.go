@@ -30,6 +30,7 @@ type Tokenizer struct {
 	tokens  []token // by id
 	eos     int32
 	digest  string
+	memo    *memo // nil unless it is Remembering
 }
 
 // token is what decoding needs to know of an id.
