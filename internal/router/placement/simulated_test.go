@@ -56,7 +56,7 @@ func (w *simulatedWorker) begin(prompt []int32) (cached int, finish func()) {
 	return cached, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.pool.Publish(&table, prompt)
+		w.pool.Advance(&table, prompt)
 		w.pool.Release(&table, prompt)
 	}
 }
