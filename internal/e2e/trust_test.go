@@ -90,7 +90,7 @@ func redirected(t *testing.T, r request, address string) (damaged, mended reques
 	return with(withAddress(state, address)), with(resealed(withAddress(state, address)))
 }
 
-// K1: a client's hand-over fields and routing headers name a decoy. They are refused or discarded in every flow.
+// K1: a client's hand-over fields and routing headers name a decoy. They are discarded in every flow.
 func TestK1_AClientCannotNameAnAddress(t *testing.T) {
 	decoy := startDecoy(t)
 	c := layout{}.start(t)
@@ -118,8 +118,8 @@ func TestK1_AClientCannotNameAnAddress(t *testing.T) {
 				}
 			}
 		}
-		router.expectRefusal(r.with(request{"kv_transfer_params": request{"remote_host": decoy.IP, "remote_port": decoy.Port}}), "kv_transfer_params: ")
-		router.expectRefusal(r.with(request{"bootstrap_host": decoy.IP, "bootstrap_port": decoy.Port}), "bootstrap_")
+		router.expect(r.with(request{"kv_transfer_params": request{"remote_host": decoy.String()}}), want)
+		router.expect(r.with(request{"bootstrap_host": decoy.String(), "bootstrap_port": decoy.Port}), want)
 	}
 	if text := seen.text(); strings.Contains(text, decoy.String()) || strings.Contains(text, "mine") {
 		t.Errorf("a worker was sent what the client named:\n%s", text)

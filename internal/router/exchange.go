@@ -20,6 +20,7 @@ type exchange struct {
 	// wantsTiming says that the client asked for Server-Timing, and may have it.
 	wantsTiming bool
 	pass        *admission.Pass // nil for a trial, which waits for no turn
+	passage     *passage        // nil unless the router does not interpret the route
 
 	mu                             sync.Mutex
 	promptTokens, completionTokens int

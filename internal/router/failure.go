@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"baton/internal/api"
+	"baton/internal/router/dialect"
 	"baton/internal/router/failover"
 )
 
@@ -76,6 +77,31 @@ func (w *worker) answered(e *api.Error) *callError {
 		}
 	}
 	return failure
+}
+
+// told passes on an error that came after a status of 200. It may name the status that it deserves.
+func (w *worker) told(e *api.Error) *callError {
+	if e.Status != 0 {
+		return w.answered(e)
+	}
+	return w.failed(errors.New(e.Message)).because(causeOf(e))
+}
+
+// checkChunk returns nil if an event's data is neither an error nor garbled.
+func (w *worker) checkChunk(data []byte) *callError {
+	if e := dialect.ErrorIn(data); e != nil {
+		return w.told(e)
+	}
+	if !dialect.MayBeChunk(data) {
+		return w.failed(errors.New("its stream has an event that is not a JSON object"))
+	}
+	return nil
+}
+
+// wasUnsent reports whether a call failed before its worker can have had it.
+func wasUnsent(err error) bool {
+	failure, ok := errors.AsType[*callError](err)
+	return ok && failure.unsent
 }
 
 // isRefusal reports whether a worker turned the request down as the client's mistake.

@@ -115,7 +115,6 @@ func TestBadBodiesReachNoWorker(t *testing.T) {
 		`{"prompt":[[1],[-1]]}`:                         "prompt[1][0]: ",
 		`{"conversation_params":{"conversation_id":5}}`: "conversation_params.conversation_id: ",
 		`{"conversation_params":{"id":"a"}}`:            "conversation_params.id: ",
-		`{"bootstrap_h\u006fst":"a"}`:                   "bootstrap_host: ",
 		`{"stream":"yes"}`:                              "stream: ",
 		`{"stream_options":{}}`:                         "needs stream",
 		`{"a":` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + `}`: "limit of 128",

@@ -20,7 +20,7 @@ func (r *router) unready(v *view) error {
 		return errDraining
 	case v.unfit != nil:
 		return unavailable(v.unfit)
-	case contexts == 0 && len(v.Context) > 0 && v.hasForeign: // Baton's generation workers would do without
+	case contexts == 0 && len(v.Context) > 0 && v.hasForeign && !r.rules.Standalone: // others would do without
 		return api.Errorf(http.StatusServiceUnavailable, "every context worker is down: %v", addressesOf(v.Context))
 	case r.cfg.Cluster == nil:
 		return nil
@@ -43,8 +43,7 @@ func (r *router) health(to *api.Responder, _ *http.Request) error {
 
 // healthGenerate takes a request for one token through the workers.
 func (r *router) healthGenerate(to *api.Responder, received *http.Request) error {
-	const trial = `{"model":"health","prompt":[0],"max_tokens":1,"ignore_eos":true}`
-	request, err := dialect.ParseRequest(api.Completions, nil, []byte(trial))
+	request, err := dialect.ParseRequest(r.rules, api.Completions, nil, []byte(r.rules.Trial))
 	if err != nil {
 		return err
 	}

@@ -15,37 +15,41 @@ import (
 )
 
 const (
-	// fanOut is how many prompts of one list are with the workers at a time.
+	// fanOut is how many parts of one request are with the workers at a time.
 	fanOut = 16
-	// maxWithheldBytes ends a stream's wait for its first prompts.
+	// maxWithheldBytes ends a stream's wait for its first parts.
 	maxWithheldBytes = 1 << 20
 )
 
-// promptList merges the flows of a request's prompts into one reply.
+// promptList merges the flows of a request's parts into one reply.
 type promptList struct {
 	mu     sync.Mutex
 	out    output
 	merger *dialect.Merger
 	bytes  int // of the answers or chunks so far
-	// silent is those of the first prompts that have yet to send a chunk. The stream
+	// silent is those of the first parts that have yet to send a chunk. The stream
 	// waits for them, so that the refusal of one is still an HTTP status.
 	silent map[int]bool
 }
 
-// runList runs a flow for each prompt. The first to fail cancels the rest.
-func runList(ctx context.Context, request *dialect.Request, out output, run func(ctx context.Context, prompt int, to sink) error) error {
+// runList runs a flow for each part. The first to fail cancels the rest.
+func runList(ctx context.Context, request *dialect.Request, out output, run func(ctx context.Context, part int, to sink) error) error {
 	list := &promptList{out: out, merger: dialect.NewMerger(request), silent: map[int]bool{}}
-	for prompt := range min(request.Prompts(), fanOut) {
-		list.silent[prompt] = true
+	for part := range min(request.Parts(), fanOut) {
+		list.silent[part] = true
 	}
 	flows, running := errgroup.WithContext(ctx)
 	flows.SetLimit(fanOut)
-	for prompt := range request.Prompts() {
+	for part := range request.Parts() {
 		flows.Go(func() error {
 			if err := running.Err(); err != nil {
 				return err
 			}
-			return namePrompt(run(running, prompt, listPart{list, prompt}), prompt)
+			err := run(running, part, listPart{list, part})
+			if prompt, isListed := request.PromptOf(part); isListed {
+				return namePrompt(err, prompt)
+			}
+			return err
 		})
 	}
 	if err := flows.Wait(); err != nil {
@@ -74,20 +78,20 @@ func (l *promptList) finish(streaming api.Streaming) error {
 		}
 		return l.out.answer(body)
 	}
-	if streaming.IncludeUsage {
-		chunk, err := l.merger.UsageChunk()
-		if err != nil {
-			return err
-		}
+	chunk, err := l.merger.UsageChunk()
+	if err != nil {
+		return err
+	}
+	if chunk != nil {
 		l.out.queue(api.Event{Data: chunk})
 	}
 	return l.out.event(doneEvent)
 }
 
-// listPart is the sink of one prompt.
+// listPart is the sink of one part.
 type listPart struct {
 	*promptList
-	prompt int
+	part int
 }
 
 func (p listPart) answer(body []byte) error {
@@ -96,7 +100,7 @@ func (p listPart) answer(body []byte) error {
 	if p.bytes += len(body); p.bytes > maxAnswerBytes {
 		return api.Errorf(http.StatusBadGateway, "the answers to these prompts are over %d MiB: stream the request, or split it", maxAnswerBytes>>20)
 	}
-	return p.merger.AddAnswer(p.prompt, body)
+	return p.merger.AddAnswer(p.part, body)
 }
 
 func (p listPart) event(event api.Event) error {
@@ -105,15 +109,15 @@ func (p listPart) event(event api.Event) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	chunk, err := p.merger.Chunk(p.prompt, event.Data)
+	chunk, err := p.merger.Chunk(p.part, event.Data)
 	if err != nil {
-		return api.Errorf(http.StatusBadGateway, "the worker for prompt %d failed: %v", p.prompt, err)
+		return api.Errorf(http.StatusBadGateway, "the worker for part %d of the request failed: %v", p.part, err)
 	}
 	if chunk == nil {
 		return nil
 	}
 	p.out.queue(api.Event{Data: chunk})
-	delete(p.silent, p.prompt)
+	delete(p.silent, p.part)
 	if p.bytes += len(chunk); len(p.silent) > 0 && p.bytes < maxWithheldBytes {
 		return nil
 	}

@@ -1,13 +1,13 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"slices"
 	"time"
 
-	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/router/dialect"
 	"baton/internal/router/failover"
@@ -29,15 +29,16 @@ func (w *worker) forget() { w.known.Store(nil) }
 
 // profileOf returns a profile that suits the role and the schedule style, and asks the worker for it if need be.
 func (r *router) profileOf(ctx context.Context, w *worker, role placement.Role) (profile dialect.Profile, err error) {
-	early := r.cfg.ScheduleStyle == config.GenerationFirst && len(r.view().Context) > 0
-	expires := early && role == placement.Context
+	part := dialect.Part{Context: role == placement.Context, Paired: len(r.view().Context) > 0}
+	part.Together = part.Paired && r.cfg.ScheduleStyle == config.GenerationFirst
+	expires := part.Together && part.Context
 	if known := w.known.Load(); known != nil && (!expires || time.Since(known.at) < endpointLifetime) {
 		profile = known.profile
 	} else {
 		profile, err = r.learn(ctx, w)
 	}
-	if err == nil && early {
-		if unfit := profile.CheckGenerationFirst(role == placement.Context); unfit != nil {
+	if err == nil {
+		if unfit := r.dialect.CheckFit(profile, part); unfit != nil {
 			err = w.errorf(http.StatusBadGateway, "cannot serve: %v", unfit)
 		}
 	}
@@ -50,6 +51,8 @@ func (r *router) profileOf(ctx context.Context, w *worker, role placement.Role) 
 func (r *router) learn(ctx context.Context, w *worker) (dialect.Profile, error) {
 	profile, err := r.askProfile(ctx, w)
 	if err == nil {
+		section := &r.cfg.ContextServers
+		profile.BootstrapPort = cmp.Or(section.PortOf(section.BootstrapPorts, w.address), profile.BootstrapPort)
 		w.packsIDs.Store(false)
 		w.known.Store(&learned{profile, time.Now()})
 		w.update(func(f *facts) { f.batchSize = profile.MaxBatchSize })
@@ -58,23 +61,31 @@ func (r *router) learn(ctx context.Context, w *worker) (dialect.Profile, error) 
 }
 
 func (r *router) askProfile(ctx context.Context, w *worker) (dialect.Profile, error) {
-	body, err := r.client.get(ctx, w, api.ServerInfoPath)
-	failure, failed := errors.AsType[*callError](err)
-	switch {
-	case !failed:
-		return dialect.ParseServerInfo(body), err
-	case failure.workerStatus == 0 || failure.workerStatus == http.StatusServiceUnavailable || failure.workerStatus == http.StatusUnauthorized && w.current().isBaton:
-		return dialect.Profile{}, err
+	for _, path := range r.rules.InfoPaths {
+		body, err := r.client.get(ctx, w, path)
+		failure, failed := errors.AsType[*callError](err)
+		switch {
+		case !failed:
+			return r.dialect.ParseInfo(body), err
+		case failure.workerStatus == 0, failure.workerStatus == http.StatusServiceUnavailable,
+			failure.workerStatus == http.StatusUnauthorized && (w.current().isBaton || r.cfg.Dialect != config.DialectTRTLLM):
+			return dialect.Profile{}, err
+		case failure.workerStatus != http.StatusNotFound:
+			return dialect.Profile{}, nil
+		}
 	}
-	return dialect.Profile{Old: failure.workerStatus == http.StatusNotFound}, nil
+	return dialect.Profile{Old: true}, nil
 }
 
 // packsIDs reports whether to ask a context worker for a chat's ids in base64.
 func (r *router) packsIDs(w *worker) bool {
+	if !r.cfg.GenTokidsCtxbytes {
+		return false
+	}
 	v := r.view()
 	isOld := func(other failover.Worker) bool {
 		known := v.at[other.Address].known.Load()
 		return !other.Repeatable && (known == nil || known.profile.Old)
 	}
-	return r.cfg.GenTokidsCtxbytes && (w.current().isBaton || w.packsIDs.Load()) && !slices.ContainsFunc(v.Generation, isOld)
+	return (w.current().isBaton || w.packsIDs.Load()) && !slices.ContainsFunc(v.Generation, isOld)
 }

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"baton/internal/api"
-	"baton/internal/router/dialect"
-	"baton/internal/router/failover"
 )
 
 // sink is where a flow's reply goes: to the client, or into the reply to a list of prompts.
@@ -30,11 +28,10 @@ func (f *flow) relay(ctx context.Context, from *reply) (err error) {
 	case api.HandOverRecomputed:
 		f.releaseHold()
 	}
-	f.noteReply(from.leg)
 	if !f.request.Streaming.Enabled {
-		f.finish(http.StatusOK)
-		return f.to.answer(from.whole)
+		return f.deliverAnswer(from.leg, from.whole)
 	}
+	f.noteReply(from.leg)
 	if err := f.relayChunks(from); err != nil {
 		if client, keepsEventsBack := f.to.(output); keepsEventsBack {
 			_ = client.flush() // it is to have all that it is counted as having; if it has left, ctx says so
@@ -64,25 +61,6 @@ func (f *flow) relayChunks(from *reply) (err error) {
 	return err
 }
 
-// deliver notes the tokens that an event has, and passes it on without what only the router may see.
-func (f *flow) deliver(by *leg, event api.Event) (err error) {
-	var cleaned []byte
-	if dialect.MayHaveInternals(event.Data) {
-		if cleaned, err = dialect.ForClient(event.Data); err != nil {
-			return by.worker.failed(err)
-		}
-	}
-	before := f.progress.Tokens()
-	if event, err = f.progress.Record(event); err != nil {
-		return by.worker.failed(err).because(failover.Denied) // where the stream stands is no longer known
-	}
-	f.course.Delivered(by.seen, f.progress.Tokens()-before)
-	if cleaned != nil {
-		event = api.Event{Data: cleaned}
-	}
-	return f.to.event(event)
-}
-
 // noteReply notes that l has something for the client.
 func (f *flow) noteReply(l *leg) {
 	f.held = nil
@@ -94,28 +72,4 @@ func (f *flow) noteReply(l *leg) {
 		f.router.metrics.countResume(f.course.SameBits(l.seen), now.Sub(f.interrupted))
 	}
 	f.interrupted = time.Time{}
-}
-
-// relayContextAnswer serves a request that its first tokens ended.
-func (f *flow) relayContextAnswer(answer *dialect.ContextAnswer) error {
-	f.firstToken = time.Now()
-	if !f.request.Streaming.Enabled {
-		body, err := answer.Body()
-		if err != nil {
-			return err
-		}
-		f.finish(http.StatusOK)
-		return f.to.answer(body)
-	}
-	chunks, err := answer.Chunks(f.request.Endpoint, f.request.Streaming)
-	if err != nil {
-		return err
-	}
-	for _, chunk := range chunks {
-		if err := f.to.event(api.Event{Data: chunk}); err != nil {
-			return err
-		}
-	}
-	f.finish(http.StatusOK)
-	return f.to.event(doneEvent)
 }

@@ -3,11 +3,8 @@ package router
 import (
 	"context"
 	"log/slog"
-	"net/http"
 	"sync"
 	"time"
-
-	"baton/internal/api"
 )
 
 const (
@@ -32,11 +29,11 @@ func newReleaser(c *client, log *slog.Logger) *releaser {
 	return r
 }
 
-func (r *releaser) release(holder *worker, ticket string) {
+func (r *releaser) release(to *worker, m message) {
 	r.pending.Go(func() {
 		ctx, cancel := context.WithTimeout(r.ctx, releaseTimeout)
 		defer cancel()
-		response, err := r.client.call(ctx, holder, message{method: http.MethodDelete, path: api.HoldsPath + ticket})
+		response, err := r.client.call(ctx, to, m)
 		if err != nil {
 			r.log.Debug("could not release a hold; its lease will end it", "error", err)
 			return

@@ -1,15 +1,12 @@
 package router
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
-	"net/http"
 	"time"
 
 	"baton/internal/api"
-	"baton/internal/router/dialect"
 )
 
 // reply is a generation worker's answer that has begun well, and of which the client has seen nothing.
@@ -34,7 +31,7 @@ func awaitReply(l *leg, from *response, streamed bool) (_ *reply, err error) {
 			r.current, err = r.next()
 		}
 	} else {
-		r.whole, err = from.forClient()
+		r.whole, err = from.answer()
 		l.usage.Update(r.whole)
 	}
 	if err != nil {
@@ -55,10 +52,10 @@ func (r *reply) next() (api.Event, error) {
 		return event, failure
 	case err != nil:
 		return event, r.response.explain(err)
-	case bytes.Contains(event.Data, []byte(`error"`)) && dialect.IsErrorEvent(event.Data): // the first test spares nearly every chunk the second
-		e := dialect.ParseError(http.StatusBadGateway, event.Data)
-		return event, r.leg.worker.failed(errors.New(e.Message)).because(causeOf(e))
 	case len(event.Data) > 0 && !isDone(event):
+		if failure := r.leg.worker.checkChunk(event.Data); failure != nil {
+			return event, failure
+		}
 		r.countChunk(event.Data)
 	}
 	return event, nil

@@ -70,13 +70,13 @@ func (r *response) readAll() ([]byte, error) {
 	return body, nil
 }
 
-// forClient reads a whole answer that is to be relayed.
-func (r *response) forClient() ([]byte, error) {
+// answer reads a whole answer that is to be relayed.
+func (r *response) answer() ([]byte, error) {
 	body, err := r.readAll()
 	if err != nil {
 		return nil, err
 	}
-	if body, err = dialect.ForClient(body); err != nil {
+	if err = dialect.CheckAnswer(body); err != nil {
 		return nil, r.worker.failed(err)
 	}
 	return body, nil

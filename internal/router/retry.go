@@ -90,7 +90,7 @@ func (f *flow) diagnose(ctx context.Context, e *callError) failover.Cause {
 	switch {
 	case e.cause != "":
 		return e.cause
-	case e.reset && !e.unsent && l.seen.Repeatable && f.hasDied(ctx, l):
+	case e.reset && !e.unsent && f.hasDied(ctx, l):
 		return failover.Died
 	case e.reset:
 		return failover.Broke

@@ -69,8 +69,8 @@ func TestWhatIsRepeated(t *testing.T) {
 		"no max_retries":        {status(500), receiving, withRetries(0), 1, 0},
 		"resets":                {resetting, receiving, withRetries(1), 6, 0},
 		"resets with no retry":  {resetting, receiving, noRetry, 1, 0},
-		"generation 500":        {holding, status(500), withRetries(1), 1, 1},
-		"generation reset":      {holding, resetting, withRetries(1), 1, 1},
+		"generation 500":        {holding, status(500), withRetries(1), 2, 2},
+		"generation reset":      {holding, resetting, withRetries(1), 6, 6},
 		"generation mid-stream": {holding, aborting(chunk), withRetries(1), 1, 1},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"baton/internal/access"
@@ -25,6 +26,7 @@ import (
 	"baton/internal/config"
 	"baton/internal/discovery"
 	"baton/internal/router/admission"
+	"baton/internal/router/dialect"
 	"baton/internal/router/perfjoin"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
@@ -34,6 +36,8 @@ import (
 // router is the state that requests share.
 type router struct {
 	cfg      config.Disagg
+	dialect  dialect.Dialect
+	rules    *dialect.Rules
 	log      *slog.Logger
 	guard    *access.Guard
 	source   *discovery.Source
@@ -46,10 +50,13 @@ type router struct {
 	live     liveRequests
 
 	metrics *metrics
-	tracer  *tracing.Tracer
-	records *telemetry.Ring[telemetry.Request]
-	joiner  *perfjoin.Joiner
-	perf    perfMetrics
+	unheld  prometheus.Counter
+	// toldUnheld keeps the log from repeating that.
+	toldUnheld sync.Once
+	tracer     *tracing.Tracer
+	records    *telemetry.Ring[telemetry.Request]
+	joiner     *perfjoin.Joiner
+	perf       perfMetrics
 
 	// life ends after the drain. It bounds the probes, which no one request owns.
 	life            context.Context
@@ -151,6 +158,10 @@ func checkAddresses(cfg config.Disagg) error {
 }
 
 func newRouter(cfg config.Disagg, o Options) (_ *router, err error) {
+	spoken, err := dialectOf(&cfg)
+	if err != nil {
+		return nil, err
+	}
 	if cfg.BenchmarkGenOnly {
 		cfg.ContextServers.URLs, cfg.ContextServers.NumInstances = nil, 0
 		o.Log.Warn("this is the generation-only benchmark: no prompt is read, so the answers mean nothing")
@@ -159,7 +170,7 @@ func newRouter(cfg config.Disagg, o Options) (_ *router, err error) {
 		return nil, err
 	}
 	r := &router{
-		cfg: cfg, log: o.Log, ids: newRequestIDs(cfg.NodeID), records: telemetry.NewRing[telemetry.Request](keptRecords),
+		cfg: cfg, dialect: spoken, rules: spoken.Rules(), log: o.Log, ids: newRequestIDs(cfg.NodeID), records: telemetry.NewRing[telemetry.Request](keptRecords),
 		gate:   admission.New(cfg.Admission.MaxQueued, cmp.Or(time.Duration(cfg.Admission.MaxWaitMS)*time.Millisecond, cfg.RequestTimeout)),
 		live:   liveRequests{requests: map[*http.Request]struct{}{}},
 		roster: roster{workers: map[string]*worker{}},
@@ -169,6 +180,7 @@ func newRouter(cfg config.Disagg, o Options) (_ *router, err error) {
 	}
 	r.client, r.metrics = newClient(r.guard, cfg.RequestTimeout), newMetrics()
 	r.metrics.addFleet(r)
+	r.unheld = r.metrics.counter("baton_router_unheld_prefills_total", "Prompts that a context worker read but kept no KV of, so that a generation worker read them again.")
 	r.releaser = newReleaser(r.client, r.log)
 	r.placer, err = placement.New(placement.Options{
 		Config: cfg, RoundTrip: r.client.peers.RoundTrip, FetchTokenizer: o.FetchTokenizer, Metrics: r.metrics.registry, Log: r.log,

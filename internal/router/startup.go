@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 )
 
 // prepare waits for the workers, and learns from them what the config needs.
@@ -41,7 +42,17 @@ func (r *router) awaitListed(ctx context.Context) error {
 	timeout := r.cfg.ServerStartTimeout
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if err := r.forEachWorker(func(w *worker) error { return w.awaitHealth(waiting) }); err != nil {
+	var misfit atomic.Pointer[error]
+	err := r.forEachWorker(func(w *worker) error {
+		err := w.awaitHealth(waiting)
+		if errors.Is(err, errOtherDialect) && misfit.CompareAndSwap(nil, &err) {
+			cancel() // the others may take minutes to load
+		}
+		return err
+	})
+	if first := misfit.Load(); first != nil {
+		return *first
+	} else if err != nil {
 		return fmt.Errorf("not every worker was healthy within %v: check the addresses, or raise --server_start_timeout\n%w", timeout, err)
 	}
 	return r.forEachWorker(func(w *worker) error {
@@ -58,6 +69,7 @@ func (w *worker) awaitHealth(ctx context.Context) error {
 	select {
 	case <-w.healthy:
 		return nil
+	case <-w.misfit:
 	case <-ctx.Done():
 	}
 	unanswered := fmt.Errorf("%v did not answer", w)

@@ -80,8 +80,8 @@ func (r *router) probe(w *worker) <-chan singleflight.Result {
 		}
 		if f := w.current(); f.state == failover.Stalled && f.isBaton {
 			w.cutCalls()
-		} else if err == nil {
-			w.wasHealthy()
+		} else if err == nil || errors.Is(err, errOtherDialect) {
+			w.settle(err)
 		}
 		return nil, nil
 	})
@@ -90,9 +90,9 @@ func (r *router) probe(w *worker) <-chan singleflight.Result {
 func (r *router) askHealth(w *worker) error {
 	stall := r.cfg.StallTimeout()
 	// However long ago the last answer was, it may be this router that was held up.
-	ctx, cancel := context.WithTimeout(r.life, max(time.Until(w.lastAnswer.Add(stall)), stall/4))
+	ctx, cancel := context.WithTimeout(r.life, max(time.Until(w.lastAnswer.Add(stall)), stall/4)+r.healthDelay())
 	defer cancel()
-	doubt := time.AfterFunc(doubtAfter, w.doubt)
+	doubt := time.AfterFunc(doubtAfter+r.healthDelay(), w.doubt)
 	response, err := r.client.roundTrip(ctx, w, message{method: http.MethodGet, path: api.HealthPath})
 	doubt.Stop()
 	if err != nil {
@@ -107,12 +107,25 @@ func (r *router) askHealth(w *worker) error {
 		refusal = dialect.ParseError(response.StatusCode, body)
 		err = w.errorf(http.StatusBadGateway, "answered GET %s with %d: %s", api.HealthPath, refusal.Status, refusal.Message)
 	}
+	if refusal == nil && !w.current().snapshot(w.address).Serves() {
+		if err := r.welcome(w, response.Header); err != nil {
+			return err
+		}
+	}
 	status, _ := api.ParseStatus(response.Header)
 	w.update(func(f *facts) {
 		f.identify(response, status)
 		f.state, f.role = stateOf(status, refusal, stall-r.probeInterval()), cmp.Or(status.Role, f.role)
 	})
 	return err
+}
+
+// healthDelay is how long a worker's engine may take over a probe, by design.
+func (r *router) healthDelay() time.Duration {
+	if r.rules.SlowHealth {
+		return 2 * time.Second
+	}
+	return 0
 }
 
 // stateOf reads the answer to a probe. Refusal is nil if it was a success.

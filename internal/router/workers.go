@@ -32,8 +32,8 @@ type worker struct {
 	probes     singleflight.Group
 	lastAnswer time.Time // when a probe last got any answer; belongs to the probe that runs
 	healthy    chan struct{}
-	// wasHealthy closes healthy.
-	wasHealthy func()
+	// misfit is closed if it turns out to run another engine.
+	misfit chan struct{}
 
 	packsIDs atomic.Bool             // an answer has shown that it can return ids in base64
 	known    atomic.Pointer[learned] // nil if it must be asked again
@@ -56,13 +56,24 @@ type facts struct {
 }
 
 func newWorker(address string, changed func()) *worker {
-	w := &worker{
+	return &worker{
 		address: address, changed: changed, facts: facts{state: failover.Down}, calls: map[*response]struct{}{}, fetches: map[*fetch]struct{}{},
 		lastAnswer: time.Now(),
-		healthy:    make(chan struct{}), clockTried: make(chan struct{}), restarted: make(chan struct{}, 1),
+		healthy:    make(chan struct{}), misfit: make(chan struct{}), clockTried: make(chan struct{}), restarted: make(chan struct{}, 1),
 	}
-	w.wasHealthy = sync.OnceFunc(func() { close(w.healthy) })
-	return w
+}
+
+// settle ends the start-up's wait for w, with an error if it will never do. Only the probe that runs may call it.
+func (w *worker) settle(err error) {
+	outcome := w.healthy
+	if err != nil {
+		outcome = w.misfit
+	}
+	select {
+	case <-outcome:
+	default:
+		close(outcome)
+	}
 }
 
 func (w *worker) current() facts {

@@ -62,6 +62,8 @@ type Course struct {
 	// MaxRetries is each role's allowance for errors. NoRetry forbids every further attempt.
 	MaxRetries int
 	NoRetry    bool
+	// Standalone says that generation workers can read a prompt, even those that are not Repeatable.
+	Standalone bool
 
 	failures []Failure // since the latest token
 	begun    bool
@@ -107,7 +109,7 @@ func (c *Course) Failed(failure Failure, f Fleet) Verdict {
 	}
 	v := Verdict{Again: true, KeepHold: failure.Generation && failure.Untouched}
 	switch {
-	case hasOther, len(others) == 0 && failure.Worker.Repeatable: // the next attempt takes another way, or finds none
+	case hasOther, len(others) == 0 && (failure.Worker.Repeatable || c.Standalone && !failure.Generation): // the next attempt takes another way, or finds none
 	case failure.Cause == Broke || failure.Cause == Died:
 		v.Pause = breakPause
 	default:
@@ -121,8 +123,8 @@ func (c *Course) allows(last Failure, hasOther bool) bool {
 	switch {
 	case c.NoRetry, cause == Denied:
 		return false
-	case last.Generation && !last.Untouched && !last.Worker.Repeatable:
-		return false // it may have taken the KV, which can be taken only once
+	case c.begun && !c.author.Repeatable:
+		return false
 	case cause == Died:
 		return true
 	case cause == Busy:
@@ -137,7 +139,7 @@ func (c *Course) allows(last Failure, hasOther bool) bool {
 	return c.count(func(f Failure) bool { return f.Generation == last.Generation && allowanceOf(f) == cause }) <= allowed
 }
 
-// allowanceOf charges other engines' workers as TensorRT-LLM's router does.
+// allowanceOf charges other engines' workers as their own routers do.
 func allowanceOf(f Failure) Cause {
 	if !f.Worker.Repeatable && (f.Cause == Left || f.Cause == Busy) {
 		return Erred

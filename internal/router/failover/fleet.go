@@ -27,8 +27,8 @@ const (
 type Worker struct {
 	Address string
 	State   State
-	// Repeatable says that a call to it may be made again elsewhere, whatever became of it,
-	// and that it can read a prompt itself. That holds for Baton's workers.
+	// Repeatable says that a stream which it began can go on elsewhere, and that it
+	// can read a prompt itself. That holds for Baton's workers.
 	Repeatable bool
 	// Fingerprint is equal for workers that can share KV, and Numerics for those that also
 	// compute the same bits. Each is empty if the worker does not tell it.
@@ -59,7 +59,7 @@ func (c *Course) Contexts(f Fleet) ([]Worker, error) {
 	switch {
 	case len(generation) == 0:
 		return nil, noGeneration(f)
-	case len(serving) == 0 && slices.ContainsFunc(generation, isRepeatable):
+	case len(serving) == 0 && (c.Standalone || slices.ContainsFunc(generation, isRepeatable)):
 		return nil, nil
 	case len(serving) == 0:
 		return c.best(f.Context), nil // other engines' generation workers may be set up for hand-overs alone
