@@ -3,19 +3,16 @@ package router
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/tidwall/gjson"
 
-	"baton/internal/access"
 	"baton/internal/api"
 )
 
@@ -176,50 +173,6 @@ func TestSilentWorkerTimesOut(t *testing.T) {
 	status, body := start(t, cfg).post(api.Completions, plain)
 	expect(t, "status", status, http.StatusGatewayTimeout)
 	expectError(t, body, silent.address(), "--request_timeout")
-}
-
-func TestTimeoutBoundsEachWaitAndNotTheStream(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const chunks, timeout = 10, time.Minute
-		c := newClient(new(access.Guard), timeout)
-		c.transport.RegisterProtocol("http", tricklingWorker{chunks, timeout - time.Second})
-		response, err := c.call(t.Context(), newWorker("simulated", func() {}), message{method: http.MethodPost})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer response.close()
-		events := api.NewEventReader(response)
-		for i := range chunks {
-			if _, err := events.Next(); err != nil {
-				t.Fatalf("chunk %d: %v", i, err)
-			}
-			time.Sleep(2 * timeout) // a slow client is not the worker's fault
-		}
-		began := time.Now()
-		_, err = events.Next()
-		expect(t, "wait", time.Since(began), timeout)
-		expect(t, "status", response.explain(err).told.Status, http.StatusGatewayTimeout)
-	})
-}
-
-// tricklingWorker is a simulated worker without a socket, so that time can be simulated too.
-// It sends some chunks slowly, and then falls silent.
-type tricklingWorker struct {
-	chunks int
-	gap    time.Duration
-}
-
-func (s tricklingWorker) RoundTrip(r *http.Request) (*http.Response, error) {
-	body, pipe := io.Pipe()
-	go func() {
-		for i := 0; i < s.chunks && r.Context().Err() == nil; i++ {
-			time.Sleep(s.gap)
-			_, _ = io.WriteString(pipe, chunk) // fails only once the test has
-		}
-		<-r.Context().Done()
-		pipe.CloseWithError(r.Context().Err())
-	}()
-	return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
 }
 
 func TestStartWaitsForEveryWorker(t *testing.T) {

@@ -23,7 +23,7 @@ func echoing(w http.ResponseWriter, r *http.Request) {
 func TestF7_AListIsSplitAndMerged(t *testing.T) {
 	const (
 		members = `{"model":"m","prompt":["a","b"],"n":2`
-		total   = `{"prompt_tokens":4,"completion_tokens":2,"total_tokens":6,"prompt_tokens_details":{"cached_tokens":2}}`
+		total   = `{"prompt_tokens":4,"total_tokens":6,"completion_tokens":2,"prompt_tokens_details":{"cached_tokens":2}}`
 	)
 	r, contextWorker, _ := startPair(t, baton, echoing, holding)
 	_, body := r.post(api.Completions, members+`}`)

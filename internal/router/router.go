@@ -74,6 +74,7 @@ type Options struct {
 // Run serves until ctx ends, finishes its requests, and returns nil. It binds its port
 // at once, and answers 503 until it has its workers and has logged "ready".
 func Run(ctx context.Context, cfg config.Disagg, o Options) error {
+	ballast()
 	r, err := newRouter(cfg, o)
 	if err != nil {
 		return err
