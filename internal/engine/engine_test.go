@@ -82,7 +82,12 @@ func TestACacheWithoutABlockIsRefused(t *testing.T) {
 }
 
 func TestStepsAllocateNothing(t *testing.T) {
-	n, step := manual(t, setup{threads: 2, adjust: func(o *Options) {
+	testStepsAllocateNothing(t, nil)
+	testStepsAllocateNothing(t, []int{40, wide})
+}
+
+func testStepsAllocateNothing(t *testing.T, windows []int) {
+	n, step := manual(t, setup{threads: 2, windows: windows, adjust: func(o *Options) {
 		o.MaxNumTokens, o.MaxCacheTokens = 24, 4096
 		o.KVEvents, o.KeptIterations, o.IterationRequests = 16, 4, true
 	}})

@@ -1,6 +1,10 @@
 package engine
 
-import "baton/internal/kvcache"
+import (
+	"cmp"
+
+	"baton/internal/kvcache"
+)
 
 // KVEvents returns the changes to the cache from the event with that id on, and the
 // id to ask for next. If they are not complete, a follower must take a KVSnapshot.
@@ -17,4 +21,10 @@ func (e *Engine) KVSnapshot() (hashes []uint64, next int64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.pool.Snapshot(), e.pool.Journal().Next()
+}
+
+// KVEventWindow is the attention window of the layers whose blocks the events tell of.
+func (e *Engine) KVEventWindow() int {
+	widest := e.cache.Layout.Groups().Windows[0]
+	return min(cmp.Or(widest.Size, e.limits.MaxSeqLen), e.limits.MaxSeqLen)
 }

@@ -41,6 +41,9 @@ func TestWindowsLetALongPromptIntoASmallCache(t *testing.T) {
 	base.windows = []int{13}
 	onlyWindows := base.with(small).start(t)
 	expectSame(t, "with windows alone", onlyWindows.answer(t, r), base.start(t).answer(t, r))
+	if n.KVEventWindow() != n.Limits().MaxSeqLen || onlyWindows.KVEventWindow() != 13 {
+		t.Errorf("the events are of windows %d and %d", n.KVEventWindow(), onlyWindows.KVEventWindow())
+	}
 	expectClean(t, n, onlyWindows)
 }
 

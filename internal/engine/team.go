@@ -63,7 +63,7 @@ func cacheBlocks(options Options, groups int, blockBytes int64) (int, error) {
 		blocks = int(min(int64(blocks), options.MaxCacheBytes/blockBytes))
 	}
 	if blocks < groups {
-		return 0, fmt.Errorf("the KV cache may take %d bytes, but one block of tokens needs %d: free some memory, or raise kv_cache_config.free_gpu_memory_fraction or max_gpu_total_bytes",
+		return 0, fmt.Errorf("the KV cache may take %d bytes, but one block needs %d: free some memory, or raise kv_cache_config.free_gpu_memory_fraction or max_gpu_total_bytes",
 			options.MaxCacheBytes, int64(groups)*blockBytes)
 	}
 	return blocks, nil

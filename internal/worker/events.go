@@ -63,9 +63,9 @@ func drainEvents(s *service, to *api.Responder, _ *http.Request) error {
 		events, s.events.drained, _ = s.engine.KVEvents(s.events.drained)
 		s.events.mu.Unlock()
 	}
-	drained := make([]drainedEvent, len(events))
+	drained, window := make([]drainedEvent, len(events)), s.engine.KVEventWindow()
 	for i, event := range events {
-		drained[i] = drainedEvent{event.ID, s.engine.Limits().MaxSeqLen, blockhash.Algorithm, s.eventData(event)}
+		drained[i] = drainedEvent{event.ID, window, blockhash.Algorithm, s.eventData(event)}
 	}
 	return to.Answer(drained)
 }

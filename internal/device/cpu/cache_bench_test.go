@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"fmt"
 	"testing"
 
 	"baton/internal/device"
@@ -51,6 +52,39 @@ func benchmarkAttention(b *testing.B, m modelShape, w workload, kvType device.KV
 			r.Attend(dst, q, cache, layer, segments, 0.125)
 		}
 	})
+}
+
+// BenchmarkAttentionKinds has the attention of published models, at the end of 4,096 tokens.
+func BenchmarkAttentionKinds(b *testing.B) {
+	const length = 4096
+	for _, m := range []struct {
+		name   string
+		heads  int
+		layout device.CacheLayout
+	}{
+		{"gpt-oss-full", 64, device.CacheLayout{Heads: 8, HeadSize: 64}},
+		{"gpt-oss-window", 64, device.CacheLayout{Heads: 8, HeadSize: 64, Windows: []device.Window{{Size: 128}}}},
+		{"deepseek-v2-lite", 16, device.CacheLayout{Heads: 1, HeadSize: 576, LatentSize: 512}},
+		{"deepseek-v3", 128, device.CacheLayout{Heads: 1, HeadSize: 576, LatentSize: 512}},
+	} {
+		for _, rows := range []int{1, 32} {
+			for _, kvType := range kvTypes {
+				b.Run(fmt.Sprintf("%s/rows=%d/%v", m.name, rows, kvType), func(b *testing.B) {
+					r, layout := benchRig(b), m.layout
+					layout.Layers, layout.TokensPerBlock, layout.Type = 1, 32, kvType
+					cache, whole := must(r.NewCache(layout, length/32)), device.Segment{Rows: length}
+					for block := range int32(length / 32) {
+						whole.Blocks = append(whole.Blocks, block)
+					}
+					kv, q := r.randomTensor(length, layout.Heads*layout.HeadSize), r.randomTensor(rows, m.heads*layout.HeadSize)
+					r.StoreKV(cache, 0, kv, kv, []device.Segment{whole})
+					dst, last := must(r.NewTensor(rows, m.heads*layout.ValueSize())), []device.Segment{{Rows: rows, Position: length - rows, Blocks: whole.Blocks}}
+					seen := length - layout.Window(0).First(length-1)
+					fastest(b, 2*rows*(q.Cols+dst.Cols)*seen, seen*layout.WireBytesPerToken(), func() { r.Attend(dst, q, cache, 0, last, 0.07) })
+				})
+			}
+		}
+	}
 }
 
 func BenchmarkCache(b *testing.B) {
