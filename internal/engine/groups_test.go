@@ -83,6 +83,10 @@ func TestWindowsMoveOnlyWhatTheNextTokenSees(t *testing.T) {
 	}
 }
 
+func TestWindowsAreHandedOverBetweenLayouts(t *testing.T) {
+	testRelayout(t, windowed(t), []model.Layout{model.Whole, {Tensor: 4, Pipeline: 2, Partition: []int{1, 4}}, {Tensor: 2, Pipeline: 2, AttentionDP: true}}, 1)
+}
+
 func TestWindowsGiveOneAnswer(t *testing.T) {
 	base := windowed(t)
 	w := newWorkload(t, base)

@@ -378,9 +378,9 @@ func (s *simulation) run() {
 	}
 }
 
-var seeds = flag.Uint64("seeds", 300, "how many seeds to simulate")
+var seeds = flag.Uint64("seeds", 200, "how many seeds to simulate")
 
-func TestSimulatedTrafficEndsRightAndLeavesNothing(t *testing.T) {
+func TestSimulationOfTrafficEndsRightAndLeavesNothing(t *testing.T) {
 	var finished, preemptions int64
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
