@@ -34,7 +34,7 @@ emulate = GOOS=linux GOARCH=arm64 go test -short -tags static -exec 'qemu-aarch6
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race test-arm64 integration simulate fuzz lint lint-go lint-python generate tidy-check dist perplexity bench bench-weights bench-scheduler bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools bench-tools programs golangci
+.PHONY: build run test race test-arm64 integration simulate fuzz lint lint-go lint-python generate tidy-check dist perplexity bench bench-weights bench-scheduler bench-experts bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools bench-tools programs golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -115,6 +115,9 @@ bench-weights:
 
 bench-scheduler:
 	go test -run '^$$' -bench SchedulerShare -benchtime 300x ./internal/engine
+
+bench-experts:
+	go test -run '^$$' -bench ExpertsAgainstDense -benchtime 100x ./internal/model
 
 bench-failover:
 	go test -tags integration -run '^$$' -bench 'Overload|Resume' -benchtime 1x -timeout 20m ./internal/e2e

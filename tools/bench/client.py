@@ -12,7 +12,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from workload import BenchError, Rates, Work, fresh_tokens
+from servers import MeasureError
+from workload import Rates, Work, fresh_tokens
 
 SILENCE_TIMEOUT_SECONDS = 600
 
@@ -77,7 +78,9 @@ def _exchange(port: int, requests: list[bytes]) -> list[Reads]:
         while selector.get_map():
             ready = selector.select(SILENCE_TIMEOUT_SECONDS)
             if not ready:
-                raise BenchError(f"Baton sent nothing for {SILENCE_TIMEOUT_SECONDS} s")
+                raise MeasureError(
+                    f"Baton sent nothing for {SILENCE_TIMEOUT_SECONDS} s"
+                )
             for key, _ in ready:
                 sock, reads = key.data
                 if data := sock.recv(1 << 16):
@@ -91,7 +94,7 @@ def _arrivals(reads: Reads, work: Work) -> list[Arrival]:
     """Returns when a response's tokens came, having checked that it did the work."""
     whole = b"".join(data for _, data in reads).decode(errors="replace")
     if whole.split(maxsplit=2)[1:2] != ["200"] or "data: [DONE]" not in whole:
-        raise BenchError(f"Baton did not finish a request:\n{whole[-2000:]}")
+        raise MeasureError(f"Baton did not finish a request:\n{whole[-2000:]}")
     arrivals, usage, pending = [], None, b""
     for seconds, data in reads:
         *lines, pending = (pending + data).split(b"\n")
@@ -100,7 +103,7 @@ def _arrivals(reads: Reads, work: Work) -> list[Arrival]:
             if line.startswith(b"data: {"):
                 event = json.loads(line.removeprefix(b"data: "))
                 if "error" in event:
-                    raise BenchError(f"Baton failed a request: {event['error']}")
+                    raise MeasureError(f"Baton failed a request: {event['error']}")
                 tokens += sum(len(c.get("token_ids") or []) for c in event["choices"])
                 usage = event.get("usage") or usage
         if tokens:
@@ -114,7 +117,7 @@ def _check_counts(usage: dict[str, Any], generated: int, work: Work) -> None:
     got = (usage.get("prompt_tokens"), cached, generated)
     want = (work.prompt_tokens, 0, work.steps + 1)
     if got != want:
-        raise BenchError(
+        raise MeasureError(
             f"Baton's prompt, cached and generated token counts are {got}, not {want}"
         )
 
@@ -131,7 +134,7 @@ def _decode_rate(streams: list[list[Arrival]]) -> float:
     for arrivals in streams:
         inside = [a for a in arrivals if start <= a.seconds <= end]
         if len(inside) < 2:
-            raise BenchError("the streams hardly overlapped: raise --steps")
+            raise MeasureError("the streams hardly overlapped: raise --steps")
         tokens = sum(a.tokens for a in inside[1:])
         rate += tokens / (inside[-1].seconds - inside[0].seconds)
     return rate

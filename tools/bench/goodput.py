@@ -11,11 +11,10 @@ from tempfile import TemporaryDirectory
 import gguf_convert
 import interference
 import targets
-import worker
 from gguf import GGMLQuantizationType
 from huggingface_hub import snapshot_download
 from results import Cell, Results
-from servers import Baton, Json
+from servers import Baton, Json, version
 from workload import REAL_MODEL, STANDARD_SIZES
 
 log = logging.getLogger(__name__)
@@ -79,7 +78,7 @@ def _cell(args: Namespace, chunks: dict[str, int]) -> Cell:
         "goodput",
         work=f"good requests a second, of {args.requests} at {args.rate:g} a second",
         is_standard=all(getattr(args, name) == size for name, size in sizes),
-        baton_build=worker.version(args.baton),
+        baton_build=version(args.baton),
         settings={name: f"weights f16, chunks of {c}" for name, c in chunks.items()},
         peers={PEER: []},
     )

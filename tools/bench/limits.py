@@ -6,7 +6,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from workload import BYTES_PER_WEIGHT, BenchError, Shape, Work
+from servers import MeasureError
+from workload import BYTES_PER_WEIGHT, Shape, Work
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class Probe:
         command += ["-o", self._command[0]]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
-            raise BenchError(f"cannot compile the probe of the limits:\n{done.stderr}")
+            raise MeasureError(
+                f"cannot compile the probe of the limits:\n{done.stderr}"
+            )
 
     def measure(self) -> Limits:
         """Takes about a second."""

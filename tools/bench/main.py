@@ -27,16 +27,15 @@ import host
 import huggingface_hub
 import options
 import report
-import worker
 from limits import Probe
 from peer import CHOICES, Peer
 from peer_programs import Program, Programs
 from peer_vllm import Vllm
 from report import Footprint
 from results import Results
-from servers import MeasureError
+from servers import Baton, MeasureError
 from speed import Contest
-from workload import SHAPES, WARM_UP, BenchError
+from workload import SHAPES, WARM_UP
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +64,7 @@ def make_peers(args: Namespace) -> list[Peer]:
             peer.name += f" #{i + 1}"
     for name, values in CHOICES.items():
         if getattr(args, name) != values and not any(p.has(name) for p in peers):
-            raise BenchError(f"--llama-{name.replace('_', '-')}: no peer has it")
+            raise MeasureError(f"--llama-{name.replace('_', '-')}: no peer has it")
     return peers
 
 
@@ -93,11 +92,11 @@ def measure_real_model(args: Namespace) -> Footprint:
     """Times starts on real weights. One short request makes each start use them."""
     model = args.ready_model
     log.info("%s, time to ready", model)
-    with worker.serve(args.baton, model, args.threads):
+    with Baton(args.baton, model).serve(args.threads):
         pass  # this start downloads the model, so it is not timed
     seconds, peaks = [], []
     for _ in range(READY_STARTS):
-        with worker.serve(args.baton, model, args.threads) as baton:
+        with Baton(args.baton, model).serve(args.threads) as baton:
             client.measure(baton.port, WARM_UP, vocabulary=256)
             seconds.append(baton.ready_seconds)
             if peak := host.peak_memory_bytes(baton.pid):
@@ -111,7 +110,7 @@ def model_folder(model: str) -> Path:
         return Path(model)
     config = huggingface_hub.try_to_load_from_cache(model, "config.json")
     if not isinstance(config, str):
-        raise BenchError(f"--ready-model: {model} is not in the Hugging Face cache")
+        raise MeasureError(f"--ready-model: {model} is not in the Hugging Face cache")
     return Path(config).parent
 
 
@@ -140,7 +139,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         run(args)
-    except (BenchError, MeasureError, OSError, subprocess.SubprocessError) as error:
+    except (MeasureError, OSError, subprocess.SubprocessError) as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:
         sys.exit("bench: interrupted")

@@ -14,7 +14,8 @@ import gguf_file
 import host
 import llama_cpp
 from peer import Settings, context_tokens
-from workload import WARM_UP, BenchError, Rates, Shape, Work, fresh_tokens
+from servers import MeasureError
+from workload import WARM_UP, Rates, Shape, Work, fresh_tokens
 
 # llama.cpp's name for each kernel set, by the CPU flag that makes it possible.
 KERNELS_BY_FLAG = {
@@ -81,7 +82,7 @@ class Binding:
         )
         self._model = llama_cpp.llama_model_load_from_file(bytes(path), params)
         if not self._model:
-            raise BenchError(f"llama.cpp cannot load {path}: delete it and run again")
+            raise MeasureError(f"llama.cpp cannot load {path}: delete it and run again")
 
     def _make_context(self, work: Work, settings: Settings) -> None:
         params = llama_cpp.llama_context_default_params()
@@ -98,13 +99,13 @@ class Binding:
         params.offload_kqv = params.op_offload = False
         self._context = llama_cpp.llama_init_from_model(self._model, params)
         if not self._context:
-            raise BenchError(f"llama.cpp refuses {work} with {settings}")
+            raise MeasureError(f"llama.cpp refuses {work} with {settings}")
 
     def _run(self, shape: Shape, work: Work) -> Rates:
         memory = llama_cpp.llama_get_memory(self._context)
         llama_cpp.llama_memory_clear(memory, False)
         if llama_cpp.llama_memory_seq_pos_max(memory, 0) != -1:
-            raise BenchError("llama.cpp kept tokens from the run before")
+            raise MeasureError("llama.cpp kept tokens from the run before")
         prompts = _batch(shape, work.streams, range(work.prompt_tokens))
         steps = [
             _batch(shape, work.streams, range(position, position + 1))
@@ -125,7 +126,7 @@ class Binding:
         start = time.perf_counter()
         for batch in batches:
             if status := llama_cpp.llama_decode(self._context, batch):
-                raise BenchError(f"llama_decode failed with status {status}")
+                raise MeasureError(f"llama_decode failed with status {status}")
             llama_cpp.llama_synchronize(self._context)
         return time.perf_counter() - start
 
@@ -149,7 +150,7 @@ def _require_native(kernels: list[str]) -> None:
     flags = host.cpu_flags()
     wanted = [name for flag, name in KERNELS_BY_FLAG.items() if flag in flags]
     if missing := [name for name in [*wanted, "LLAMAFILE"] if name not in kernels]:
-        raise BenchError(
+        raise MeasureError(
             f"llama-cpp-python was built without {', '.join(missing)}, so it is no "
             "fair peer on this CPU: reinstall tools/bench/requirements.txt with "
             "pip's --force-reinstall and --no-cache-dir"

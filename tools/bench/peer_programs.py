@@ -14,7 +14,8 @@ from pathlib import Path
 
 import gguf_file
 from peer import Settings, context_tokens
-from workload import BenchError, Rates, Shape, Work
+from servers import MeasureError
+from workload import Rates, Shape, Work
 
 RUN_TIMEOUT_SECONDS = 1800
 TRIES = 4
@@ -34,7 +35,7 @@ class Program:
 
     def __init__(self, path: Path, extra_args: str) -> None:
         if not path.is_file():
-            raise BenchError(f"--llama-bin: {path} does not exist")
+            raise MeasureError(f"--llama-bin: {path} does not exist")
         self.path = path.absolute()
         self.extra_args = shlex.split(extra_args)
         usage = self._execute(["--help"])
@@ -44,7 +45,7 @@ class Program:
         """Returns all that the program printed, standard output first."""
         done = self._execute(args + self.extra_args)
         if done.returncode != 0:
-            raise BenchError(
+            raise MeasureError(
                 f"{shlex.join(done.args)} exited with status {done.returncode}:\n"
                 f"{done.stderr[-2000:]}"
             )
@@ -114,7 +115,7 @@ class Programs:
         output = self._bench.run(args + _mmap_args(self._bench, settings, old_mmap))
         rate = re.search(r'"avg_ts": ([\d.]+)', output)
         if not rate:
-            raise BenchError(f"llama-bench printed no avg_ts:\n{output[-2000:]}")
+            raise MeasureError(f"llama-bench printed no avg_ts:\n{output[-2000:]}")
         return {"prefill": float(rate[1])}
 
     def _streams(self, args: list[str], work: Work, settings: Settings) -> Rates:
@@ -136,7 +137,7 @@ class Programs:
             output = self._batched.run(args)
             if row := _table_row(output):
                 return {phase: float(row[RATE_COLUMNS[phase]]) for phase in work.phases}
-        raise BenchError(f"llama-batched-bench printed no figures:\n{output[-2000:]}")
+        raise MeasureError(f"llama-batched-bench printed no figures:\n{output[-2000:]}")
 
 
 def _mmap_args(program: Program, settings: Settings, old: list[str]) -> list[str]:

@@ -81,7 +81,7 @@ def _figure_row(cell: Cell, peers: list[str]) -> list[str]:
     digits = 2 if cell.row == "goodput" else 1
     theirs = {name: _spread(rates, digits) for name, rates in cell.peers.items()}
     theirs |= {
-        name: f"{rate:.1f} in the search" for name, rate in cell.outpaced.items()
+        name: f"{rate:.1f}, then dropped" for name, rate in cell.outpaced.items()
     }
     phase = cell.row.partition("-")[2]
     sides = ("Baton", cell.fastest_peer)

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from workload import BenchError
+from servers import MeasureError
 
 VERSION = 1
 
@@ -24,7 +24,7 @@ class Cell:
     settings: dict[str, str] = field(default_factory=dict)  # by side
     baton: list[float] = field(default_factory=list)
     peers: dict[str, list[float]] = field(default_factory=dict)
-    # Peers so far behind in the search that they got no turns, and their rate there.
+    # Peers so far behind that they got no more turns, and their rate.
     outpaced: dict[str, float] = field(default_factory=dict)
     limits: list[float] = field(default_factory=list)
     machine: list[list[float]] = field(default_factory=list)  # the fields of Limits
@@ -54,7 +54,7 @@ class Results:
         mine = {"version": VERSION, "machine": machine}
         theirs = self.load("folder") or mine
         if theirs != mine:
-            raise BenchError(
+            raise MeasureError(
                 f"--results: {folder} holds {theirs}, not {mine}: name another folder"
             )
         self.save("folder", mine)
@@ -67,7 +67,7 @@ class Results:
         except FileNotFoundError:
             return None
         except ValueError as error:
-            raise BenchError(f"{path} is damaged ({error}): delete it") from error
+            raise MeasureError(f"{path} is damaged ({error}): delete it") from error
 
     def save(self, name: str, value: object) -> None:
         """Replaces the file at once, so that an interrupted run leaves it whole."""

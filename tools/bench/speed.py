@@ -9,19 +9,19 @@ import client
 import gguf_file
 import host
 import targets
-import worker
 from limits import Probe
 from peer import CHOICES, Peer, Settings, describe_settings
 from report import Footprint
 from results import Cell, Results
 from search import Best, Search
+from servers import Baton, version
 from workload import STANDARD_SIZES, WARM_UP, Shape, Work
 
 log = logging.getLogger(__name__)
 
 # Long enough for one side's threads to stop spinning before the other is timed.
 SETTLE_SECONDS = 0.2
-# A peer below this share of the fastest in the search gets no turns.
+# A peer below this share of the fastest in the search or a first round has no more turns.
 CONTENDING_SHARE = 0.75
 # Decode steps, chosen so that a run takes seconds on two cores.
 STEPS = {
@@ -49,7 +49,7 @@ class Contest:
         args = self.args
         model = gguf_file.ensure(self.shape, self._weights, args.cache)
         no_reuse = ("--set", "kv_cache_config.enable_block_reuse=false")
-        with worker.serve(args.baton, str(model), args.threads, *no_reuse) as baton:
+        with Baton(args.baton, str(model)).serve(args.threads, *no_reuse) as baton:
             client.measure(baton.port, WARM_UP, self.shape.vocabulary)
             for kind in kinds:
                 self._compare(baton.port, kind)
@@ -90,12 +90,14 @@ class Contest:
         pairs = self.args.pairs
         while any(targets.needs_another_pair(c, pairs) for c in cells.values()):
             self._round(port, work, cells, contenders)
-            for cell in cells.values():
-                self.results.put(cell)
+            for phase, cell in cells.items():
                 sides = {"Baton": cell.baton, **cell.peers, "limit": cell.limits}
                 log.info(
                     "  %s", ", ".join(f"{k} {v[-1]:.1f}" for k, v in sides.items())
                 )
+                if len(cell.baton) == 1:
+                    _drop_outpaced(cell, contenders[phase])
+                self.results.put(cell)
         for peer in self.peers:
             peer.unload()
 
@@ -116,7 +118,7 @@ class Contest:
             row=f"long-{phase}" if kind == "long" else kind,
             work=str(self._work(kind)),
             is_standard=all(getattr(self.args, k) == size for k, size in sizes),
-            baton_build=worker.version(self.args.baton),
+            baton_build=version(self.args.baton),
             settings={"Baton": f"weights {self._weights}"},
         )
 
@@ -153,3 +155,10 @@ def _shortlist(cell: Cell, found: dict[Peer, Best]) -> dict[Peer, Settings]:
         else:
             contenders[peer], cell.peers[peer.name] = best.settings, []
     return contenders
+
+
+def _drop_outpaced(cell: Cell, contenders: dict[Peer, Settings]) -> None:
+    floor = CONTENDING_SHARE * max(rates[0] for rates in cell.peers.values())
+    for peer in [p for p in contenders if cell.peers[p.name][0] < floor]:
+        cell.outpaced[peer.name] = cell.peers.pop(peer.name)[0]
+        del contenders[peer]

@@ -19,10 +19,6 @@ STANDARD_SIZES: dict[str, dict[str, int | None]] = {
 Rates = dict[str, float]
 
 
-class BenchError(Exception):
-    """A run that gives no figure to trust. The message says why."""
-
-
 @dataclass(frozen=True)
 class Shape:
     """The sizes of a Llama model with tied embeddings."""

@@ -11,7 +11,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,16 @@ class MeasureError(Exception):
 
 
 @dataclass(frozen=True)
+class Server:
+    """A process that has answered /health."""
+
+    url: str
+    port: int
+    pid: int
+    ready_seconds: float
+
+
+@dataclass(frozen=True)
 class Cluster:
     """The URLs of a router and its two workers."""
 
@@ -46,14 +56,18 @@ class Baton:
     binary: Path
     model: str
 
-    @contextmanager
-    def worker(self, threads: int, *flags: str) -> Iterator[str]:
-        """Serves whole requests from one worker, and yields its URL."""
+    def serve(self, threads: int, *flags: str) -> AbstractContextManager[Server]:
+        """Serves whole requests from one worker."""
         (port,) = free_ports(1)
         command = [str(self.binary), "serve", self.model, "--threads", str(threads)]
         command += ["--host", "127.0.0.1", "--port", str(port), *flags]
-        with running(command, port) as url:
-            yield url
+        return started(command, port)
+
+    @contextmanager
+    def worker(self, threads: int, *flags: str) -> Iterator[str]:
+        """Does the same, and yields the URL."""
+        with self.serve(threads, *flags) as server:
+            yield server.url
 
     @contextmanager
     def cluster(
@@ -84,6 +98,11 @@ class Baton:
         return result
 
 
+def version(baton: Path) -> str:
+    """Returns the build and its kernel sets, on one line."""
+    return " ".join(output_of([baton, "version"]).split())
+
+
 def output_of(
     command: Sequence[object], environment: Mapping[str, str] | None = None
 ) -> str:
@@ -101,15 +120,25 @@ def output_of(
 def running(
     command: Sequence[str], port: int, environment: Mapping[str, str] | None = None
 ) -> Iterator[str]:
-    """Yields a server's URL once it is healthy. An error meanwhile carries its log."""
+    """Yields a server's URL once it is healthy."""
+    with started(command, port, environment) as server:
+        yield server.url
+
+
+@contextmanager
+def started(
+    command: Sequence[str], port: int, environment: Mapping[str, str] | None = None
+) -> Iterator[Server]:
+    """Yields a server once it is healthy. An error meanwhile carries its log."""
     url = f"http://127.0.0.1:{port}"
     with tempfile.NamedTemporaryFile("ab", prefix="baton-serving-") as log:
         env = {**os.environ, **(environment or {})}
+        start = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         try:
             _await_health(process, url)
-            yield url
-        except MeasureError as error:
+            yield Server(url, port, process.pid, time.perf_counter() - start)
+        except (MeasureError, ConnectionError) as error:
             tail = Path(log.name).read_text(errors="replace")[-1500:]
             raise MeasureError(f"{error}\nThe server's log ends:\n{tail}") from error
         finally:
@@ -164,7 +193,7 @@ def _await_health(process: subprocess.Popen[bytes], url: str) -> None:
         try:
             get(f"{url}/health")
         except OSError:
-            time.sleep(0.05)
+            time.sleep(0.01)
         else:
             return
     raise MeasureError("the server did not become ready")
