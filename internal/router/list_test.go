@@ -23,11 +23,12 @@ func echoing(w http.ResponseWriter, r *http.Request) {
 func TestF7_AListIsSplitAndMerged(t *testing.T) {
 	const (
 		members = `{"model":"m","prompt":["a","b"],"n":2`
-		total   = `{"prompt_tokens":4,"total_tokens":6,"completion_tokens":2,"prompt_tokens_details":{"cached_tokens":2}}`
+		total   = `[4,2,6,2]`
+		counts  = `usage.[prompt_tokens,completion_tokens,total_tokens,prompt_tokens_details.cached_tokens]`
 	)
 	r, contextWorker, _ := startPair(t, baton, echoing, holding)
 	_, body := r.post(api.Completions, members+`}`)
-	expect(t, "answer", gjson.Get(body, "[choices.#.index,choices.#.text,usage]").Raw, `[[0,1,2,3],["a0","a1","b0","b1"],`+total+`]`)
+	expect(t, "answer", gjson.Get(body, "[choices.#.index,choices.#.text,"+counts+"]").Raw, `[[0,1,2,3],["a0","a1","b0","b1"],`+total+`]`)
 
 	first, _ := api.ParseEntry(receive(t, contextWorker.calls).header.Get(api.RequestHeader))
 	second, _ := api.ParseEntry(receive(t, contextWorker.calls).header.Get(api.RequestHeader))
@@ -47,7 +48,7 @@ func TestF7_AListIsSplitAndMerged(t *testing.T) {
 		expect(t, "id", c.Get("id").Str, chunks[4].Get("id").Str)
 	}
 	expect(t, "texts", texts, [4]string{"a0", "a1", "b0", "b1"})
-	expect(t, "last chunk", chunks[4].Get("[choices,usage]").Raw, `[[],`+total+`]`)
+	expect(t, "last chunk", chunks[4].Get("[choices,"+counts+"]").Raw, `[[],`+total+`]`)
 }
 
 func TestAListsFanOutIsBounded(t *testing.T) {
