@@ -27,7 +27,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // patience only turns a hang into a failure.
 const patience = 30 * time.Second
 
-func configure(t *testing.T, model string) config.Worker {
+func configure(t testing.TB, model string) config.Worker {
 	cfg := config.DefaultWorker()
 	cfg.Model, cfg.Host, cfg.Port, cfg.Threads = testmodel.Dir(t, model), "127.0.0.1", 0, 1
 	cfg.KVCache.MaxTokens = 4096
