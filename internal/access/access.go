@@ -106,7 +106,7 @@ func (g *Guard) Check(class Class, r *http.Request) error {
 }
 
 // presentedKey also takes a Basic password, which is all that a browser, or a
-// program that is only given a URL, can send.
+// program that is only given a URL, can send; and the header of Anthropic's clients.
 func presentedKey(r *http.Request) string {
 	if _, password, ok := r.BasicAuth(); ok {
 		return password
@@ -114,7 +114,7 @@ func presentedKey(r *http.Request) string {
 	if scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(key)
 	}
-	return ""
+	return r.Header.Get("X-Api-Key")
 }
 
 // A keyring holds digests, so that the time of a comparison does not depend on a key's length.

@@ -9,6 +9,8 @@ import (
 
 	"baton/internal/access"
 	"baton/internal/api"
+	"baton/internal/api/translate"
+	"baton/internal/config"
 	"baton/internal/discovery"
 	"baton/internal/router/dialect"
 	"baton/internal/telemetry"
@@ -23,7 +25,6 @@ func (r *router) handler() http.Handler {
 	for path, handler := range map[string]http.HandlerFunc{
 		api.HealthGeneratePath:    r.route(r.healthGenerate),
 		api.ModelsPath:            r.route(r.describe),
-		api.ServerInfoPath:        r.route(r.describe),
 		clusterInfoPath:           r.clusterInfo,
 		telemetry.PerfMetricsPath: r.route(r.servePerfMetrics),
 		telemetry.RequestsPath:    r.serveRequests,
@@ -32,13 +33,33 @@ func (r *router) handler() http.Handler {
 	} {
 		mux.Route(access.Client, http.MethodGet, path, handler)
 	}
-	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
-		mux.Route(access.Client, http.MethodPost, string(endpoint), r.route(func(to *api.Responder, request *http.Request) error {
-			return r.serve(endpoint, to, request)
-		}))
+	if r.cfg.Dialect == config.DialectTRTLLM { // SGLang's has its bootstrap address, and in older releases its key
+		mux.Route(access.Client, http.MethodGet, api.ServerInfoPath, r.route(r.describe))
 	}
+	for _, endpoint := range r.rules.Endpoints {
+		mux.Route(access.Client, http.MethodPost, string(endpoint), r.generation(endpoint))
+	}
+	mux.Route(access.Client, http.MethodPost, translate.ResponsesPath, r.translatedOrPassed(translate.Responses(r.generation(api.Chat))))
+	mux.Route(access.Client, http.MethodPost, api.MessagesPath, r.translatedOrPassed(translate.Messages(r.generation(api.Chat))))
+	r.mountPassThrough(mux)
 	r.source.Mount(mux)
 	return mux
+}
+
+func (r *router) generation(endpoint api.Endpoint) http.HandlerFunc {
+	return r.route(func(to *api.Responder, request *http.Request) error { return r.serve(endpoint, to, request) })
+}
+
+// translatedOrPassed decides for each request, since the kind of the workers is known only once they answer.
+func (r *router) translatedOrPassed(translated http.HandlerFunc) http.HandlerFunc {
+	passed := r.route(r.passThrough)
+	return func(w http.ResponseWriter, request *http.Request) {
+		if r.translates() {
+			translated(w, request)
+		} else {
+			passed(w, request)
+		}
+	}
 }
 
 // route runs a handler that needs the workers, and reports its error.
@@ -46,7 +67,7 @@ func (r *router) route(handle func(*api.Responder, *http.Request) error) http.Ha
 	return func(w http.ResponseWriter, request *http.Request) {
 		to := api.NewResponder(w)
 		if !r.ready.Load() {
-			fail(to, r.stillWaiting())
+			fail(w, request, to, r.stillWaiting())
 			return
 		}
 		ctx := request.Context()
@@ -57,7 +78,7 @@ func (r *router) route(handle func(*api.Responder, *http.Request) error) http.Ha
 				level = slog.LevelWarn
 			}
 			r.log.Log(ctx, level, "request failed", "request_id", to.Header().Get(api.RequestIDHeader), "path", request.URL.Path, "status", failure.Status, failure.LogCause())
-			fail(to, failure)
+			fail(w, request, to, failure)
 		}
 	}
 }
@@ -71,14 +92,18 @@ func (r *router) stillWaiting() *api.Error {
 }
 
 // fail tells a client that may try again when to, and not to come back to a router that is leaving.
-func fail(to *api.Responder, e *api.Error) {
+func fail(w http.ResponseWriter, request *http.Request, to *api.Responder, e *api.Error) {
 	if e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable {
 		to.Header().Set("Retry-After", "1")
 	}
 	if errors.Is(e, errDraining) {
 		to.Header().Set("Connection", "close")
 	}
-	to.Fail(e)
+	if to.Committed() {
+		to.Fail(e)
+	} else {
+		api.WriteErrorAt(request.URL.Path, w, e)
+	}
 }
 
 // describe answers /v1/models or /server_info as the first worker that can does.

@@ -10,6 +10,7 @@ import (
 
 	"baton/internal/access"
 	"baton/internal/api"
+	"baton/internal/api/translate"
 	"baton/internal/config"
 	"baton/internal/discovery"
 	"baton/internal/telemetry"
@@ -44,10 +45,15 @@ func (s *server) handler() http.Handler {
 	add(access.Peer, http.MethodGet, telemetry.PerfMetricsPath, drainEntries)
 	add(access.Peer, http.MethodGet, telemetry.ClockPath, readClock)
 	add(access.Peer, http.MethodPost, telemetry.ClockPath, setClock)
-	for _, endpoint := range []api.Endpoint{api.Completions, api.Chat} {
-		add(access.Peer, http.MethodPost, string(endpoint), func(loaded *service, to *api.Responder, r *http.Request) error {
-			return loaded.generate(endpoint, to, r, s.log)
-		})
+	for path, handle := range map[string]http.HandlerFunc{
+		string(api.Completions):   s.generation(api.Completions),
+		string(api.Chat):          s.generation(api.Chat),
+		translate.ResponsesPath:   translate.Responses(s.generation(api.Chat)),
+		api.MessagesPath:          translate.Messages(s.generation(api.Chat)),
+		translate.TokenizePath:    s.route(tokenize),
+		translate.CountTokensPath: translate.CountTokens(s.route(tokenize)),
+	} {
+		mux.Route(access.Peer, http.MethodPost, path, handle)
 	}
 
 	add(access.Internal, http.MethodGet, api.KVEventsPath, followEvents)
@@ -64,6 +70,12 @@ func (s *server) handler() http.Handler {
 			w.Header().Set(api.StatusHeader, loaded.status().Header())
 		}
 		mux.ServeHTTP(w, r)
+	})
+}
+
+func (s *server) generation(endpoint api.Endpoint) http.HandlerFunc {
+	return s.route(func(loaded *service, to *api.Responder, r *http.Request) error {
+		return loaded.generate(endpoint, to, r, s.log)
 	})
 }
 

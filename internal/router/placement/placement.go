@@ -42,9 +42,7 @@ type Options struct {
 // each Pick, one call at a time, so that it is tokenized only once.
 type Request struct {
 	Endpoint api.Endpoint
-	// Body is the client's JSON, with one prompt and not a list of them.
-	Body []byte
-	// Object is the same, parsed. If it is set, Body is not read.
+	// Object is the client's body. Of a list of prompts, only the first counts.
 	Object api.Object
 	// Conversation is the client's conversation id, or empty.
 	Conversation string

@@ -87,10 +87,11 @@ func (f fleet) expectLogged(t *testing.T, text string, times int) {
 }
 
 func ask(body string) *Request {
-	if strings.Contains(body, `"messages"`) {
-		return &Request{Endpoint: api.Chat, Body: []byte(body)}
+	object, _ := api.ParseObject([]byte(body)) // what is not JSON has no prompt
+	if object.Raw("messages") != nil {
+		return &Request{Endpoint: api.Chat, Object: object}
 	}
-	return &Request{Endpoint: api.Completions, Body: []byte(body)}
+	return &Request{Endpoint: api.Completions, Object: object}
 }
 
 func askIDs(ids []int32) *Request {

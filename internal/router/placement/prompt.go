@@ -51,9 +51,6 @@ type prompt struct {
 
 func (r *Request) prompt() *prompt {
 	if r.read == nil {
-		if r.Object.IsZero() {
-			r.Object, _ = api.ParseObject(r.Body) // what is not JSON has no prompt
-		}
 		r.read = readPrompt(r.Endpoint, r.Object)
 	}
 	if len(r.PromptIDs) > 0 && !slices.Equal(r.PromptIDs, r.read.ids) {

@@ -1,0 +1,161 @@
+package translate
+
+import (
+	"slices"
+
+	"github.com/tidwall/gjson"
+)
+
+// messagesFields are Anthropic's. Baton caches every prompt, so cache_control asks for what happens anyway.
+var messagesFields = slices.Concat(extensions, []string{
+	"messages", "system", "max_tokens", "stop_sequences", "stream", "tools", "tool_choice", "thinking", "output_config", "output_format",
+	"metadata", "cache_control", "service_tier", "speed", "context_management",
+})
+
+func readMessages(root value, c *chatRequest) format {
+	c.pass("max_tokens", root.get("max_tokens").required())
+	c.streams = root.get("stream").flag()
+	return readConversation(root, c)
+}
+
+func readCount(root value, c *chatRequest) format {
+	root.get("stream").neutral("a count is not streamed", "false")
+	return counted{readConversation(root, c)}
+}
+
+func readConversation(root value, c *chatRequest) *messages {
+	root.only(messagesFields...).get("model").required()
+	c.passAll(root, extensions...)
+	c.pass("stop", root.get("stop_sequences"))
+	c.pass("user", root.get("metadata").only("user_id").get("user_id"))
+	root.get("service_tier").oneOf("", "auto", "standard_only")
+	root.get("speed").oneOf("", "standard")
+	for edit := range root.get("context_management").only("edits").get("edits").elements() {
+		if edit.get("keep").Str != "all" {
+			edit.refuse("is not supported, since Baton does not edit a conversation: leave it out")
+		}
+	}
+	if system := root.get("system").texts(textBlock); system != "" {
+		c.say("system", system, root.get("system"))
+	}
+	readTurns(root.get("messages").required(), c)
+	readAnthropicTools(root, c)
+	output := root.get("output_config").only("effort", "format")
+	c.pass("reasoning_effort", output.get("effort"))
+	for _, format := range []value{root.get("output_format"), output.get("format")} {
+		if format.isSet() {
+			format.only("type", "schema").get("type").oneOf("json_schema")
+			c.constrain(format)
+		}
+	}
+	return &messages{hidesThinking: readThinking(root, c)}
+}
+
+func textBlock(block value) string {
+	block.get("type").oneOf("text")
+	block.only("type", "text", "cache_control", "citations", "parsed_output").get("citations").neutral("Baton does not cite", "[]")
+	return block.get("text").text()
+}
+
+func readTurns(turns value, c *chatRequest) {
+	var last value
+	for last = range turns.elements() {
+		content := last.only("role", "content").get("content").required()
+		switch role := last.get("role").oneOf("user", "assistant", "system"); {
+		case role == "assistant" && content.Type == gjson.String:
+			extend(&c.turn(last).Content, content.Str)
+		case role == "assistant":
+			readAssistantBlocks(content, c.turn(last))
+		case role == "user" && content.IsArray():
+			readUserBlocks(last, c)
+		default:
+			c.say(role, content.texts(textBlock), last)
+		}
+	}
+	if !last.Exists() {
+		turns.want("a list of one message or more")
+	} else if last.Get("role").Str == "assistant" {
+		last.refuse("is the assistant's, but an answer cannot be begun for the model: end with the user's message, and use output_config.format for a fixed form")
+	}
+}
+
+// readUserBlocks makes a message of each tool's result, and of each run of text.
+func readUserBlocks(turn value, c *chatRequest) {
+	var open *chatMessage
+	for block := range turn.get("content").elements() {
+		if block.get("type").oneOf("text", "tool_result") == "text" {
+			if open == nil {
+				open = c.say("user", "", turn)
+			}
+			extend(&open.Content, textBlock(block))
+			continue
+		}
+		result := block.only("type", "tool_use_id", "content", "is_error", "cache_control").get("content").texts(textBlock)
+		if block.get("is_error").flag() {
+			result = "Error: " + result // a chat has no other way to say so
+		}
+		c.say("tool", result, block).CallID, open = block.get("tool_use_id").text(), nil
+	}
+}
+
+func readAssistantBlocks(blocks value, m *chatMessage) {
+	for block := range blocks.elements() {
+		switch block.get("type").oneOf("text", "thinking", "tool_use") {
+		case "text":
+			extend(&m.Content, textBlock(block))
+		case "thinking":
+			extend(&m.Reasoning, block.only("type", "thinking", "signature").get("thinking").text())
+		case "tool_use":
+			block.only("type", "id", "name", "input", "cache_control", "caller")
+			if !block.get("input").IsObject() {
+				block.get("input").want("an object")
+			}
+			m.call(block.get("id").text(), block.get("name").text(), block.get("input").Raw)
+		}
+	}
+}
+
+func readAnthropicTools(root value, c *chatRequest) {
+	for tool := range root.get("tools").elements() {
+		tool.get("type").oneOf("", "custom")
+		tool.only("type", "name", "description", "input_schema", "strict", "cache_control", "eager_input_streaming", "defer_loading")
+		tool.get("defer_loading").neutral("every tool is in the prompt", "false")
+		c.offer(tool, tool.get("input_schema").required())
+	}
+	choice := root.get("tool_choice").only("type", "name", "disable_parallel_tool_use")
+	if !choice.isSet() {
+		return
+	}
+	switch kind := choice.get("type").oneOf("auto", "any", "tool", "none"); kind {
+	case "tool":
+		c.demand(choice)
+	case "any":
+		c.set("tool_choice", "required", choice)
+	default:
+		c.set("tool_choice", kind, choice)
+	}
+	if single := choice.get("disable_parallel_tool_use"); single.flag() {
+		c.set("parallel_tool_calls", false, single)
+	}
+}
+
+// readThinking sets the switch that chat templates have for it, under both of its usual names.
+func readThinking(root value, c *chatRequest) (hidden bool) {
+	thinking := root.get("thinking").only("type", "budget_tokens", "display")
+	if !thinking.isSet() {
+		return false
+	}
+	on := thinking.get("type").oneOf("enabled", "adaptive", "disabled") != "disabled"
+	if budget := thinking.get("budget_tokens"); budget.isSet() && budget.Num < root.get("max_tokens").Num-1 {
+		budget.refuse(`is not supported below max_tokens, which alone limits thinking: leave it out, or use {"type": "adaptive"}`)
+	}
+	own, arguments := root.get("chat_template_kwargs"), object{"enable_thinking": on, "thinking": on}
+	if own.isSet() && !own.IsObject() {
+		own.want("an object")
+	}
+	for key, argument := range own.ForEach {
+		arguments[key.Str] = own.member(key.Str, argument).raw()
+	}
+	c.fields["chat_template_kwargs"] = arguments
+	return thinking.get("display").oneOf("", "summarized", "omitted") == "omitted"
+}
