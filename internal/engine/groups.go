@@ -20,7 +20,7 @@ func cacheLayout(c *model.Config, shard model.Shard, options Options) (device.Ca
 	if len(options.MaxWindows) > whole.Layers {
 		return layout, fmt.Errorf("kv_cache_config.max_attention_window has %d entries, but the model has %d layers: shorten the list", len(options.MaxWindows), whole.Layers)
 	}
-	layout.Windows, layout.FirstLayer = make([]device.Window, whole.Layers), shard.Layers.From
+	layout.Windows = make([]device.Window, whole.Layers)
 	for layer := range layout.Windows {
 		own, most := whole.Window(layer), options.MaxWindows[layer%len(options.MaxWindows)]
 		switch {

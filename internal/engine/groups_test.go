@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"baton/internal/device"
 	"baton/internal/model"
 	"baton/internal/testmodel"
 )
@@ -83,11 +84,41 @@ func TestWindowsMoveOnlyWhatTheNextTokenSees(t *testing.T) {
 	}
 }
 
+// Both ranks of the context worker have DeepSeek's latent. The others' windows and chunks are 24 long.
+func TestEachKindOfAttentionSendsNoMoreThanItKeeps(t *testing.T) {
+	const prompt, keyAndValue, latent = 100, 2 * 2 * 16 * 2, 32 + 16
+	for _, c := range []struct {
+		setup
+		bytes int64
+	}{
+		{setup{model: "mistral"}, 2 * 23 * keyAndValue},
+		{setup{model: "gemma3_text"}, (2*23 + prompt) * keyAndValue},
+		{setup{model: "gpt_oss"}, (23 + prompt) * keyAndValue},
+		{setup{model: "llama4"}, (2*(prompt%24) + prompt) * keyAndValue},
+		{setup{model: "deepseek_v3"}, 2 * prompt * latent * 2},
+		{setup{model: "deepseek_v3", kvType: device.KVInt8}, 2 * prompt * (latent + 8)},
+	} {
+		context := c.split(model.Layout{Tensor: 2, Pipeline: 1}).with(func(o *Options) { o.TokensPerBlock, o.MaxNumTokens = 4, 16 }).start(t)
+		reference, generation := c.start(t), c.start(t)
+		first, second := request(1, prompt, 30), request(2, prompt, 30)
+		first.Choices = 3
+		expectSame(t, c.model, generation.answer(t, context.hold(t, first)), reference.answer(t, first))
+		expectSame(t, c.model+", generation first", generationFirst(t, context, generation, second), reference.answer(t, second))
+		if s := generation.Stats(); s.ReceivedBytes != 2*c.bytes || s.Recomputed != 0 {
+			t.Errorf("%s, %v: %d bytes arrived, want twice %d; %d recomputed", c.model, c.kvType, s.ReceivedBytes, c.bytes, s.Recomputed)
+		}
+		expectClean(t, context, generation)
+	}
+}
+
 func TestWindowsAreHandedOverBetweenLayouts(t *testing.T) {
 	testRelayout(t, windowed(t), []model.Layout{model.Whole, {Tensor: 4, Pipeline: 2, Partition: []int{1, 4}}, {Tensor: 2, Pipeline: 2, AttentionDP: true}}, 1)
 }
 
 func TestWindowsGiveOneAnswer(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow under the race detector")
+	}
 	base := windowed(t)
 	w := newWorkload(t, base)
 	w.requests, w.answers = w.requests[4:9], w.answers[4:9]
@@ -110,8 +141,13 @@ func TestWorkersWithOtherWindowsRecomputeAndSayWhy(t *testing.T) {
 	expectClean(t, context, generation)
 }
 
-func TestMoreWindowsThanLayersAreRefused(t *testing.T) {
-	if _, err := New(setup{windows: slices.Repeat([]int{8}, 50)}.load(t)); err == nil || !strings.Contains(err.Error(), "max_attention_window has 50 entries") {
-		t.Errorf("got %v", err)
+func TestWindowsThatCannotBeHonouredAreRefused(t *testing.T) {
+	for want, s := range map[string]setup{
+		"max_attention_window has 50 entries":        {windows: slices.Repeat([]int{8}, 50)},
+		"for layer 2, which attends in chunks of 24": {model: "llama4", windows: []int{24, 8, 8}},
+	} {
+		if _, err := New(s.load(t)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }

@@ -4,14 +4,17 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"baton/internal/device"
 )
 
 // Others open, grow, publish and release tables that begin as the waiting one does.
 func TestARememberedRefusalIsNeverWrong(t *testing.T) {
 	prompt, remembered := []int32{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, 0
-	for seed := range uint64(300) {
+	for seed := range uint64(600) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		p := NewPool(Options{Blocks: 9, TokensPerBlock: 2, Reuse: true})
+		windows := [][]device.Window{{{}}, {{}, {Size: 3}}, {{Size: 5}}}[seed%3]
+		p := NewPool(Options{Blocks: []int{9, 15, 9}[seed%3], TokensPerBlock: 2, Reuse: true, Windows: windows, Ahead: 4})
 		var waiting Table
 		var others [3]Table
 		var tokens [3][]int32
@@ -23,9 +26,9 @@ func TestARememberedRefusalIsNeverWrong(t *testing.T) {
 			case random.IntN(4) == 0:
 				p.Release(&others[i], nil)
 			case random.IntN(2) == 0:
-				p.Advance(&others[i], tokens[i][:random.IntN(len(tokens[i]))])
+				p.Advance(&others[i], tokens[i][:min(others[i].next+random.IntN(5), len(tokens[i]))])
 			default:
-				p.Grow(&others[i], 2*len(others[i].Blocks)+1)
+				p.Grow(&others[i], others[i].Room()+2)
 			}
 			spare := random.IntN(3)
 			sure := p.StillRefuses(&waiting, prompt, len(prompt), spare)
