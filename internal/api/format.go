@@ -79,8 +79,11 @@ func (format *Format) readJSON(kind FormatKind) reader {
 	}
 }
 
-// readNamedSchema reads OpenAI's wrapper. A schema is enforced whatever strict says.
+// readNamedSchema reads OpenAI's wrapper, or as TensorRT-LLM does a bare schema. It is enforced whatever strict says.
 func (format *Format) readNamedSchema(f field) error {
+	if !f.Get("schema").Exists() && (!f.Get("name").Exists() || f.Get("type").Exists()) {
+		return format.readJSON(JSONSchemaFormat)(f)
+	}
 	err := schema{
 		"name": text(new(string)), "description": text(new(string)), "strict": boolean(new(bool)),
 		"schema": format.readJSON(JSONSchemaFormat),

@@ -4,8 +4,8 @@ package device
 const MaxAlternatives = 20
 
 // Sampling says how to pick one token. The logits are changed by Bias, the
-// penalties and Banned, in that order, and then cut by Temperature, TopK, TopP
-// and MinP. The noise is a function of Seed, Choice and the length of Past alone,
+// penalties, Banned and Constraint, in that order, and then cut by Temperature, TopK,
+// TopP and MinP. The noise is a function of Seed, Choice and the length of Past alone,
 // so any worker can continue any request.
 type Sampling struct {
 	Temperature float32 // 0 picks the likeliest token, and of equals the lowest id
@@ -16,6 +16,8 @@ type Sampling struct {
 	Bias      []Bias
 	Penalties Penalties
 	Banned    []int32
+	// Constraint may be nil. Where it allows only banned tokens, they are not banned.
+	Constraint Constraint
 
 	Seed   uint64
 	Choice int
@@ -28,6 +30,12 @@ type Sampling struct {
 	ScoreLast bool
 	// SameRow draws from the row that the previous Sampling drew from.
 	SameRow bool
+}
+
+// Constraint limits the next token by those before it.
+type Constraint interface {
+	// Allow sets bit id%64 of word id/64 for each token that may follow past, and clears the others.
+	Allow(mask []uint64, past []int32)
 }
 
 // Bias is added to one token's logit.

@@ -26,7 +26,8 @@ type Request struct {
 	MaxTokens int
 	MinTokens int // before which no end token is sampled
 	EndTokens []int32
-	Sampling  device.Sampling // the engine sets Choice, Past and Banned
+	Sampling  device.Sampling // the engine sets Choice, Past, Banned and Constraint
+	Structure *Structure      // nil for free text
 	// ScorePrompt asks for Stream.PromptScores, with Sampling.Alternatives. The
 	// prompt is then computed whole, whatever the cache has.
 	ScorePrompt bool

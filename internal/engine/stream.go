@@ -43,6 +43,7 @@ type Stream struct {
 	holdAs       transfer.Ticket
 	updated      chan struct{}
 	reserved     chan struct{}      // a generation request has room for its KV
+	guide        *guide             // nil for free text
 	stopFetch    context.CancelFunc // nil unless it is a generation request
 
 	// Guarded by engine.mu.
@@ -66,6 +67,7 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 		return nil, err
 	}
 	s := &Stream{
+		guide:  newGuide(&r, choices),
 		engine: e, choices: choices, promptTokens: len(r.Prompt), updated: make(chan struct{}, 1),
 		unread: make([]Token, 0, 4*len(choices)), lent: make([]Token, 0, 4*len(choices)), ended: make([]bool, len(choices)),
 		timeline: telemetry.Timeline{Arrival: time.Now(), PromptTokens: len(r.Prompt)}, holdName: r.HoldName,
@@ -108,9 +110,14 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 }
 
 // Next waits for at least one token. Once the request is done it returns at once.
+// A *RequestError says that the request's grammar could not be followed.
 func (s *Stream) Next(ctx context.Context) (Update, error) {
 	for {
-		if update := s.take(); len(update.Tokens) > 0 || update.Done {
+		update := s.take()
+		if err := s.guide.follow(update.Tokens); err != nil {
+			return Update{}, err
+		}
+		if len(update.Tokens) > 0 || update.Done {
 			return update, nil
 		}
 		select {
