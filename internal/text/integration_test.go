@@ -12,20 +12,23 @@ import (
 	"baton/internal/text/tokenizer"
 )
 
-// recordRealModels has transformers work through the cases. The first run also fetches the
+// record runs a script of tools/, and reads what it wrote. The first run also fetches the
 // tokenizers, into the user's cache folder.
-func recordRealModels(tb testing.TB) recording {
+func record[T any](tb testing.TB, script string) T {
 	python := os.Getenv("BATON_TEST_PYTHON")
 	if python == "" {
 		tb.Fatal("BATON_TEST_PYTHON is not set: run make integration")
 	}
 	cache := filepath.Join(must(os.UserCacheDir())(tb), "baton-dev", "tokenizers")
 	out := filepath.Join(tb.TempDir(), "recorded.json")
-	if log, err := exec.CommandContext(tb.Context(), python, "-B", "../../tools/text_reference.py", cache, out).CombinedOutput(); err != nil {
-		tb.Fatalf("text_reference.py: %v\n%s", err, log)
+	if log, err := exec.CommandContext(tb.Context(), python, "-B", "../../tools/"+script, cache, out).CombinedOutput(); err != nil {
+		tb.Fatalf("%s: %v\n%s", script, err, log)
 	}
-	return readJSON[recording](tb, out)
+	return readJSON[T](tb, out)
 }
+
+// recordRealModels has transformers work through the cases.
+func recordRealModels(tb testing.TB) recording { return record[recording](tb, "text_reference.py") }
 
 func TestRealTokenizersMatchTransformers(t *testing.T) {
 	r := recordRealModels(t)

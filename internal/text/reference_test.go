@@ -34,6 +34,13 @@ type conversation struct {
 	AddGenerationPrompt                *bool
 }
 
+func (c conversation) input(now time.Time) chat.Input {
+	return chat.Input{
+		Messages: c.Messages, Tools: c.Tools, Documents: c.Documents, Kwargs: c.Kwargs,
+		AddGenerationPrompt: *cmp.Or(c.AddGenerationPrompt, new(true)), Now: now,
+	}
+}
+
 type model struct {
 	Name, Dir string
 	Patches   map[string]any // by file name
@@ -205,12 +212,10 @@ func compareTemplates(t *testing.T, tok *tokenizer.Tokenizer, r recording, m mod
 		t.Errorf("has a template: %t, but Load says %v", hasOwn, err)
 	}
 	for _, recorded := range m.Templates {
+		template := must(chat.Load(m.Dir, recorded.Path))(t)
 		for name, c := range r.Conversations {
 			t.Run(filepath.Base(cmp.Or(recorded.Path, "own template"))+"/"+name, func(t *testing.T) {
-				got, err := must(chat.Load(m.Dir, recorded.Path))(t).Render(chat.Input{
-					Messages: c.Messages, Tools: c.Tools, Documents: c.Documents, Kwargs: c.Kwargs,
-					AddGenerationPrompt: *cmp.Or(c.AddGenerationPrompt, new(true)), Now: r.Now,
-				})
+				got, err := template.Render(c.input(r.Now))
 				comparePrompt(t, tok, got, err, recorded.Prompts[name])
 			})
 		}

@@ -7,8 +7,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"baton/internal/api"
 	"baton/internal/text/chat"
 	"baton/internal/text/tokenizer"
@@ -52,8 +50,8 @@ func (l *language) render(p *prompt, now time.Time) chat.Prompt {
 		Documents:           p.raw("documents"),
 		Kwargs:              p.raw("chat_template_kwargs"),
 		AddGenerationPrompt: p.flag("add_generation_prompt", true),
-		ToolChoice:          gjson.ParseBytes(p.raw("tool_choice")).Str,
-		ReasoningEffort:     gjson.ParseBytes(p.raw("reasoning_effort")).Str,
+		ToolChoice:          p.body.Get("tool_choice").Str,
+		ReasoningEffort:     p.body.Get("reasoning_effort").Str,
 		Now:                 now,
 	})
 	if err != nil {

@@ -39,16 +39,8 @@ func findGaps(t *Template) gaps {
 
 // adapt restates in plain messages what the template would leave out, so that any model can use tools.
 func (t *Template) adapt(in Input) (Input, error) {
-	parses := t.Parsers.Tools != reply.None
-	teach := parses && t.gaps.tools && in.Tools.Kind() == '['
-	spell, split, rename := false, false, false
-	for _, message := range gjson.ParseBytes(in.Messages).ForEach {
-		role, calls := message.Get("role").Str, message.Get("tool_calls.#").Int()
-		spell = spell || parses && t.gaps.calls && (calls > 0 || role == tool)
-		split = split || !t.gaps.calls && t.gaps.parallel && calls > 1
-		rename = rename || t.gaps.developer && role == developer
-	}
-	if !teach && !spell && !split && !rename {
+	n := t.needs(in)
+	if n == (needs{}) {
 		return in, nil
 	}
 	turns, err := readTurns(in, t.calls)
@@ -56,21 +48,40 @@ func (t *Template) adapt(in Input) (Input, error) {
 		return in, err
 	}
 	for i := range turns {
-		if rename && turns[i].role == developer {
+		if n.rename && turns[i].role == developer {
 			turns[i].role = system
 		}
 	}
-	if split {
+	if n.part {
+		turns = partTextFromCalls(turns)
+	}
+	if n.split {
 		turns = splitCalls(turns)
 	}
-	if spell {
+	if n.spell {
 		turns = spellCalls(turns, t.Parsers.Form())
 	}
-	if teach {
+	if n.teach {
 		turns = instruct(turns, lesson(in.Tools, t.Parsers.Form()), t.gaps.system)
 	}
 	in.Messages = writeTurns(turns)
 	return in, nil
+}
+
+// needs is the steps of adapt that a conversation needs.
+type needs struct{ rename, part, split, spell, teach bool }
+
+func (t *Template) needs(in Input) (n needs) {
+	parses := t.Parsers.Tools != reply.None
+	n.teach = parses && t.gaps.tools && in.Tools.Kind() == '['
+	for _, message := range gjson.ParseBytes(in.Messages).ForEach {
+		role, calls := message.Get("role").Str, message.Get("tool_calls.#").Int()
+		n.rename = n.rename || t.gaps.developer && role == developer
+		n.part = n.part || t.calls.nullContent && calls > 0
+		n.split = n.split || !t.gaps.calls && t.gaps.parallel && calls > 1
+		n.spell = n.spell || parses && t.gaps.calls && (calls > 0 || role == tool)
+	}
+	return n
 }
 
 // lesson tells a model of its tools, and of how to call them.
@@ -126,6 +137,17 @@ func spellCalls(turns []turn, form reply.Form) (spelled []turn) {
 		afterResult = isResult
 	}
 	return spelled
+}
+
+// partTextFromCalls is for a template that leaves out the calls of a message with content.
+func partTextFromCalls(turns []turn) (parted []turn) {
+	for _, t := range turns {
+		if len(t.calls) > 0 && t.content != "" {
+			parted, t.content = append(parted, turn{role: t.role, content: t.content}), ""
+		}
+		parted = append(parted, t)
+	}
+	return parted
 }
 
 // splitCalls gives each call a message of its own, which its result follows.

@@ -79,6 +79,12 @@ func TestParallelCallsAreSplitForATemplateThatTakesOne(t *testing.T) {
 		`1[user]Pay[assistant]Yes.{"zone": "a"}[tool]paid[assistant]{}[tool]noon[user]Thanks`)
 }
 
+func TestTextIsPartedFromCallsForATemplateThatTakesOnlyOneOfThem(t *testing.T) {
+	const text = `{% for m in messages %}[{{ m.role }}]{% if m.content is none %}{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %}` +
+		`{% else %}{{ m.content }}{% endif %}{% endfor %}`
+	expectPrompt(t, load(t, tinyModel, text), chat.Input{Messages: twoCalls}, `[user]Pay[assistant]Yes.[assistant]{"zone": "a"}{}[tool]noon[tool]paid[user]Thanks`)
+}
+
 func TestErrorsCountMessagesAsTheClientDoes(t *testing.T) {
 	broken := jsontext.Value(strings.Replace(string(twoCalls), `"arguments": ""`, `"arguments": "{"`, 1))
 	for _, text := range []string{plainTemplate, strictTemplate, oneCallTemplate} {

@@ -14,7 +14,7 @@ func (t *Tokenizer) Added(text string) (id int32, ok bool) {
 func (t *Tokenizer) AppendPlain(ids []int32, text string) []int32 {
 	e := encoder{Tokenizer: t, ids: ids, runes: make([][]rune, len(t.preTokenizer.steps)), merger: merger{bpe: t.model}}
 	if text != "" {
-		e.encodeSpan(span{text: t.normalizer.apply(text), first: len(ids) == 0}, 0)
+		e.encodeRemembered(span{text: t.normalizer.apply(text), first: len(ids) == 0})
 	}
 	return e.ids
 }
