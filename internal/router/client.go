@@ -3,21 +3,21 @@ package router
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"math"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
-	"sync/atomic"
 	"time"
 
 	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/router/dialect"
 	"baton/internal/router/failover"
+	"baton/internal/router/link"
 )
 
 const (
@@ -34,30 +34,60 @@ const (
 // client calls workers. It follows no redirect and uses no proxy, so it reaches
 // only the addresses that the operator or discovery listed.
 type client struct {
-	transport *http.Transport
+	guard    *access.Guard
+	links    *link.Pool    // for requests
+	patience time.Duration // for each wait on a worker, in a call that has no deadline
+
+	transport *http.Transport   // for probes and telemetry
 	peers     http.RoundTripper // the transport, with the internal key and TLS
-	patience  time.Duration     // for each wait on a worker, in a call that has no deadline
 }
 
 func newClient(guard *access.Guard, patience time.Duration) *client {
-	transport := &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
-		IdleConnTimeout:     idleTimeout,
-		MaxIdleConnsPerHost: 1024,
-		DisableCompression:  true,
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	dial := func(ctx context.Context, address string) (net.Conn, error) {
+		return guard.DialPeer(ctx, dialer, address)
 	}
-	return &client{transport: transport, peers: guard.Peers(transport), patience: patience}
+	transport := &http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: 8, DisableCompression: true}
+	return &client{guard: guard, links: link.NewPool(dial, idleTimeout), patience: patience, transport: transport, peers: guard.Peers(transport)}
 }
 
-func (c *client) close() { c.transport.CloseIdleConnections() }
+func (c *client) close() {
+	c.links.Close()
+	c.transport.CloseIdleConnections()
+}
 
 // message is a request to a worker.
 type message struct {
-	method, path string
-	body         []byte
-	object       api.Object // in place of body, unless it is zero
-	query        string
-	header       http.Header
+	method, path, query string
+	body                []byte
+	object              api.Object  // in place of body, unless it is zero
+	header              http.Header // which sending it adds to
+	onInterim           func(status int)
+}
+
+var jsonType = []string{"application/json"}
+
+func (m message) pieces() [][]byte {
+	switch {
+	case !m.object.IsZero():
+		return m.object.Pieces()
+	case m.body != nil:
+		return [][]byte{m.body}
+	}
+	return nil
+}
+
+func (c *client) request(w *worker, m message) link.Request {
+	target := url.URL{Path: m.path, RawQuery: m.query}
+	r := link.Request{Address: w.address, Method: m.method, Target: target.RequestURI(), Header: m.header, Body: m.pieces(), OnInterim: m.onInterim}
+	if r.Header == nil {
+		r.Header = http.Header{}
+	}
+	if r.Body != nil && r.Header["Content-Type"] == nil {
+		r.Header["Content-Type"] = jsonType
+	}
+	c.guard.Authorize(r.Header)
+	return r
 }
 
 // call returns a successful response, which the caller must close, or a *callError.
@@ -80,9 +110,7 @@ func (c *client) open(ctx context.Context, w *worker, m message) (*response, err
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	w.track(r)
 	r.watchdog = time.AfterFunc(r.patience, func() { r.cancel(errSilent) })
-	var written atomic.Bool
-	trace := &httptrace.ClientTrace{WroteRequest: func(info httptrace.WroteRequestInfo) { written.Store(info.Err == nil) }}
-	received, err := c.roundTrip(httptrace.WithClientTrace(r.ctx, trace), w, m)
+	received, err := c.links.Do(r.ctx, c.request(w, m))
 	r.watchdog.Stop()
 	if err != nil {
 		defer r.close()
@@ -90,7 +118,7 @@ func (c *client) open(ctx context.Context, w *worker, m message) (*response, err
 		if failure.unsent && ctx.Err() == nil { // so far, only if it could not connect
 			w.setState(failover.Down)
 		}
-		failure.unsent = failure.unsent || !written.Load()
+		_, failure.unsent = errors.AsType[*link.UnsentError](err)
 		return nil, failure
 	}
 	r.code, r.header, r.body, r.length = received.StatusCode, received.Header, received.Body, received.ContentLength
@@ -99,10 +127,8 @@ func (c *client) open(ctx context.Context, w *worker, m message) (*response, err
 	return r, nil
 }
 
+// roundTrip is for the calls that no client waits for.
 func (c *client) roundTrip(ctx context.Context, w *worker, m message) (*http.Response, error) {
-	if !m.object.IsZero() {
-		m.body = m.object.Bytes()
-	}
 	target := url.URL{Scheme: "http", Host: w.address, Path: m.path, RawQuery: m.query}
 	request, err := http.NewRequestWithContext(ctx, m.method, target.String(), bytes.NewReader(m.body))
 	if err != nil {

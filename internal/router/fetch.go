@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/http/httptrace"
-	"net/textproto"
 )
 
 // fetch is a generation call that waits for a context worker's KV. If that worker
@@ -21,13 +19,12 @@ func (f *flow) call(ctx context.Context, l *leg, m message) (*response, error) {
 	ctx, cancel := context.WithCancelCause(ctx) // the flow's end frees it
 	source := l.source.worker
 	fetched := source.trackFetch(&fetch{cancel})
-	trace := &httptrace.ClientTrace{Got1xxResponse: func(status int, _ textproto.MIMEHeader) error {
+	m.onInterim = func(status int) {
 		if status == http.StatusProcessing {
 			fetched()
 		}
-		return nil
-	}}
-	response, err := f.router.client.call(httptrace.WithClientTrace(ctx, trace), l.worker, m)
+	}
+	response, err := f.router.client.call(ctx, l.worker, m)
 	if fetched(); !errors.Is(context.Cause(ctx), errStalled) {
 		return response, err
 	}
