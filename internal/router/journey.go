@@ -130,6 +130,9 @@ func (f *flow) describe(record telemetry.Request) telemetry.Request {
 	}
 	if first, last := cmp.Or(f.context, f.generation), cmp.Or(f.successor, f.generation, f.context); first != nil {
 		prompt := first.told()
+		if prompt.Prompt == 0 { // a streamed context leg may tell no usage
+			prompt = last.told()
+		}
 		record.PromptTokens, record.CachedTokens, record.CompletionTokens = prompt.Prompt, prompt.Cached, last.usage.Completion
 		record.CachedUntold = prompt.Prompt > 0 && !prompt.HasCached
 	}

@@ -54,17 +54,30 @@ func (r *router) workerStates(ctx context.Context) []telemetry.WorkerState {
 	return states
 }
 
-var cacheUseSeries = regexp.MustCompile(`\ntrtllm_kv_cache_utilization(?:\{.*\})? (\S+)`)
+var cacheUseSeries = regexp.MustCompile(`(?m)^(?:trtllm_kv_cache_utilization|vllm:(?:kv|gpu)_cache_usage_perc|sglang[:_]token_usage)(?:\{.*\})? (\S+)`)
 
-// cacheUse reads w's Prometheus page, the one place that tells it without being drained.
+// cacheUse is the mean over w's ranks. Unless routing follows it anyway, it is
+// read from w's Prometheus page, the one place that tells it without being drained.
 func (r *router) cacheUse(ctx context.Context, w *worker) *float64 {
-	page, err := r.client.observe(ctx, w, message{method: http.MethodGet, path: api.MetricsPath})
-	match := cacheUseSeries.FindSubmatch(page)
-	if err != nil || match == nil {
-		return nil
-	}
-	if share, err := strconv.ParseFloat(string(match[1]), 64); err == nil && share >= 0 && share <= 1 {
+	if share, known := r.placer.CacheUse(w.address); known {
 		return &share
 	}
-	return nil
+	path := api.MetricsPath
+	if r.outsideEngine() != "" {
+		path = "/metrics"
+	}
+	page, err := r.client.observe(ctx, w, message{method: http.MethodGet, path: path})
+	ranks := cacheUseSeries.FindAllSubmatch(page, -1)
+	if err != nil || ranks == nil {
+		return nil
+	}
+	mean := 0.0
+	for _, rank := range ranks {
+		share, err := strconv.ParseFloat(string(rank[1]), 64)
+		if isShare := share >= 0 && share <= 1; err != nil || !isShare {
+			return nil
+		}
+		mean += share / float64(len(ranks))
+	}
+	return &mean
 }
