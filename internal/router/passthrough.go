@@ -39,7 +39,7 @@ func (r *router) mountPassThrough(mux *api.Mux) {
 }
 
 // translates reports whether the router must make a chat of a request to /v1/responses or /v1/messages.
-// Baton's workers have no such route, and SGLang's generation workers serve none without a partner.
+// A chat is disaggregated, as suits Baton's workers, and SGLang's generation workers serve nothing else.
 func (r *router) translates() bool {
 	v := r.view()
 	return !v.hasForeign || r.rules.Together && len(v.Context) > 0
