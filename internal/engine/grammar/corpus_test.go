@@ -64,11 +64,18 @@ func (r reader) writeText(past []int32, text string) ([]int32, bool) {
 	return r.extend(past, spell(text))
 }
 
-// write adds a value to past, with its members in the order that the grammar wants.
-func (r reader) write(past []int32, value gjson.Result) (_ []int32, ok bool) {
+// write adds a value to past, with its members in their own order or else in the one that the grammar wants.
+func (r reader) write(past []int32, value gjson.Result) ([]int32, bool) {
 	if !value.IsArray() && !value.IsObject() {
 		return r.writeText(past, canonical(value))
 	}
+	if after, ok := r.writeItems(past, value, false); ok || value.IsArray() {
+		return after, ok
+	}
+	return r.writeItems(past, value, true)
+}
+
+func (r reader) writeItems(past []int32, value gjson.Result, reorder bool) (_ []int32, ok bool) {
 	if past, ok = r.writeText(past, value.Raw[:1]); !ok {
 		return nil, false
 	}
@@ -78,8 +85,10 @@ func (r reader) write(past []int32, value gjson.Result) (_ []int32, ok bool) {
 	}
 	for separator := ""; len(members) > 0 && ok; separator = "," {
 		next, before := 0, separator
-		if value.IsObject() {
+		if reorder {
 			next = r.earliest(past, separator, members)
+		}
+		if value.IsObject() {
 			before += canonical(members[next][0]) + ":"
 		}
 		if past, ok = r.writeText(past, before); ok {
@@ -133,4 +142,10 @@ func canonical(value gjson.Result) string {
 		return value.Raw
 	}
 	return quoteJSON(value.Str)
+}
+
+func TestEveryExplosiveDescriptionIsRefused(t *testing.T) {
+	for _, e := range explosive() {
+		expectTooMuch(t, e)
+	}
 }
