@@ -39,13 +39,13 @@ func configure(t testing.TB, model string) config.Worker {
 
 // running is a worker under test.
 type running struct {
-	t      *testing.T
+	t      testing.TB
 	url    string
 	stop   func()
 	header http.Header // sent with every request
 }
 
-func startWorker(t *testing.T, cfg config.Worker) running {
+func startWorker(t testing.TB, cfg config.Worker) running {
 	t.Helper()
 	urls, result := make(chan string, 1), make(chan error, 1)
 	log := slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
@@ -261,14 +261,14 @@ func (w running) awaitMetric(series, want string) {
 	}
 }
 
-func expect[T comparable](t *testing.T, what string, got, want T) {
+func expect[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s:\n got %+v\nwant %+v", what, got, want)
 	}
 }
 
-func expectAll[T comparable](t *testing.T, what string, got, want []T) {
+func expectAll[T comparable](t testing.TB, what string, got, want []T) {
 	t.Helper()
 	if !slices.Equal(got, want) {
 		t.Errorf("%s:\n got %+v\nwant %+v", what, got, want)

@@ -42,7 +42,7 @@ func (r *relay) open(w running) *http.Response {
 }
 
 // pass relays up to limit events, and returns the data of the last that it read.
-func (r *relay) pass(t *testing.T, response *http.Response, limit int) (last string) {
+func (r *relay) pass(t testing.TB, response *http.Response, limit int) (last string) {
 	t.Helper()
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
