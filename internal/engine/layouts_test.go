@@ -57,7 +57,7 @@ func (s setup) split(layout model.Layout) setup {
 }
 
 func describe(l model.Layout) string {
-	return fmt.Sprintf("tp%d pp%d %v dp=%t", l.Tensor, l.Pipeline, l.Partition, l.AttentionDP)
+	return fmt.Sprintf("tp%d pp%d %v dp=%t ep%d", l.Tensor, l.Pipeline, l.Partition, l.AttentionDP, l.ExpertGroups)
 }
 
 // Between them the models have biases, head norms, fused and transposed matrices, and tied and untied heads.
@@ -148,7 +148,14 @@ func TestARefusalByAnyRankIsCounted(t *testing.T) {
 }
 
 func TestSplitStepsAllocateNothing(t *testing.T) {
-	split := setup{layout: model.Layout{Tensor: 2, Pipeline: 2, AttentionDP: true}, adjust: func(o *Options) { o.MaxNumTokens, o.BlockReuse = 24, false }}
+	for _, name := range []string{"llama", "deepseek_v3_fp8", "llama4"} {
+		t.Run(name, func(t *testing.T) { testSplitStepsAllocateNothing(t, name) })
+	}
+}
+
+func testSplitStepsAllocateNothing(t *testing.T, name string) {
+	layout := model.Layout{Tensor: 2, Pipeline: 2, AttentionDP: true, ExpertGroups: 2}
+	split := setup{model: name, layout: layout, adjust: func(o *Options) { o.MaxNumTokens, o.BlockReuse = 24, false }}
 	n := node{Engine: must(newEngine(split.startRanks(t)))(t)}
 	t.Cleanup(n.Close)
 	for rank := 1; rank < split.layout.Ranks(); rank++ { // a connection's first message builds its codec, and a report of progress may come at any time

@@ -52,14 +52,14 @@ func (w workload) check(t *testing.T, what string, n node, prepare func(*testing
 }
 
 func TestOneAnswer(t *testing.T) {
-	sets := cpu.KernelSets()
-	if testing.Short() {
-		sets = sets[:1] // under the race detector, the portable kernels take minutes
+	for _, name := range testmodel.Names() {
+		t.Run(name, func(t *testing.T) { testOneAnswer(t, setup{model: name}) })
 	}
-	for _, kernels := range sets {
-		for _, name := range testmodel.Names() {
-			t.Run(kernels+"/"+name, func(t *testing.T) { testOneAnswer(t, setup{model: name, kernels: kernels}) })
-		}
+	if testing.Short() {
+		return // under the race detector, the portable kernels take minutes
+	}
+	for _, kernels := range cpu.KernelSets()[1:] { // the integration tests give them every model
+		t.Run(kernels, func(t *testing.T) { testOneAnswer(t, setup{model: "qwen2", kernels: kernels}) })
 	}
 }
 
