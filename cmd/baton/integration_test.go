@@ -40,11 +40,17 @@ func TestPublicFiles(t *testing.T) {
 	if check.Wait() != 0 {
 		t.Errorf("baton check fails:\n%s", check.Stdout())
 	}
-	// Like the model that they name, it has fewer positions than some files' max_seq_len.
-	model := testmodel.Dir(t, "llama")
-	reference := choicesOf(t, start(t, "serve", model, "--port", "0").URL())
+	// Like the models that they name, these have fewer positions than some files' max_seq_len.
+	llama, deepSeek := testmodel.Dir(t, "llama"), testmodel.Servable(t, "deepseek_v3_fp8")
+	references := map[string]string{}
+	for _, model := range []string{llama, deepSeek} {
+		references[model] = choicesOf(t, start(t, "serve", model, "--port", "0").URL())
+	}
 	for _, path := range paths {
-		name := filepath.Base(path)
+		name, model := filepath.Base(path), llama
+		if strings.Contains(name, "deepseek") {
+			model = deepSeek
+		}
 		t.Run(name, func(t *testing.T) {
 			args := []string{"up", model, "--port", "0", "-c", withFreeAddresses(t, path)}
 			if strings.Contains(check.Stdout(), name+": a valid metadata-server file") {
@@ -67,8 +73,8 @@ func TestPublicFiles(t *testing.T) {
 			}
 			wantServed(t, up)
 			if carrier, ok := carriers[name]; ok {
-				if got := choicesOf(t, up.URL()); got != reference {
-					t.Errorf("got %s, and one worker says %s", got, reference)
+				if got := choicesOf(t, up.URL()); got != references[model] {
+					t.Errorf("got %s, and one worker says %s", got, references[model])
 				}
 				wantCarried(t, up.ChildURL("generation-0"), carrier)
 			}

@@ -5,8 +5,8 @@ import (
 	"os"
 
 	"baton/internal/config"
-	"baton/internal/model"
 	"baton/internal/model/hub"
+	"baton/internal/worker"
 )
 
 // download fetches each model and tokenizer once, and makes the options name
@@ -18,26 +18,21 @@ func download(ctx context.Context, cfg *config.Disagg) error {
 		if section.NumInstances == 0 {
 			continue
 		}
-		if err := done.resolve(ctx, &section.Worker, layoutCheck(*cfg, section.Worker.Model)); err != nil {
+		if err := done.resolve(ctx, &section.Worker, usersOf(*cfg, section.Worker.Model)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// layoutCheck refuses, before its weights are fetched, a model that some section cannot divide among its ranks.
-func layoutCheck(cfg config.Disagg, name string) func(configJSON []byte) error {
-	return func(configJSON []byte) error {
-		for _, section := range cfg.Sections() {
-			if w := section.Worker; section.NumInstances > 0 && w.Model == name {
-				layout := model.Layout{Tensor: w.TensorParallelSize, Pipeline: w.PipelineParallelSize, Partition: w.PPPartition, AttentionDP: w.EnableAttentionDP}
-				if err := layout.Check(configJSON); err != nil {
-					return err
-				}
-			}
+// usersOf lists the workers that will load a model, so that any of them can refuse it before its weights are fetched.
+func usersOf(cfg config.Disagg, name string) (users []config.Worker) {
+	for _, section := range cfg.Sections() {
+		if section.NumInstances > 0 && section.Worker.Model == name {
+			users = append(users, section.Worker)
 		}
-		return nil
 	}
+	return users
 }
 
 // downloads maps what was fetched to its folder.
@@ -48,28 +43,28 @@ type source struct {
 	skipWeights    bool
 }
 
-func (done downloads) resolve(ctx context.Context, w *config.Worker, check func(configJSON []byte) error) error {
+func (done downloads) resolve(ctx context.Context, w *config.Worker, users []config.Worker) error {
 	restore, err := w.ExportOverrides()
 	if err != nil {
 		return err
 	}
 	defer restore()
 	w.ServedModelName = w.ServedName()
-	w.Model, err = done.fetch(ctx, source{name: w.Model, revision: w.Revision, skipWeights: w.LoadFormat == config.LoadDummy}, check)
+	w.Model, err = done.fetch(ctx, w.Model, worker.FetchOptions(*w, users...))
 	w.Revision = ""
 	if err != nil || w.Tokenizer == "" || w.SkipTokenizerInit || isDir(w.Tokenizer) {
 		return err
 	}
-	w.Tokenizer, err = done.fetch(ctx, source{name: w.Tokenizer, skipWeights: true}, nil)
+	w.Tokenizer, err = done.fetch(ctx, w.Tokenizer, hub.Options{SkipWeights: true, Progress: os.Stderr})
 	return err
 }
 
-func (done downloads) fetch(ctx context.Context, s source, check func(configJSON []byte) error) (dir string, err error) {
+func (done downloads) fetch(ctx context.Context, name string, options hub.Options) (dir string, err error) {
+	s := source{name, options.Revision, options.SkipWeights}
 	if dir, ok := done[s]; ok {
 		return dir, nil
 	}
-	options := hub.Options{Revision: s.revision, SkipWeights: s.skipWeights, Progress: os.Stderr, CheckConfig: check}
-	if dir, err = hub.Fetch(ctx, s.name, options); err == nil {
+	if dir, err = hub.Fetch(ctx, name, options); err == nil {
 		done[s] = dir
 	}
 	return dir, err

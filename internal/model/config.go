@@ -75,18 +75,6 @@ var architectures = map[string]func() architecture{
 	"qwen3_moe":   newQwen3MoE,
 }
 
-// Check reports whether Baton can run the model that a config.json describes.
-func Check(configJSON []byte) error { return Whole.Check(configJSON) }
-
-// Check reports whether Baton can run the model that a config.json describes, in this layout.
-func (l Layout) Check(configJSON []byte) error {
-	cfg, err := ParseConfig(configJSON)
-	if err != nil {
-		return err
-	}
-	return cfg.CheckLayout(l)
-}
-
 // ReadConfig reads the configuration of a GGUF file, or of the checkpoint in a folder.
 func ReadConfig(path string) (*Config, error) {
 	if gguf.Is(path) {

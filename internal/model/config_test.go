@@ -78,7 +78,7 @@ func TestWhatCannotRunIsRefusedByName(t *testing.T) {
 		`{"model_type":"gpt2","n_embd":100}`:                                                                   "multiple of n_head",
 		`{"model_type":"gpt2","activation_function":"relu"}`:                                                   "activation_function",
 	} {
-		if err := model.Check([]byte(config)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := model.ParseConfig([]byte(config)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", config, err, want)
 		}
 	}

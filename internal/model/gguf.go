@@ -20,13 +20,17 @@ const ropeDivisors = "rope_freqs.weight"
 // ggufArchitectures are those whose GGUF files can be read. Mistral's say llama.
 var ggufArchitectures = []string{"gpt2", "llama", "qwen2", "qwen3"}
 
-// readGGUFConfig puts a GGUF file's metadata in the words of config.json, so that one set of checks serves both.
+// GGUFConfig puts a GGUF file's metadata in the words of config.json, so that one set of checks serves both.
+func GGUFConfig(file *gguf.Model) (*Config, error) {
+	return ggufKeys{file, file.Text("general.architecture")}.config()
+}
+
 func readGGUFConfig(path string) (*Config, error) {
 	file, err := weights.ReadGGUF(path)
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := ggufKeys{file, file.Text("general.architecture")}.config()
+	cfg, err := GGUFConfig(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

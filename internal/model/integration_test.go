@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"baton/internal/device/cpu"
-	"baton/internal/model"
 	"baton/internal/model/hub"
 	"baton/internal/testmodel"
 )
@@ -17,7 +16,7 @@ import (
 func TestIntegrationRealModelsAgreeWithTransformers(t *testing.T) {
 	// The first is long enough to span two batches.
 	for name, tokens := range map[string]string{"HuggingFaceTB/SmolLM2-135M-Instruct": "600", "openai-community/gpt2": "200"} {
-		dir, err := hub.Fetch(t.Context(), name, hub.Options{CheckConfig: model.Check})
+		dir, err := hub.Fetch(t.Context(), name, hub.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}

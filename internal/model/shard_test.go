@@ -30,8 +30,29 @@ func TestLayoutsAreRefusedWithTheSizesThatFit(t *testing.T) {
 		{model.Layout{Tensor: 1, Pipeline: 31}, "use 1 to 30"},
 		{model.Layout{Tensor: 1, Pipeline: 2, Partition: []int{15, 14}}, "2 numbers that add up to 30"},
 	} {
-		if err := c.layout.Check([]byte(nineHeads)); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
+		if err := must(model.ParseConfig([]byte(nineHeads)))(t).CheckLayout(c.layout); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%+v: got %v, want %q", c.layout, err, c.want)
+		}
+	}
+}
+
+func TestMoreExpertGroupsThanExpertsAreRefused(t *testing.T) {
+	cfg := must(model.ReadConfig(testmodel.Dir(t, "mixtral")))(t)
+	err := cfg.CheckLayout(model.Layout{Tensor: 8, Pipeline: 1, AttentionDP: true, ExpertGroups: 8})
+	if want := "moe_expert_parallel_size is 8, but the model has 4 experts: use 1 to 4"; fmt.Sprint(err) != want {
+		t.Errorf("got %v, want %q", err, want)
+	}
+}
+
+func TestRanksShareTheExpertsHoweverTheyAreGrouped(t *testing.T) {
+	cfg := must(model.ParseConfig([]byte(`{"model_type":"mixtral","intermediate_size":7168,` + mixtralLayers + "}")))(t)
+	whole := must(cfg.ExpectedBytes(device.BF16, cfg.Shard(model.Whole, 0)))(t)
+	for _, groups := range []int{1, 2, 4} {
+		for rank := range 4 {
+			own := must(cfg.ExpectedBytes(device.BF16, cfg.Shard(model.Layout{Tensor: 4, Pipeline: 1, ExpertGroups: groups}, rank)))(t)
+			if share := float64(own) / float64(whole); share < 0.25 || share > 0.251 {
+				t.Errorf("in %d groups, rank %d has %.3f of the weights", groups, rank, share)
+			}
 		}
 	}
 }

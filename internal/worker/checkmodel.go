@@ -1,36 +1,73 @@
 package worker
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"slices"
 
 	"baton/internal/config"
 	"baton/internal/device"
+	"baton/internal/gguf"
 	"baton/internal/host"
 	"baton/internal/model"
+	"baton/internal/model/hub"
+	"baton/internal/model/weights"
 )
 
-// CheckModel returns what refuses a model by its config.json alone, and so before its
-// weights are downloaded: for its architecture, its quantization, the layout or its size.
-func CheckModel(cfg config.Worker) func(configJSON []byte) error {
-	return func(configJSON []byte) error {
-		m, err := model.ParseConfig(configJSON)
-		if err != nil {
+// FetchOptions is how to fetch the model of some workers, which is refused before its weights are
+// downloaded if any of them cannot run it: for its architecture, its quantization, their layout or its size.
+func FetchOptions(own config.Worker, others ...config.Worker) hub.Options {
+	workers := append([]config.Worker{own}, others...)
+	return hub.Options{
+		Revision: own.Revision, SkipWeights: own.LoadFormat == config.LoadDummy, Progress: os.Stderr,
+		CheckConfig: func(configJSON []byte) (err error) {
+			for i := 0; i < len(workers) && err == nil; i++ {
+				err = checkCheckpoint(configJSON, workers[i])
+			}
 			return err
-		}
-		if err := applyOptions(m, cfg); err != nil {
+		},
+		CheckGGUF: func(file *gguf.Model) (err error) {
+			for i := 0; i < len(workers) && err == nil; i++ {
+				err = checkGGUF(file, workers[i])
+			}
 			return err
-		}
-		bytes, err := expectedBytes(m, cfg)
-		if err != nil {
-			return err
-		}
-		free, err := host.FreeMemory()
-		if err != nil {
-			return err
-		}
-		return model.CheckFit(bytes, free)
+		},
 	}
+}
+
+func checkCheckpoint(configJSON []byte, cfg config.Worker) error {
+	m, err := model.ParseConfig(configJSON)
+	if err != nil {
+		return err
+	}
+	if err := applyOptions(m, cfg); err != nil {
+		return err
+	}
+	bytes, err := expectedBytes(m, cfg)
+	return cmp.Or(err, checkMemory(bytes))
+}
+
+func checkGGUF(file *gguf.Model, cfg config.Worker) error {
+	m, err := model.GGUFConfig(file)
+	if err != nil {
+		return err
+	}
+	bytes, err := weights.MeasureGGUF(file)
+	if err := cmp.Or(err, applyOptions(m, cfg)); err != nil {
+		return err
+	}
+	if _, quantized := quantizations[cfg.Quantization]; quantized || cfg.DType != "auto" {
+		bytes, err = expectedBytes(m, cfg)
+	} else if launched(cfg) {
+		bytes /= int64(cfg.Ranks())
+	}
+	return cmp.Or(err, checkMemory(bytes))
+}
+
+func checkMemory(bytes int64) error {
+	free, err := host.FreeMemory()
+	return cmp.Or(err, model.CheckFit(bytes, free))
 }
 
 // expectedBytes is the weights that this host will hold. Where a launcher places the ranks, it is the least that it could.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 
 	"baton/internal/config"
 	"baton/internal/device/cpu"
@@ -61,13 +60,7 @@ func openRank(ctx context.Context, cfg config.Worker, log *slog.Logger) (*rank, 
 }
 
 func (r *rank) findFiles(ctx context.Context) (err error) {
-	r.dir, err = hub.Fetch(ctx, r.cfg.Model, hub.Options{
-		Revision:    r.cfg.Revision,
-		SkipWeights: r.cfg.LoadFormat == config.LoadDummy,
-		Progress:    os.Stderr,
-		CheckConfig: CheckModel(r.cfg),
-	})
-	if err != nil {
+	if r.dir, err = hub.Fetch(ctx, r.cfg.Model, FetchOptions(r.cfg)); err != nil {
 		return err
 	}
 	if r.config, err = model.ReadConfig(r.dir); err != nil {

@@ -50,6 +50,9 @@ func (f fetcher) updateGGUF(ctx context.Context, tag, name string, cached bool) 
 	if current == f.repo.snapshotOf(f.Revision) && current.hasParts(file.name) {
 		return current.path(file.name), nil
 	}
+	if err := f.checkGGUF(ctx, current, file.name); err != nil {
+		return "", err
+	}
 	unlock, err := f.lock(ctx, "baton")
 	if err != nil {
 		return "", err

@@ -31,6 +31,8 @@ type Options struct {
 	// CheckConfig, if set, may refuse a model from the hub or its cache by its
 	// config.json, before any other file is downloaded.
 	CheckConfig func(configJSON []byte) error
+	// CheckGGUF, if set, may refuse a GGUF model by its headers, before it is downloaded.
+	CheckGGUF func(*gguf.Model) error
 }
 
 // Fetch returns the folder of a model: model itself if it is one, or else the
