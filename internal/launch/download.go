@@ -6,7 +6,7 @@ import (
 
 	"baton/internal/config"
 	"baton/internal/model/hub"
-	"baton/internal/worker"
+	serving "baton/internal/worker"
 )
 
 // download fetches each model and tokenizer once, and makes the options name
@@ -50,7 +50,7 @@ func (done downloads) resolve(ctx context.Context, w *config.Worker, users []con
 	}
 	defer restore()
 	w.ServedModelName = w.ServedName()
-	w.Model, err = done.fetch(ctx, w.Model, worker.FetchOptions(*w, users...))
+	w.Model, err = done.fetch(ctx, w.Model, serving.FetchOptions(*w, users...))
 	w.Revision = ""
 	if err != nil || w.Tokenizer == "" || w.SkipTokenizerInit || isDir(w.Tokenizer) {
 		return err
