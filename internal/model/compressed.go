@@ -57,7 +57,7 @@ func (c *Config) compress(set weights.Set) weights.Set {
 	return compressing{set, c.storage.compressed}
 }
 
-// compressing has the matrices in FP8 or MXFP4 that published checkpoints do.
+// compressing makes up the matrices in FP8 or MXFP4 that published checkpoints do.
 type compressing struct {
 	weights.Set
 	dtype device.DType
@@ -65,15 +65,10 @@ type compressing struct {
 
 func (c compressing) Source(name string, shape ...int) (device.Source, error) {
 	isRouter := strings.HasSuffix(name, ".gate.weight") || strings.HasSuffix(name, ".router.weight")
-	source, err := c.Set.Source(name, shape...)
-	switch {
-	case err != nil:
-	case c.dtype == device.MXFP4 && len(shape) == 3:
-		source.Shape = []int{shape[0] * shape[1], shape[2]}
-		source, err = weights.Quantize(source, c.dtype)
-		source.Shape = slices.Clone(shape)
-	case c.dtype == device.FP8 && len(shape) == 2 && strings.Contains(name, ".layers.") && !isRouter:
-		source, err = weights.Quantize(source, c.dtype)
+	if c.dtype == device.MXFP4 && len(shape) == 3 || c.dtype == device.FP8 && len(shape) == 2 && strings.Contains(name, ".layers.") && !isRouter {
+		if source, ok := weights.DummyBlocks(name, c.dtype, shape...); ok {
+			return source, nil
+		}
 	}
-	return source, err
+	return c.Set.Source(name, shape...)
 }
