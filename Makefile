@@ -34,7 +34,7 @@ emulate = GOOS=linux GOARCH=arm64 go test -short -tags static -exec 'qemu-aarch6
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race test-arm64 integration simulate fuzz lint lint-go lint-python generate tidy-check dist perplexity bench bench-weights bench-scheduler bench-experts bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools bench-tools programs golangci
+.PHONY: build run test race test-arm64 integration simulate fuzz lint lint-go lint-python generate tidy-check dist perplexity bench bench-weights bench-scheduler bench-experts bench-attention bench-fleet bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools bench-tools programs golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -62,7 +62,7 @@ integration: python-tools programs
 		$(addprefix ./,$(sort $(dir $(INTEGRATION_FILES))))
 
 simulate:
-	go test ./internal/simulation ./internal/engine -run TestSimulation -count=1 -timeout 0 -seeds $(SEEDS)
+	go test ./internal/simulation ./internal/engine ./internal/engine/scheduler -run TestSimulation -count=1 -timeout 0 -seeds $(SEEDS)
 
 fuzz:
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' cmd internal); do \
@@ -118,6 +118,12 @@ bench-scheduler:
 
 bench-experts:
 	go test -run '^$$' -bench ExpertsAgainstDense -benchtime 100x ./internal/model
+
+bench-attention:
+	go test -run '^$$' -bench AttentionKinds -benchtime 30x ./internal/device/cpu
+
+bench-fleet:
+	go test -run '^$$' -bench 'Fleet|LongChat' -benchtime 300x ./internal/router/placement
 
 bench-failover:
 	go test -tags integration -run '^$$' -bench 'Overload|Resume' -benchtime 1x -timeout 20m ./internal/e2e
