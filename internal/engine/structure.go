@@ -21,22 +21,23 @@ type guide struct {
 	field    string
 	matchers []*grammar.Matcher // by choice
 	pasts    [][]int32          // by choice, the prompt and the tokens that have been read
-	due      []int              // the choices whose next masks have not been made
+	due      []bool             // by choice, whether its next mask has yet to be made
+	err      error
 }
 
 func newGuide(r *Request, choices []*scheduler.Sequence) *guide {
 	if r.Structure == nil {
 		return nil
 	}
-	g := &guide{field: r.Structure.Field}
+	g := &guide{field: r.Structure.Field, due: make([]bool, len(choices))}
 	for i, seq := range choices {
 		matcher, past := r.Structure.Grammar.NewMatcher(len(r.Prompt), r.Structure.Ends), slices.Clip(r.Prompt)
 		seq.Sampling.Constraint = matcher
 		if r.Resume != nil && !r.Resume[i].Finished {
 			past = slices.Concat(past, r.Resume[i].IDs)
 		}
-		matcher.Prepare(past)
 		g.matchers, g.pasts = append(g.matchers, matcher), append(g.pasts, past)
+		g.prepare(i)
 	}
 	return g
 }
@@ -48,21 +49,22 @@ func (g *guide) follow(tokens []Token) error {
 	}
 	for i := range tokens {
 		choice := tokens[i].Choice
-		g.pasts[choice] = append(g.pasts[choice], tokens[i].ID)
-		if g.due = slices.DeleteFunc(g.due, func(other int) bool { return other == choice }); tokens[i].Finish == Unfinished {
-			g.due = append(g.due, choice)
+		if tokens[i].Finish != Unfinished {
+			g.prepare(choice) // a matcher that has failed allows only the end, which must not pass for a complete output
+		}
+		g.pasts[choice], g.due[choice] = append(g.pasts[choice], tokens[i].ID), tokens[i].Finish == Unfinished
+	}
+	for choice, due := range g.due {
+		if due && len(tokens) == 0 {
+			g.prepare(choice)
 		}
 	}
-	if len(tokens) == 0 {
-		for _, choice := range g.due {
-			g.matchers[choice].Prepare(g.pasts[choice])
-		}
-		g.due = g.due[:0]
+	return g.err
+}
+
+func (g *guide) prepare(choice int) {
+	g.due[choice] = false
+	if err := g.matchers[choice].Prepare(g.pasts[choice]); err != nil {
+		g.err = &RequestError{Field: g.field, Message: err.Error()}
 	}
-	for _, matcher := range g.matchers {
-		if err := matcher.Err(); err != nil {
-			return &RequestError{Field: g.field, Message: err.Error()}
-		}
-	}
-	return nil
 }

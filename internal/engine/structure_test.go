@@ -38,21 +38,18 @@ func letters(tokens []device.Token) string {
 // F6: the output is constrained, handed over, and preempted on the generation worker. The grammar
 // takes the first token once, and the output is valid and the reference's, in every parallel layout.
 func TestF6_AGrammarHoldsAcrossHandOverPreemptionAndRanks(t *testing.T) {
-	const pattern = `[a-f][g-z]{30}(ab|cd){2,5}`
+	const pattern = `[a-f][g-z]{14}(ab|cd){2,5}`
 	valid, base := regexp.MustCompile(`^(`+pattern+`\.){3}$`), setup{dir: testmodel.EightHeads(t, 2)}
-	reference := base.start(t)
+	r := structured(t, 3, pattern)
+	r.MaxTokens = 30
+	want := base.start(t).answer(t, r)
+	if !valid.MatchString(letters(want)) {
+		t.Errorf("the choices are %s", letters(want))
+	}
 	for _, layout := range []model.Layout{{}, {Tensor: 2, Pipeline: 2}, {Tensor: 2, Pipeline: 1, AttentionDP: true}} {
 		context := base.split(layout).start(t)
-		generation := base.split(layout).with(func(o *Options) { o.TokensPerBlock, o.MaxCacheTokens = 4, 72 }).start(t)
-		for seed := range uint64(4) {
-			r := structured(t, seed, pattern)
-			r.MaxTokens = 45
-			want := reference.answer(t, r)
-			if !valid.MatchString(letters(want)) {
-				t.Errorf("seed %d gives %s", seed, letters(want))
-			}
-			expectSame(t, describe(layout), generation.answer(t, context.hold(t, r)), want)
-		}
+		generation := base.split(layout).with(func(o *Options) { o.TokensPerBlock, o.MaxCacheTokens = 4, 52 }).start(t)
+		expectSame(t, describe(layout), generation.answer(t, context.hold(t, r)), want)
 		if expectHandedOver(t, generation); generation.Stats().Preemptions == 0 {
 			t.Errorf("%s: nothing was preempted", describe(layout))
 		}

@@ -74,3 +74,16 @@ func TestLargeSchemasThatAreTameCompile(t *testing.T) {
 	variants := numbered(60, `{"type":"object","properties":{"kind":{"const":"k@"},"v@":{"type":"integer"}},"required":["kind"]}`, ",")
 	language{jsonOf(`{"oneOf":[` + variants + `]}`), texts(`{"kind":"k59","v59":1}`), texts(`{"kind":"k59","v59":""}`)}.check(t)
 }
+
+func TestAGrammarThatGrowsTooAmbiguousFailsOnlyItsOwnOutput(t *testing.T) {
+	if testing.Short() {
+		t.Skip("spends a token's budget")
+	}
+	g := compile(t, ebnfOf(`root ::= "b" | (("a" | "aa" | "aaa"){0,900} "a"){0,900}`))
+	if err := newReader(g).Prepare(spell(strings.Repeat("a", 2000))); err == nil || !strings.Contains(err.Error(), "too ambiguous") {
+		t.Errorf("got %v", err)
+	}
+	if r := newReader(g); !r.admits("aaaa") || !r.admits("b") || r.admits("ab") {
+		t.Error("the grammar is spoiled for others")
+	}
+}

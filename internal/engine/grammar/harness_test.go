@@ -134,7 +134,7 @@ func (r reader) wander(tb testing.TB, random *rand.Rand, most int) (ids []int32,
 	for len(ids) < most {
 		r.Allow(r.mask, ids)
 		allowed := listed(r.mask)
-		if err := r.Err(); err != nil || len(allowed) == 0 {
+		if err := r.Prepare(ids); err != nil || len(allowed) == 0 {
 			if err != nil && strings.Contains(err.Error(), "too ambiguous") {
 				return ids, false
 			}
@@ -162,8 +162,8 @@ func (l language) check(t *testing.T) {
 	t.Helper()
 	r := newReader(compile(t, l.expr))
 	for i, text := range slices.Concat(l.yes, l.no) {
-		if want := i < len(l.yes); r.admits(text) != want || r.Err() != nil {
-			t.Errorf("%s: admits %q is %v (%v)", l.expr.text, text, !want, r.Err())
+		if want := i < len(l.yes); r.admits(text) != want {
+			t.Errorf("%s: admits %q is %v", l.expr.text, text, !want)
 		}
 	}
 }

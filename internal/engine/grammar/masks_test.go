@@ -18,7 +18,7 @@ func expectSplitsAgree(tb testing.TB, g *Grammar, past []int32) {
 	mask := slices.Clone(r.mask)
 	for id := int32(endToken + len(smallSpecials)); int(id) < len(entries); id++ {
 		text := entries[id].Bytes
-		if _, fits := r.extend(past, spell(text)); r.Err() == nil && has(mask, id) != (fits && text != "") {
+		if _, fits := r.extend(past, spell(text)); r.Prepare(past) == nil && has(mask, id) != (fits && text != "") {
 			tb.Errorf("after %q, the mask has %q: %v", textOf(past), text, has(mask, id))
 		}
 	}
@@ -71,7 +71,9 @@ func TestMatchersJumpAheadAndRollBack(t *testing.T) {
 
 func TestAPreparedMaskAllocatesNothing(t *testing.T) {
 	r, past := newReader(compile(t, jsonOf(`{"type":"object"}`))), spell(`{"a":["b`)
-	r.Prepare(past)
+	if err := r.Prepare(past); err != nil {
+		t.Fatal(err)
+	}
 	if allocations := testing.AllocsPerRun(10, func() { r.Allow(r.mask, past) }); allocations != 0 {
 		t.Errorf("%g allocations", allocations)
 	}
@@ -84,19 +86,22 @@ func TestALongOutputKeepsMemoryBounded(t *testing.T) {
 	const length = 150_000
 	g := compile(t, jsonOf(fmt.Sprintf(`{"type":"array","items":{"type":"string","maxLength":%d}}`, length)))
 	r, past := newReader(g), spell(`["`+strings.Repeat("a", length))
-	if r.allows(past, 'a') || !r.allows(past, '"') || !r.allows(past[:length], 'a') || r.Err() != nil {
-		t.Errorf("the count is lost (%v)", r.Err())
+	if r.allows(past, 'a') || !r.allows(past, '"') || !r.allows(past[:length], 'a') {
+		t.Error("the count is lost")
 	}
 	if g.Size() > 20<<20 {
 		t.Errorf("the grammar takes %d bytes", g.Size())
 	}
 }
 
-func TestTokensThatDoNotFitEndTheOutputWithAnError(t *testing.T) {
+func TestATokenThatDoesNotFitIsAnErrorUntilItIsTakenBack(t *testing.T) {
 	r := newReader(compile(t, regexOf("ab+")))
 	r.Allow(r.mask, spell("abc"))
-	if err := r.Err(); err == nil || !strings.Contains(err.Error(), "token 2") || !slices.Equal(listed(r.mask), []int32{endToken}) {
+	if err := r.Prepare(spell("abc")); err == nil || !strings.Contains(err.Error(), "token 2") || !slices.Equal(listed(r.mask), []int32{endToken}) {
 		t.Errorf("got %v, and the mask %v", err, listed(r.mask))
+	}
+	if !r.allows(spell("abb"), 'b') || r.Prepare(spell("abb")) != nil {
+		t.Error("the error stays")
 	}
 }
 

@@ -3,7 +3,6 @@ package match
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 )
 
 // Matcher follows one output through a grammar. Its answers depend only on the tokens that it is shown: from one
@@ -13,12 +12,13 @@ type Matcher struct {
 	grammar *Grammar
 	prompt  int
 	ends    []int32
-	failure atomic.Pointer[error]
 
 	// Guarded by grammar.mu.
 	arena  *arena
 	ids    []int32
 	states []term // before each of ids, and after the last. Those from an older arena are unknown.
+
+	overworked bool // one token took too many steps, so it has given up
 }
 
 var errDeadEnd = errors.New("has led to a place where none of this model's tokens fits")
@@ -29,7 +29,7 @@ func (g *Grammar) NewMatcher(prompt int, ends []int32) *Matcher {
 }
 
 // Allow sets the bit of each token that may follow past, which is the prompt and the output so far, and
-// clears the others. mask has at least Vocabulary.Words. After a failure it allows only the end.
+// clears the others. mask has at least Vocabulary.Words. Where Prepare would fail, as after a wrong draft, it allows only the end.
 func (m *Matcher) Allow(mask []uint64, past []int32) {
 	m.grammar.mu.Lock()
 	defer m.grammar.mu.Unlock()
@@ -49,41 +49,33 @@ func (m *Matcher) Allow(mask []uint64, past []int32) {
 }
 
 // Prepare does the work of Allow ahead of time, which then only copies, and allocates nothing.
-func (m *Matcher) Prepare(past []int32) {
+// Its error says why the output cannot go on from past, as the rest of a sentence about the grammar.
+func (m *Matcher) Prepare(past []int32) error {
 	m.grammar.mu.Lock()
 	defer m.grammar.mu.Unlock()
-	m.prepare(past)
-}
-
-// Err says why the grammar could not be followed, as the rest of a sentence about it. It never waits.
-func (m *Matcher) Err() error {
-	if failure := m.failure.Load(); failure != nil {
-		return *failure
+	switch state, allowed := m.prepare(past); {
+	case m.overworked:
+		return ErrTooComplex
+	case state == nothing:
+		return fmt.Errorf("does not admit token %d of the output, which was made elsewhere: give all workers one model and one release", len(m.ids))
+	case allowed == nil:
+		return errDeadEnd
 	}
 	return nil
 }
 
-func (m *Matcher) fail(err error) { m.failure.Store(&err) }
-
+// prepare returns no mask if the output cannot go on.
 func (m *Matcher) prepare(past []int32) (term, *mask) {
-	if m.Err() != nil {
+	if m.overworked {
 		return nothing, nil
 	}
 	defer m.grammar.noteSize()
-	output := past[m.prompt:]
-	state := m.seek(output)
+	state := m.seek(past[m.prompt:])
 	allowed := m.arena.maskOf(state)
-	switch {
-	case m.arena.work < 0:
-		m.fail(ErrTooComplex)
-	case state == nothing:
-		m.fail(fmt.Errorf("does not admit token %d of the output, which was made elsewhere: give all workers one model and one release", len(m.ids)))
-	case !allowed.some && !m.arena.nodes[state].nullable:
-		m.fail(errDeadEnd)
-	default:
-		return state, allowed
+	if m.overworked = m.arena.work < 0; m.overworked || !allowed.some && !m.arena.nodes[state].nullable {
+		return state, nil
 	}
-	return nothing, nil
+	return state, allowed
 }
 
 // seek is the state after output. It stops at the first token that does not fit.
