@@ -157,7 +157,7 @@ func BenchmarkStep(b *testing.B) {
 					r.MatMulAdd(x, h, outWeights[layer], device.Vector{})
 					r.RMSNorm(h, x, norm, 1e-5)
 					r.MatMul(up, h, upWeights[layer], device.Vector{})
-					r.SwiGLU(gate, gate, up.ColRange(m.mlp, up.Cols))
+					r.Gate(gate, up.ColRange(m.mlp, up.Cols), device.Activation{})
 					r.MatMulAdd(x, gate, downWeights[layer], device.Vector{})
 				}
 				r.MatMul(logits, x.RowRange(0, c.sequences), table, device.Vector{})

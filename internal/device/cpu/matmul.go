@@ -12,7 +12,7 @@ import (
 const tasksPerThread = 8
 
 // product is dst = x·w + bias for one section of a matrix, or dst += that.
-// It has a task for each block of rows and panels.
+// It has a task for each block of rows and panels, unless it is cut into streams.
 type product struct {
 	dst, x     view
 	w          *section
@@ -21,7 +21,8 @@ type product struct {
 
 	blockRows, blockPanels, blockSteps int
 	rowBlocks, panelBlocks             int
-	firstTask                          int
+	streamPanels, regionPanels         int // 0 unless it is cut into streams
+	firstTask, tasks                   int
 	serial                             int // tells it from all earlier products
 }
 
@@ -107,28 +108,43 @@ func (d *Device) runProducts() {
 	}
 	d.pool.PinCaller()
 	d.roundInputs()
-	tasks, each := 0, ceilDiv(tasksPerThread*len(j.threads), len(j.products))
+	tasks := 0
 	for i := range j.products {
 		p := &j.products[i]
-		if p.w.quant != nil {
-			p.cutQuant(each)
-		} else {
-			p.cutFloats(j.kernels, each)
-		}
-		p.rowBlocks, p.panelBlocks = ceilDiv(p.x.rows, p.blockRows), ceilDiv(p.w.panels, p.blockPanels)
-		p.firstTask, tasks = tasks, tasks+p.rowBlocks*p.panelBlocks
+		p.cut(j.kernels, len(j.threads), len(j.products))
+		p.firstTask, tasks = tasks, tasks+p.tasks
 	}
 	d.pool.Run(j, tasks)
 	j.products = j.products[:0]
 }
 
+// cut chooses the tasks of one of several products.
+func (p *product) cut(kernels *kernel.Set, threads, products int) {
+	p.blockSteps = evenPart(p.w.steps, maxBlockSteps)
+	if p.w.coding != nil {
+		kernels, p.blockSteps = kernels.Coder(), min(p.w.steps, kernel.CodedSteps)
+	}
+	if p.cutStreams(kernels, ceilDiv(threads, products)) {
+		return
+	}
+	if tasks := ceilDiv(tasksPerThread*threads, products); p.w.quant != nil {
+		p.cutQuant(tasks)
+	} else {
+		p.cutFloats(kernels, tasks)
+	}
+	p.rowBlocks, p.panelBlocks = ceilDiv(p.x.rows, p.blockRows), ceilDiv(p.w.panels, p.blockPanels)
+	p.tasks = p.rowBlocks * p.panelBlocks
+}
+
 func (j *matMulJob) Do(thread, task int) {
 	p := &j.products[sort.Search(len(j.products)-1, func(i int) bool { return j.products[i+1].firstTask > task })]
-	task -= p.firstTask
-	if m := &j.threads[thread]; p.w.quant != nil {
+	switch m, task := &j.threads[thread], task-p.firstTask; {
+	case p.streamPanels > 0:
+		m.multiplyStreams(p, task)
+	case p.w.quant != nil:
 		// Consecutive tasks share their rows, which each thread quantizes for itself.
 		m.multiplyBlock(p, task/p.panelBlocks*p.blockRows, task%p.panelBlocks*p.blockPanels)
-	} else {
+	default:
 		// Consecutive tasks share their weights or read consecutive ones.
 		m.multiplyBlock(p, task%p.rowBlocks*p.blockRows, task/p.rowBlocks*p.blockPanels)
 	}

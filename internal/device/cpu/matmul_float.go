@@ -10,8 +10,6 @@ const (
 	// few rows it is smaller, because nothing prefetches a thread's first block.
 	blockBytes        = 128 << 10
 	fewRowsBlockBytes = 64 << 10
-	// A single row reads each weight once, and is fastest fetching just ahead.
-	singleRowLeadBytes = 1024
 )
 
 // roundInputs replaces the inputs of the products that take BF16 pairs.
@@ -34,28 +32,22 @@ func (d *Device) roundInputs() {
 
 // cutFloats chooses the blocks, to make at least so many tasks if it can.
 func (p *product) cutFloats(kernels *kernel.Set, tasks int) {
-	p.blockSteps = evenPart(p.w.steps, maxBlockSteps)
-	if p.w.coding != nil {
-		kernels, p.blockSteps = kernels.Coder(), min(p.w.steps, kernel.CodedSteps)
-	}
 	p.blockRows = roundUp(evenPart(p.x.rows, maxBlockRows), kernels.TileRows)
 	rowBlocks, bytes := ceilDiv(p.x.rows, p.blockRows), blockBytes
 	if rowBlocks == 1 {
 		bytes = fewRowsBlockBytes
 	}
-	panels := min(bytes/(p.blockSteps*p.w.stepBytes), p.w.panels*rowBlocks/tasks)
-	atOnce := kernels.PanelsAtOnce(p.x.rows)
-	p.blockPanels = max(1, panels/atOnce) * atOnce
+	p.blockPanels = max(1, min(bytes/(p.blockSteps*p.w.stepBytes), p.w.panels*rowBlocks/tasks))
 }
 
 // evenPart is the size of the fewest near-equal parts of total that are no larger than most.
-func evenPart(total, most int) int { return ceilDiv(total, ceilDiv(total, most)) }
+func evenPart(total, most int) int { return ceilDiv(total, max(1, ceilDiv(total, most))) }
 
 func (m *multiplier) multiplyFloats(p *product, dst *view, row, panel, panels int) {
-	w := p.w
+	w, spacing := p.w, p.w.panelBytes*max(1, p.streamPanels)
 	k := kernel.Product{
 		Rows: dst.rows, Panels: panels, Dst: dst.values, DstStride: dst.stride, XStride: p.x.stride,
-		Format: w.format, StepBytes: w.stepBytes, PanelBytes: w.panelBytes, NextPanelBytes: w.panelBytes,
+		Format: w.format, StepBytes: w.stepBytes, PanelBytes: spacing, NextPanelBytes: spacing,
 	}
 	for step := 0; step < w.steps; step += p.blockSteps {
 		at := panel*w.panelBytes + w.stepOffset(step)
@@ -64,8 +56,8 @@ func (m *multiplier) multiplyFloats(p *product, dst *view, row, panel, panels in
 		k.Accumulate = p.accumulate || step > 0
 		next := at + w.stepOffset(k.Steps)
 		switch {
-		case p.x.rows == 1:
-			next = at + singleRowLeadBytes
+		case p.streamPanels > 0:
+			next = at + streamLeadBytes
 		case step+k.Steps == w.steps:
 			next = (panel + panels) * w.panelBytes
 		}

@@ -25,5 +25,12 @@ func (m *multiplier) multiplyQuant(p *product, dst *view, row, panel, panels int
 	for i := 0; i < dst.rows && !p.accumulate; i++ {
 		clear(dst.row(i)[:panels*p.w.width])
 	}
-	m.input.MultiplyAdd(dst.values, dst.stride, p.w.bytes[panel*p.w.panelBytes:], panels)
+	w := p.w.bytes[panel*p.w.panelBytes:]
+	if p.streamPanels > 0 {
+		m.input.MultiplyAdd(dst.values, dst.stride, w, panels, p.streamPanels*p.w.panelBytes)
+		return
+	}
+	for i := range panels { // one by one, which keeps the chains in the L1 cache
+		m.input.MultiplyAdd(dst.values[i*p.w.width:], dst.stride, w[i*p.w.panelBytes:], 1, 0)
+	}
 }

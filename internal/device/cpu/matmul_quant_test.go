@@ -44,11 +44,17 @@ func (r *rig) weights(w device.Matrix) []float32 {
 }
 
 // quantized is what is left of activations that share a scale in groups.
-func quantized(x []float32, group int) (kept []float64) {
-	for values := range slices.Chunk(x, group) {
-		largest := max(slices.Max(values), -slices.Min(values))
+func quantized(x []float32, dtype device.DType) (kept []float64) {
+	for values := range slices.Chunk(x, dtype.BlockValues()) {
+		largest, top := max(slices.Max(values), -slices.Min(values)), float32(127)
+		for i := 0; i < len(values) && dtype == device.Q8_0; i += 2 + i&2*2 {
+			for _, sign := range []float32{1, -1} {
+				part := func(j int) float32 { return max(sign*values[i+j], 0) }
+				largest, top = max(largest, (part(0)+part(1))+(part(4)+part(5))), 126.5
+			}
+		}
 		for _, v := range values {
-			kept = append(kept, math.RoundToEven(float64(float32(v*(127/largest))))*float64(largest)/127)
+			kept = append(kept, math.RoundToEven(float64(float32(v*(top/largest))))*float64(largest/top))
 		}
 	}
 	return kept
@@ -75,7 +81,7 @@ func checkQuantizedMatMul(r *rig, s shape, dtype device.DType, accumulate bool) 
 		clear(before)
 	}
 	multiply(dst, r.tensor(s.in, x), matrix, bias)
-	w, kept := r.weights(matrix), quantized(x, dtype.BlockValues())
+	w, kept := r.weights(matrix), quantized(x, dtype)
 	for i, got := range r.values(dst) {
 		row, column := i/s.out, i%s.out
 		want := float64(before[i]) + float64(biasValues[column])

@@ -114,9 +114,6 @@ func (j *rowJob) normalize(dst, x []float32, mean float32) {
 	j.kernels.Normalize(dst, x, j.weight, mean, float32(1/math.Sqrt(float64(variance+j.epsilon))))
 }
 
-// SwiGLU is Gate with the zero Activation.
-func (d *Device) SwiGLU(_, gate, up device.Tensor) { d.Gate(gate, up, device.Activation{}) }
-
 // Gate implements device.Device.
 func (d *Device) Gate(gate, up device.Tensor, how device.Activation) {
 	require(sameShape(gate, up), "Gate: shapes differ")

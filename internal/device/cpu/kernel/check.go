@@ -67,10 +67,10 @@ var vectorChecks = []struct {
 	}},
 }
 
-// checkMultiply has enough panels for the wide and the narrow kernel of each
+// checkMultiply has enough panels for the kernels of every width of each
 // tile, and an odd number of steps.
 func (s *Set) checkMultiply(random *rand.Rand, format Format) error {
-	const panels, inputs = 5, 10
+	const panels, inputs = checkPanels, 10
 	p := Product{
 		Steps: format.Steps(inputs - 1), Panels: panels, DstStride: panels * s.PanelWidth,
 		Format: format, StepBytes: s.StepBytes(format),

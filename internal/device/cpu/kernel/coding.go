@@ -64,15 +64,14 @@ func (c *Coding) Column(dst []float32, panel, escapes []byte, column int) {
 
 // codedKernel is a tileKernel that decodes as it goes. One of four rows or more
 // also stores each round's plain weights, panel after panel, if plainStep is
-// their size; with 0 it overwrites the first. It prefetches once in each round.
+// their size; with 0 it overwrites the first. It prefetches from next on as fast
+// as it reads, except that such a kernel adds leadStep in each round.
 type codedKernel func(dst *float32, dstStride int, x *float32, xStride int,
 	w *byte, panelBytes, blocks, rounds, groups int, accumulate bool,
-	escapes, plain *byte, plainStep int, next uintptr, nextStep int)
+	escapes, plain *byte, plainStep int, next uintptr, leadStep int)
 
 // codedTile is the counterpart of tile.
-type codedTile struct {
-	narrow, wide codedKernel
-}
+type codedTile = byWidth[codedKernel]
 
 // Coder is the set that multiplies by coded weights: s, or one with narrower
 // panels whose chains have the same bits.
@@ -107,7 +106,7 @@ func (s *Set) MultiplyCoded(p *Product, c *Coding, escapes, plain []byte) {
 	for row := 0; tiles > 0; tiles-- {
 		rows := (p.Rows - row + tiles - 1) / tiles
 		if row == 0 {
-			s.coded[c][rows-1].multiply(p, c, rows < p.Rows, escapes, plain, next, nextStep)
+			c.multiply(s.coded[c][rows-1], p, rows < p.Rows, escapes, plain, next, nextStep)
 		} else {
 			s.multiplyTile(&decoded, row, rows, next, nextStep)
 		}
@@ -116,24 +115,16 @@ func (s *Set) MultiplyCoded(p *Product, c *Coding, escapes, plain []byte) {
 	}
 }
 
-func (t *codedTile) multiply(p *Product, c *Coding, keep bool, escapes, plain []byte, next uintptr, nextStep int) {
-	steps, plainStep := min(p.Steps, c.blockSteps), 0
+func (c *Coding) multiply(t codedTile, p *Product, keep bool, escapes, plain []byte, next uintptr, nextStep int) {
+	steps, plainStep, leadStep := min(p.Steps, c.blockSteps), 0, 0
 	if keep {
-		plainStep = 2 * p.StepBytes
+		plainStep, leadStep = 2*p.StepBytes, nextStep-2*c.stepBytes
 	}
-	run := func(kernel codedKernel, panel, groups int) {
+	t.cover(p.Panels, func(kernel codedKernel, panel, groups int) {
 		kernel(&p.Dst[panel*CodedPanelWidth], 4*p.DstStride, &p.X[0], 4*p.XStride,
 			&p.W[panel*p.PanelBytes], p.PanelBytes, p.Steps/steps, steps/2, groups, p.Accumulate,
-			unsafe.SliceData(escapes), &plain[0], plainStep, next+uintptr(panel*p.PanelBytes), nextStep)
-	}
-	done := 0
-	if t.wide != nil && p.Panels > 1 {
-		run(t.wide, 0, p.Panels/2)
-		done = p.Panels &^ 1
-	}
-	if done < p.Panels {
-		run(t.narrow, done, p.Panels-done)
-	}
+			unsafe.SliceData(escapes), &plain[0], plainStep, next+uintptr(panel*p.PanelBytes), leadStep)
+	})
 }
 
 func (c *Coding) widenPanels(dst []float32, p *Product) {

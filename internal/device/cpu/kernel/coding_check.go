@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// checkPanels are enough for a wide kernel and a narrow one.
-const checkPanels = 3
+// checkPanels are enough for the kernels of every width.
+const checkPanels = 7
 
 // checkCodings compares the set's coded tiles with its plain ones, bit for bit.
 func (s *Set) checkCodings(random *rand.Rand) error {

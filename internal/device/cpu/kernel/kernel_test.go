@@ -18,7 +18,7 @@ func TestEverySetPassesItsCheck(t *testing.T) {
 func TestCheckFindsAPlantedFault(t *testing.T) {
 	wrongSum, idleTile := *Portable, *Portable
 	wrongSum.vector.sum = func(x []float32) float32 { return sumPortable(x[1:]) }
-	idleTile.tiles = []tile{{narrow: func(*float32, int, *float32, int, *byte, int, int, int, int, int, bool, uintptr, int, int) {}}}
+	idleTile.tiles = []tile{{func(*float32, int, *float32, int, *byte, int, int, int, int, int, bool, uintptr, int, int) {}}}
 	for name, s := range map[string]*Set{"Sum": &wrongSum, "Multiply": &idleTile} {
 		if err := s.Check(); err == nil || !strings.HasPrefix(err.Error(), name) {
 			t.Errorf("a fault in %s gave %v", name, err)

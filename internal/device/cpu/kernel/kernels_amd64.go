@@ -141,76 +141,82 @@ func sumAtLeastAVX512(keys []float32, values []float32, floor float32) float32
 func roundAVX512(dst []uint16, src []float32)
 
 //go:noescape
-func tile1x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile1x4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, steps int, groups int, format int, accumulate bool, next uintptr, nextStep int, nextPanelBytes int)
 
 //go:noescape
-func tile2x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile1x4BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile3x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile1x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile4x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile2x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile5x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile3x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile6x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile4x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile1x2BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile5x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile2x2BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile6x1BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile1x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile1x2BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile2x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile2x2BF12AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile3x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile1x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile4x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile2x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile5x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile3x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile6x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile4x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile1x2FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile5x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile2x2FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile6x1FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile1x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile1x2FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile2x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile2x2FP8AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile3x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile1x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile4x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile2x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile5x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile3x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile6x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile4x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile1x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile5x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
-func tile2x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, nextStep int)
+func tile6x1MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
+
+//go:noescape
+func tile1x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
+
+//go:noescape
+func tile2x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes int, blocks int, rounds int, groups int, accumulate bool, escapes *byte, plain *byte, plainStep int, next uintptr, leadStep int)
 
 //go:noescape
 func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int, srcPair int, srcOdd int, srcNext int, count int)
@@ -219,43 +225,46 @@ func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int
 func quantizeAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
 
 //go:noescape
-func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func quantizeSharesAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
 
 //go:noescape
-func multiplyQ8_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ8_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ4_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ4_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ5_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ5_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ5_1VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ5_1VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ4_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ4_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ5_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ5_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func multiplyQ6_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int)
+func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
+
+//go:noescape
+func multiplyQ6_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)

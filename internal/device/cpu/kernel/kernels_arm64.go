@@ -123,22 +123,25 @@ func widenNEON(dst *float32, src *byte, count int)
 func quantizeNEON(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
 
 //go:noescape
-func multiplyQ8_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+func quantizeSharesNEON(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
 
 //go:noescape
-func multiplyQ4_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+func multiplyQ8_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
 
 //go:noescape
-func multiplyQ5_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+func multiplyQ4_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
 
 //go:noescape
-func multiplyQ5_1NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+func multiplyQ5_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
 
 //go:noescape
-func multiplyQ4_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+func multiplyQ5_1NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
 
 //go:noescape
-func multiplyQ5_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+func multiplyQ4_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
 
 //go:noescape
-func multiplyQ6_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+func multiplyQ5_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+
+//go:noescape
+func multiplyQ6_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)

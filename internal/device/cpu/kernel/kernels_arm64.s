@@ -4251,16 +4251,139 @@ group:
 	CBNZ R4, block
 	RET
 
-// func multiplyQ8_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
-TEXT ·multiplyQ8_0NEON(SB), NOSPLIT, $0-56
+// func quantizeSharesNEON(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
+TEXT ·quantizeSharesNEON(SB), NOSPLIT, $0-44
+	MOVD dst+0(FP), R0
+	MOVD stride+8(FP), R1
+	MOVD x+16(FP), R2
+	MOVD x+16(FP), R3
+	MOVD $0xd800000, R26
+	VDUP R26, V31.S4
+	MOVD $0x0, R26
+	VDUP R26, V30.S4
+	MOVD $0x7fffffff, R26
+	VDUP R26, V29.S4
+	MOVD $0x42fd0000, R26
+	VDUP R26, V28.S4
+	MOVWU sumFactor+40(FP), R26
+	VDUP R26, V27.S4
+	MOVD blocks+24(FP), R4
+block:
+	VMOV V31.B16, V0.B16
+	MOVD groups+32(FP), R5
+measure:
+	FLDPQ.P 32(R3), (F4, F5)
+	FLDPQ.P 32(R3), (F6, F7)
+	FLDPQ.P 32(R3), (F8, F9)
+	FLDPQ.P 32(R3), (F10, F11)
+	VFMIN V30.S4, V4.S4, V12.S4
+	VFMAX V30.S4, V4.S4, V4.S4
+	VFADDP V12.S4, V4.S4, V4.S4
+	VFMIN V30.S4, V5.S4, V12.S4
+	VFMAX V30.S4, V5.S4, V5.S4
+	VFADDP V12.S4, V5.S4, V5.S4
+	VFADD V4.S4, V5.S4, V5.S4
+	VFMIN V30.S4, V6.S4, V12.S4
+	VFMAX V30.S4, V6.S4, V6.S4
+	VFADDP V12.S4, V6.S4, V6.S4
+	VFMIN V30.S4, V7.S4, V12.S4
+	VFMAX V30.S4, V7.S4, V7.S4
+	VFADDP V12.S4, V7.S4, V7.S4
+	VFADD V6.S4, V7.S4, V7.S4
+	VFMIN V30.S4, V8.S4, V12.S4
+	VFMAX V30.S4, V8.S4, V8.S4
+	VFADDP V12.S4, V8.S4, V8.S4
+	VFMIN V30.S4, V9.S4, V12.S4
+	VFMAX V30.S4, V9.S4, V9.S4
+	VFADDP V12.S4, V9.S4, V9.S4
+	VFADD V8.S4, V9.S4, V9.S4
+	VFMIN V30.S4, V10.S4, V12.S4
+	VFMAX V30.S4, V10.S4, V10.S4
+	VFADDP V12.S4, V10.S4, V10.S4
+	VFMIN V30.S4, V11.S4, V12.S4
+	VFMAX V30.S4, V11.S4, V11.S4
+	VFADDP V12.S4, V11.S4, V11.S4
+	VFADD V10.S4, V11.S4, V11.S4
+	VAND V29.B16, V5.B16, V5.B16
+	VUMAX V5.S4, V0.S4, V0.S4
+	VAND V29.B16, V7.B16, V7.B16
+	VUMAX V7.S4, V0.S4, V0.S4
+	VAND V29.B16, V9.B16, V9.B16
+	VUMAX V9.S4, V0.S4, V0.S4
+	VAND V29.B16, V11.B16, V11.B16
+	VUMAX V11.S4, V0.S4, V0.S4
+	SUB $1, R5
+	CBNZ R5, measure
+	VEXT $8, V0.B16, V0.B16, V4.B16
+	VUMAX V4.S4, V0.S4, V0.S4
+	VEXT $4, V0.B16, V0.B16, V4.B16
+	VUMAX V4.S4, V0.S4, V0.S4
+	VFDIV V0.S4, V28.S4, V1.S4
+	VFDIV V28.S4, V0.S4, V2.S4
+	VFMUL V27.S4, V2.S4, V3.S4
+	MOVD groups+32(FP), R6
+group:
+	FLDPQ.P 32(R2), (F4, F5)
+	FLDPQ.P 32(R2), (F6, F7)
+	FLDPQ.P 32(R2), (F8, F9)
+	FLDPQ.P 32(R2), (F10, F11)
+	VFMUL V1.S4, V4.S4, V4.S4
+	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
+	VFMUL V1.S4, V5.S4, V5.S4
+	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
+	VFMUL V1.S4, V6.S4, V6.S4
+	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
+	VFMUL V1.S4, V7.S4, V7.S4
+	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
+	VFMUL V1.S4, V8.S4, V8.S4
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	VFMUL V1.S4, V9.S4, V9.S4
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	VFMUL V1.S4, V10.S4, V10.S4
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	VFMUL V1.S4, V11.S4, V11.S4
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	VADD V4.S4, V5.S4, V12.S4
+	VADD V6.S4, V12.S4, V12.S4
+	VADD V7.S4, V12.S4, V12.S4
+	VADD V8.S4, V9.S4, V13.S4
+	VADD V10.S4, V13.S4, V13.S4
+	VADD V11.S4, V13.S4, V13.S4
+	VADDP V13.S4, V12.S4, V12.S4
+	VADDP V12.S4, V12.S4, V12.S4
+	VADDP V12.S4, V12.S4, V13.S4
+	VEXT $8, V12.B16, V13.B16, V13.B16
+	VSCVTF V13.S4, V13.S4
+	VFMUL V3.S4, V13.S4, V13.S4
+	VMOV V2.S[0], V13.S[0]
+	FMOVQ F13, (R0)
+	VUZP1 V5.H8, V4.H8, V4.H8
+	VUZP1 V7.H8, V6.H8, V6.H8
+	VUZP1 V6.B16, V4.B16, V4.B16
+	VUZP1 V9.H8, V8.H8, V8.H8
+	VUZP1 V11.H8, V10.H8, V10.H8
+	VUZP1 V10.B16, V8.B16, V8.B16
+	FSTPQ (F4, F8), 16(R0)
+	ADD R1, R0
+	SUB $1, R6
+	CBNZ R6, group
+	SUB $1, R4
+	CBNZ R4, block
+	RET
+
+// func multiplyQ8_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+TEXT ·multiplyQ8_0NEON(SB), NOSPLIT, $0-64
 	MOVD dst+0(FP), R0
 	MOVD dstStride+8(FP), R1
 	MOVD rows+24(FP), R2
-	MOVD w+32(FP), R3
-	MOVD panels+48(FP), R9
+	MOVD w+32(FP), R9
+	MOVD panelBytes+56(FP), R10
+	MOVD panels+48(FP), R11
 panel:
+	MOVD R9, R3
+	ADD R10, R9
 	MOVD x+16(FP), R5
-	MOVD blocks+40(FP), R10
+	MOVD blocks+40(FP), R12
 block:
 	MOVD R3, R4
 	ADD $32, R3
@@ -4366,25 +4489,28 @@ right:
 	CBNZ R8, right
 	MOVD R7, R5
 	ADD $512, R3
-	SUB $1, R10
-	CBNZ R10, block
+	SUB $1, R12
+	CBNZ R12, block
 	ADD $64, R0
-	SUB $1, R9
-	CBNZ R9, panel
+	SUB $1, R11
+	CBNZ R11, panel
 	RET
 
-// func multiplyQ4_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
-TEXT ·multiplyQ4_0NEON(SB), NOSPLIT, $0-56
+// func multiplyQ4_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+TEXT ·multiplyQ4_0NEON(SB), NOSPLIT, $0-64
 	MOVD dst+0(FP), R0
 	MOVD dstStride+8(FP), R1
 	MOVD rows+24(FP), R2
-	MOVD w+32(FP), R3
+	MOVD w+32(FP), R9
+	MOVD panelBytes+56(FP), R10
 	MOVD $0xf0f0f0f, R26
 	VDUP R26, V31.S4
-	MOVD panels+48(FP), R9
+	MOVD panels+48(FP), R11
 panel:
+	MOVD R9, R3
+	ADD R10, R9
 	MOVD x+16(FP), R5
-	MOVD blocks+40(FP), R10
+	MOVD blocks+40(FP), R12
 block:
 	MOVD R3, R4
 	ADD $32, R3
@@ -4514,27 +4640,30 @@ right:
 	CBNZ R8, right
 	MOVD R7, R5
 	ADD $256, R3
-	SUB $1, R10
-	CBNZ R10, block
+	SUB $1, R12
+	CBNZ R12, block
 	ADD $64, R0
-	SUB $1, R9
-	CBNZ R9, panel
+	SUB $1, R11
+	CBNZ R11, panel
 	RET
 
-// func multiplyQ5_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
-TEXT ·multiplyQ5_0NEON(SB), NOSPLIT, $0-56
+// func multiplyQ5_0NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+TEXT ·multiplyQ5_0NEON(SB), NOSPLIT, $0-64
 	MOVD dst+0(FP), R0
 	MOVD dstStride+8(FP), R1
 	MOVD rows+24(FP), R2
-	MOVD w+32(FP), R3
+	MOVD w+32(FP), R9
+	MOVD panelBytes+56(FP), R10
 	MOVD $0xf0f0f0f, R26
 	VDUP R26, V31.S4
 	MOVD $0x10101010, R26
 	VDUP R26, V30.S4
-	MOVD panels+48(FP), R9
+	MOVD panels+48(FP), R11
 panel:
+	MOVD R9, R3
+	ADD R10, R9
 	MOVD x+16(FP), R5
-	MOVD blocks+40(FP), R10
+	MOVD blocks+40(FP), R12
 block:
 	MOVD R3, R4
 	ADD $32, R3
@@ -4727,27 +4856,30 @@ right:
 	CBNZ R8, right
 	MOVD R7, R5
 	ADD $320, R3
-	SUB $1, R10
-	CBNZ R10, block
+	SUB $1, R12
+	CBNZ R12, block
 	ADD $64, R0
-	SUB $1, R9
-	CBNZ R9, panel
+	SUB $1, R11
+	CBNZ R11, panel
 	RET
 
-// func multiplyQ5_1NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
-TEXT ·multiplyQ5_1NEON(SB), NOSPLIT, $0-56
+// func multiplyQ5_1NEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+TEXT ·multiplyQ5_1NEON(SB), NOSPLIT, $0-64
 	MOVD dst+0(FP), R0
 	MOVD dstStride+8(FP), R1
 	MOVD rows+24(FP), R2
-	MOVD w+32(FP), R3
+	MOVD w+32(FP), R9
+	MOVD panelBytes+56(FP), R10
 	MOVD $0xf0f0f0f, R26
 	VDUP R26, V31.S4
 	MOVD $0x10101010, R26
 	VDUP R26, V30.S4
-	MOVD panels+48(FP), R9
+	MOVD panels+48(FP), R11
 panel:
+	MOVD R9, R3
+	ADD R10, R9
 	MOVD x+16(FP), R5
-	MOVD blocks+40(FP), R10
+	MOVD blocks+40(FP), R12
 block:
 	MOVD R3, R4
 	ADD $64, R3
@@ -4946,29 +5078,32 @@ right:
 	CBNZ R8, right
 	MOVD R7, R5
 	ADD $320, R3
-	SUB $1, R10
-	CBNZ R10, block
+	SUB $1, R12
+	CBNZ R12, block
 	ADD $64, R0
-	SUB $1, R9
-	CBNZ R9, panel
+	SUB $1, R11
+	CBNZ R11, panel
 	RET
 
-// func multiplyQ4_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
-TEXT ·multiplyQ4_KNEON(SB), NOSPLIT, $0-56
+// func multiplyQ4_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+TEXT ·multiplyQ4_KNEON(SB), NOSPLIT, $0-64
 	MOVD dst+0(FP), R0
 	MOVD dstStride+8(FP), R1
 	MOVD rows+24(FP), R2
-	MOVD w+32(FP), R3
+	MOVD w+32(FP), R9
+	MOVD panelBytes+56(FP), R10
 	MOVD $0xf0f0f0f, R26
 	VDUP R26, V31.S4
-	MOVD panels+48(FP), R9
+	MOVD panels+48(FP), R11
 panel:
+	MOVD R9, R3
+	ADD R10, R9
 	MOVD x+16(FP), R5
-	MOVD blocks+40(FP), R10
+	MOVD blocks+40(FP), R12
 block:
 	MOVD R3, R4
 	ADD $64, R3
-	MOVD $8, R11
+	MOVD $8, R13
 group:
 	PRFM 1024(R3), PLDL1KEEP
 	PRFM 1088(R3), PLDL1KEEP
@@ -5135,33 +5270,36 @@ right:
 	CBNZ R8, right
 	MOVD R7, R5
 	ADD $288, R3
-	SUB $1, R11
-	CBNZ R11, group
-	SUB $1, R10
-	CBNZ R10, block
+	SUB $1, R13
+	CBNZ R13, group
+	SUB $1, R12
+	CBNZ R12, block
 	ADD $64, R0
-	SUB $1, R9
-	CBNZ R9, panel
+	SUB $1, R11
+	CBNZ R11, panel
 	RET
 
-// func multiplyQ5_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
-TEXT ·multiplyQ5_KNEON(SB), NOSPLIT, $0-56
+// func multiplyQ5_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+TEXT ·multiplyQ5_KNEON(SB), NOSPLIT, $0-64
 	MOVD dst+0(FP), R0
 	MOVD dstStride+8(FP), R1
 	MOVD rows+24(FP), R2
-	MOVD w+32(FP), R3
+	MOVD w+32(FP), R9
+	MOVD panelBytes+56(FP), R10
 	MOVD $0xf0f0f0f, R26
 	VDUP R26, V31.S4
 	MOVD $0x10101010, R26
 	VDUP R26, V30.S4
-	MOVD panels+48(FP), R9
+	MOVD panels+48(FP), R11
 panel:
+	MOVD R9, R3
+	ADD R10, R9
 	MOVD x+16(FP), R5
-	MOVD blocks+40(FP), R10
+	MOVD blocks+40(FP), R12
 block:
 	MOVD R3, R4
 	ADD $64, R3
-	MOVD $8, R11
+	MOVD $8, R13
 group:
 	PRFM 1024(R3), PLDL1KEEP
 	PRFM 1088(R3), PLDL1KEEP
@@ -5391,33 +5529,36 @@ right:
 	CBNZ R8, right
 	MOVD R7, R5
 	ADD $352, R3
-	SUB $1, R11
-	CBNZ R11, group
-	SUB $1, R10
-	CBNZ R10, block
+	SUB $1, R13
+	CBNZ R13, group
+	SUB $1, R12
+	CBNZ R12, block
 	ADD $64, R0
-	SUB $1, R9
-	CBNZ R9, panel
+	SUB $1, R11
+	CBNZ R11, panel
 	RET
 
-// func multiplyQ6_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
-TEXT ·multiplyQ6_KNEON(SB), NOSPLIT, $0-56
+// func multiplyQ6_KNEON(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+TEXT ·multiplyQ6_KNEON(SB), NOSPLIT, $0-64
 	MOVD dst+0(FP), R0
 	MOVD dstStride+8(FP), R1
 	MOVD rows+24(FP), R2
-	MOVD w+32(FP), R3
+	MOVD w+32(FP), R9
+	MOVD panelBytes+56(FP), R10
 	MOVD $0xf0f0f0f, R26
 	VDUP R26, V31.S4
 	MOVD $0x30303030, R26
 	VDUP R26, V30.S4
-	MOVD panels+48(FP), R9
+	MOVD panels+48(FP), R11
 panel:
+	MOVD R9, R3
+	ADD R10, R9
 	MOVD x+16(FP), R5
-	MOVD blocks+40(FP), R10
+	MOVD blocks+40(FP), R12
 block:
 	MOVD R3, R4
 	ADD $32, R3
-	MOVD $8, R11
+	MOVD $8, R13
 group:
 	PRFM 1024(R3), PLDL1KEEP
 	PRFM 1088(R3), PLDL1KEEP
@@ -5660,11 +5801,11 @@ right:
 	CBNZ R8, right
 	MOVD R7, R5
 	ADD $416, R3
-	SUB $1, R11
-	CBNZ R11, group
-	SUB $1, R10
-	CBNZ R10, block
+	SUB $1, R13
+	CBNZ R13, group
+	SUB $1, R12
+	CBNZ R12, block
 	ADD $64, R0
-	SUB $1, R9
-	CBNZ R9, panel
+	SUB $1, R11
+	CBNZ R11, panel
 	RET

@@ -33,18 +33,34 @@ type tileKernel func(dst *float32, dstStride int, x *float32, xStride int,
 	w *byte, stepBytes, panelBytes, steps, groups, format int, accumulate bool,
 	next uintptr, nextStep, nextPanelBytes int)
 
-// tile holds the kernels for one number of rows. Few rows make too few chains
-// to keep the multipliers busy, so they also have a wide kernel, of two panels.
-type tile struct {
-	narrow, wide tileKernel
+// byWidth holds the kernels for one number of rows: of one panel, and perhaps of
+// two and of four. Few rows need those to make enough chains for the multipliers,
+// and enough streams for the memory.
+type byWidth[K any] []K
+
+type tile = byWidth[tileKernel]
+
+// cover runs the widest kernels that fit so many panels.
+func (kernels byWidth[K]) cover(panels int, run func(kernel K, panel, groups int)) {
+	for i, done := len(kernels)-1, 0; done < panels; i-- {
+		if groups := (panels - done) >> i; groups > 0 {
+			run(kernels[i], done, groups)
+			done += groups << i
+		}
+	}
 }
 
-// PanelsAtOnce is the number of panels whose multiples suit so many rows best.
-func (s *Set) PanelsAtOnce(rows int) int {
-	if rows <= len(s.tiles) && s.tiles[rows-1].wide != nil {
-		return 2
+// PanelsAtOnce is the most panels that the set reads side by side for so many
+// rows, of weights with a coding or, if that is nil, without.
+func (s *Set) PanelsAtOnce(rows int, c *Coding) int {
+	switch {
+	case c == nil && rows <= len(s.tiles):
+		return 1 << (len(s.tiles[rows-1]) - 1)
+	case rows <= len(s.coded[c]):
+		return 1 << (len(s.coded[c][rows-1]) - 1)
+	default:
+		return 1
 	}
-	return 1
 }
 
 // Multiply computes the product.
@@ -79,20 +95,11 @@ func (p *Product) next() uintptr {
 }
 
 func (s *Set) multiplyTile(p *Product, row, rows int, next uintptr, nextStep int) {
-	t := &s.tiles[rows-1]
-	run := func(kernel tileKernel, panel, groups int) {
+	s.tiles[rows-1].cover(p.Panels, func(kernel tileKernel, panel, groups int) {
 		kernel(&p.Dst[row*p.DstStride+panel*s.PanelWidth], 4*p.DstStride, &p.X[row*p.XStride], 4*p.XStride,
 			&p.W[panel*p.PanelBytes], p.StepBytes, p.PanelBytes, p.Steps, groups, int(p.Format), p.Accumulate,
 			next+uintptr(panel*p.NextPanelBytes), nextStep, p.NextPanelBytes)
-	}
-	done := 0
-	if t.wide != nil && p.Panels > 1 {
-		run(t.wide, 0, p.Panels/2)
-		done = p.Panels &^ 1
-	}
-	if done < p.Panels {
-		run(t.narrow, done, p.Panels-done)
-	}
+	})
 }
 
 func (s *Set) checkBounds(p *Product) {

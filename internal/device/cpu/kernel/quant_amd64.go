@@ -7,7 +7,7 @@ import (
 )
 
 var quantAVX2 = quantTable{
-	device.Q8_0: {quantize: quantizeAVX2, multiply: multiplyQ8_0AVX2},
+	device.Q8_0: {quantize: quantizeSharesAVX2, multiply: multiplyQ8_0AVX2},
 	device.Q4_0: {quantize: quantizeAVX2, multiply: multiplyQ4_0AVX2},
 	device.Q5_0: {quantize: quantizeAVX2, multiply: multiplyQ5_0AVX2},
 	device.Q5_1: {quantize: quantizeAVX2, multiply: multiplyQ5_1AVX2},
@@ -17,7 +17,7 @@ var quantAVX2 = quantTable{
 }
 
 var quantVNNI = quantTable{
-	device.Q8_0: {quantize: quantizeAVX2, multiply: multiplyQ8_0VNNI},
+	device.Q8_0: {quantize: quantizeSharesAVX2, multiply: multiplyQ8_0VNNI},
 	device.Q4_0: {quantize: quantizeAVX2, multiply: multiplyQ4_0VNNI},
 	device.Q5_0: {quantize: quantizeAVX2, multiply: multiplyQ5_0VNNI},
 	device.Q5_1: {quantize: quantizeAVX2, multiply: multiplyQ5_1VNNI},

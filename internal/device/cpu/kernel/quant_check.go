@@ -10,7 +10,7 @@ import (
 // checkQuant compares the set's kernels for one type with the reference, bit for
 // bit. Its rows are enough for a kernel that takes several at once, and a rest.
 func (s *Set) checkQuant(random *rand.Rand, q *Quant) error {
-	const rows, panels, cols = 7, 2, 2 * QuantPanelWidth
+	const rows, panels, cols = 7, MaxQuantStreams, MaxQuantStreams * QuantPanelWidth
 	if s.quant[q.Type] == nil {
 		return nil
 	}
@@ -24,7 +24,7 @@ func (s *Set) checkQuant(random *rand.Rand, q *Quant) error {
 		var in QuantInput
 		dst := slices.Clone(before[:rows*cols])
 		s.Quantize(&in, q, x, rows, inputs, inputs)
-		in.MultiplyAdd(dst, cols, w, panels)
+		in.MultiplyAdd(dst, cols, w, panels, q.PanelBytes(inputs))
 		return dst
 	}
 	want := product(Portable, rows)

@@ -6,14 +6,20 @@ import (
 	"baton/internal/device"
 )
 
-// MaxQuantRows is the most rows that a QuantInput holds. The generator knows it too.
-const MaxQuantRows = 32
+// The generator knows these limits too.
+const (
+	// MaxQuantRows is the most rows that a QuantInput holds.
+	MaxQuantRows = 32
+	// MaxQuantStreams is the most panels of one MultiplyAdd.
+	MaxQuantStreams = 4
+)
 
 // inputGroup is 32 activations of one row, quantized for one type of weights.
 type inputGroup struct {
 	scale float32
 	// The sums of all codes, of the first half and of the second, each times
-	// (scale times the type's sumFactor).
+	// (scale times the type's sumFactor). Q8_0 needs none of that: x86 keeps
+	// there, as int32, the 128 times the codes that unsigned weights add.
 	sum      float32
 	halfSums [2]float32
 	codes    [groupValues]int8 // from -127 to 127
@@ -35,8 +41,8 @@ type quantKernels struct {
 	// quantize turns blocks of so many groups into inputGroups, stride apart.
 	quantize func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
 	// multiply adds to dst the product of x, which is group after group and in
-	// each row after row, and consecutive panels.
-	multiply func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)
+	// each row after row, and some panels.
+	multiply func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
 }
 
 // quantTable has no entry for the types that a set leaves to the reference.
@@ -81,15 +87,17 @@ func (s *Set) Quantize(in *QuantInput, q *Quant, x []float32, rows, inputs, stri
 }
 
 // MultiplyAdd adds the product of the rows and whole panels to dst, whose rows
-// are stride values apart. Each output is one chain in the order of the groups,
+// are stride values apart. The panels, which are panelBytes apart, may be read side
+// by side. Each output is one chain in the order of the groups,
 // so cutting a product along rows or panels changes no bit, and nor does the set.
-func (in *QuantInput) MultiplyAdd(dst []float32, stride int, w []byte, panels int) {
-	if panels < 1 || stride < 0 || len(dst) < (in.rows-1)*stride+panels*QuantPanelWidth || len(w) < panels*in.quant.PanelBytes(in.inputs) {
+func (in *QuantInput) MultiplyAdd(dst []float32, stride int, w []byte, panels, panelBytes int) {
+	if panels < 1 || panels > MaxQuantStreams || stride < 0 || len(dst) < (in.rows-1)*stride+panels*QuantPanelWidth ||
+		panelBytes < 0 || len(w) < (panels-1)*panelBytes+in.quant.PanelBytes(in.inputs) {
 		panic("kernel: a product does not fit its slices")
 	}
 	if in.kernels == nil {
-		in.multiplyPortable(dst, stride, w, panels)
+		in.multiplyPortable(dst, stride, w, panels, panelBytes)
 		return
 	}
-	in.kernels.multiply(&dst[0], 4*stride, &in.bytes[0], in.rows, &w[0], in.inputs/in.quant.Type.BlockValues(), panels)
+	in.kernels.multiply(&dst[0], 4*stride, &in.bytes[0], in.rows, &w[0], in.inputs/in.quant.Type.BlockValues(), panels, panelBytes)
 }

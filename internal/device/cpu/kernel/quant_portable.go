@@ -13,38 +13,64 @@ func (in *QuantInput) group(group, row int) *inputGroup {
 	return (*inputGroup)(unsafe.Pointer(&in.bytes[(group*in.rows+row)*inputGroupBytes]))
 }
 
-func (in *QuantInput) quantizePortable(row int, x []float32) {
-	span := in.quant.Type.BlockValues()
-	for from := 0; from < len(x); from += span {
-		// Comparing bits puts NaN above every number.
-		bits := math.Float32bits(leastMagnitude)
-		for _, v := range x[from : from+span] {
-			bits = max(bits, math.Float32bits(v)&^(1<<31))
+// topShare is the code that the largest share becomes. Rounding its four values adds at most 2.
+const topShare = 126.5
+
+// largestShare takes the place of the largest magnitude for Q8_0. A share is the
+// sum of the positive values, or of the negative ones, among inputs 0, 1, 4 and 5
+// of eight, or among the other four. While its codes add up to 128 at most, those
+// four times any unsigned bytes fit 16 bits, which halves the work of AVX2.
+func largestShare(x []float32) (bits uint32) {
+	for ; len(x) > 0; x = x[8:] {
+		for _, v := range [][]float32{x, x[2:]} {
+			positive := (max(v[0], 0) + max(v[1], 0)) + (max(v[4], 0) + max(v[5], 0))
+			negative := (min(v[0], 0) + min(v[1], 0)) + (min(v[4], 0) + min(v[5], 0))
+			bits = max(bits, magnitudeBits(positive), magnitudeBits(negative))
 		}
-		largest := math.Float32frombits(bits)
+	}
+	return bits
+}
+
+func largestMagnitude(x []float32) (bits uint32) {
+	for _, v := range x {
+		bits = max(bits, magnitudeBits(v))
+	}
+	return bits
+}
+
+// magnitudeBits are in the order of magnitudes, with NaN above every number.
+func magnitudeBits(x float32) uint32 { return math.Float32bits(x) &^ (1 << 31) }
+
+func (in *QuantInput) quantizePortable(row int, x []float32) {
+	span, top, measure := in.quant.Type.BlockValues(), float32(127), largestMagnitude
+	if in.quant.bits == 8 {
+		top, measure = topShare, largestShare
+	}
+	for from := 0; from < len(x); from += span {
+		largest := math.Float32frombits(max(measure(x[from:from+span]), math.Float32bits(leastMagnitude)))
 		for at := from; at < from+span; at += groupValues {
-			in.group(at/groupValues, row).set(x[at:at+groupValues], largest, in.quant.sumFactor())
+			in.group(at/groupValues, row).set(x[at:at+groupValues], largest, top, in.quant.sumFactor())
 		}
 	}
 }
 
-func (g *inputGroup) set(x []float32, largest, sumFactor float32) {
+func (g *inputGroup) set(x []float32, largest, top, sumFactor float32) {
 	var sums [2]int32
-	inverse := 127 / largest
+	inverse := top / largest
 	for i, v := range x {
 		g.codes[i] = int8(math.RoundToEven(float64(float32(v * inverse))))
 		sums[2*i/groupValues] += int32(g.codes[i])
 	}
-	g.scale = largest / 127
+	g.scale = largest / top
 	unit := float32(g.scale * sumFactor)
 	g.sum, g.halfSums = float32(sums[0]+sums[1])*unit, [2]float32{float32(sums[0]) * unit, float32(sums[1]) * unit}
 }
 
-func (in *QuantInput) multiplyPortable(dst []float32, stride int, w []byte, panels int) {
+func (in *QuantInput) multiplyPortable(dst []float32, stride int, w []byte, panels, panelBytes int) {
 	var weights weightGroup
 	q := in.quant
 	for column := range panels * QuantPanelWidth {
-		panel := w[column/QuantPanelWidth*q.PanelBytes(in.inputs):]
+		panel := w[column/QuantPanelWidth*panelBytes:]
 		for group := range in.inputs / groupValues {
 			q.unpack(&weights, panel, column%QuantPanelWidth, group)
 			for row := range in.rows {

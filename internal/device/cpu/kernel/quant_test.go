@@ -79,7 +79,7 @@ func (c quantCase) run(s *Set) []float32 {
 	var in QuantInput
 	dst := slices.Repeat([]float32{0.1}, c.rows*c.panels*QuantPanelWidth)
 	s.Quantize(&in, c.Quant, c.x, c.rows, c.inputs, c.inputs)
-	in.MultiplyAdd(dst, c.panels*QuantPanelWidth, c.w, c.panels)
+	in.MultiplyAdd(dst, c.panels*QuantPanelWidth, c.w, c.panels, c.PanelBytes(c.inputs))
 	return dst
 }
 
@@ -98,7 +98,7 @@ func TestQuantizedKernelsGiveTheBitsOfTheReference(t *testing.T) {
 		for _, rows := range []int{1, 2, 3, 4, 5, 6, 7, MaxQuantRows} {
 			size := []float64{1, 1e-41, 1e20}[rows%3]
 			input := func() float32 { return float32(random.NormFloat64() * random.ExpFloat64() * size) }
-			newQuantCase(q, rows, 1+random.IntN(3), 1+random.IntN(3), weight, input).expectOneAnswer(t, "at random")
+			newQuantCase(q, rows, 1+random.IntN(3), 1+rows%MaxQuantStreams, weight, input).expectOneAnswer(t, "at random")
 		}
 		ties := func() float32 { return float32(max(-254, min(254, random.IntN(801)-400))) / 2 }
 		newQuantCase(q, 3, 2, 1, weight, ties).expectOneAnswer(t, "with ties")
@@ -113,6 +113,11 @@ func TestQuantizedSumsDoNotOverflow(t *testing.T) {
 				c := newQuantCase(q, 2, 1, 1, func() byte { return weight }, func() float32 { return code })
 				c.x[0] = 127
 				c.expectOneAnswer(t, fmt.Sprintf("%#x times %g", weight, code))
+			}
+			for _, sign := range []float32{1, -1} { // Q8_0 rounds all four of this share away from zero
+				c := newQuantCase(q, 1, 1, 1, func() byte { return weight }, func() float32 { return 0 })
+				c.x[0], c.x[1], c.x[4], c.x[5] = sign*31.6, sign*31.6, sign*31.6, sign*31.7
+				c.expectOneAnswer(t, fmt.Sprintf("%#x times the largest share", weight))
 			}
 		}
 	}
@@ -147,7 +152,7 @@ func TestQuantizedKernelsStayWithinTheirSlices(t *testing.T) {
 			s.Quantize(&in, q, x, rows, 256, 256)
 			in.bytes = last(b, len(in.bytes))
 			s.Quantize(&in, q, x, rows, 256, 256)
-			in.MultiplyAdd(View[float32](last(c, 4*rows*cols)), cols, last(d, q.PanelBytes(256)), 1)
+			in.MultiplyAdd(View[float32](last(c, 4*rows*cols)), cols, last(d, q.PanelBytes(256)), 1, 0)
 		}
 	}
 }

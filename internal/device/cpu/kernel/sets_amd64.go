@@ -7,8 +7,8 @@ var avx2 = &Set{
 	PanelWidth: 16,
 	TileRows:   6,
 	tiles: []tile{
-		{tile1x1AVX2, tile1x2AVX2}, {tile2x1AVX2, tile2x2AVX2}, {tile3x1AVX2, tile3x2AVX2},
-		{narrow: tile4x1AVX2}, {narrow: tile5x1AVX2}, {narrow: tile6x1AVX2},
+		{tile1x1AVX2, tile1x2AVX2, tile1x4AVX2}, {tile2x1AVX2, tile2x2AVX2}, {tile3x1AVX2, tile3x2AVX2},
+		{tile4x1AVX2}, {tile5x1AVX2}, {tile6x1AVX2},
 	},
 	quant: quantAVX2,
 	coded: codedAVX2,
@@ -36,8 +36,8 @@ var avx512 = &Set{
 	TileRows:   8,
 	tiles: []tile{
 		{tile1x1AVX512, tile1x2AVX512}, {tile2x1AVX512, tile2x2AVX512}, {tile3x1AVX512, tile3x2AVX512},
-		{narrow: tile4x1AVX512}, {narrow: tile5x1AVX512}, {narrow: tile6x1AVX512},
-		{narrow: tile7x1AVX512}, {narrow: tile8x1AVX512},
+		{tile4x1AVX512}, {tile5x1AVX512}, {tile6x1AVX512},
+		{tile7x1AVX512}, {tile8x1AVX512},
 	},
 	quant:    quantAVX512(),
 	narrower: avx2,

@@ -14,7 +14,7 @@ var neon = &Set{
 	TileRows:   6,
 	tiles: []tile{
 		{tile1x1NEON, tile1x2NEON}, {tile2x1NEON, tile2x2NEON},
-		{narrow: tile3x1NEON}, {narrow: tile4x1NEON}, {narrow: tile5x1NEON}, {narrow: tile6x1NEON},
+		{tile3x1NEON}, {tile4x1NEON}, {tile5x1NEON}, {tile6x1NEON},
 	},
 	vector: vectorKernels{
 		add:          addNEON,
@@ -42,7 +42,7 @@ func quantNEON() quantTable {
 		return nil
 	}
 	return quantTable{
-		device.Q8_0: {quantize: quantizeNEON, multiply: multiplyQ8_0NEON},
+		device.Q8_0: {quantize: quantizeSharesNEON, multiply: multiplyQ8_0NEON},
 		device.Q4_0: {quantize: quantizeNEON, multiply: multiplyQ4_0NEON},
 		device.Q5_0: {quantize: quantizeNEON, multiply: multiplyQ5_0NEON},
 		device.Q5_1: {quantize: quantizeNEON, multiply: multiplyQ5_1NEON},

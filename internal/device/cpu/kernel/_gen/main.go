@@ -33,6 +33,7 @@ func main() {
 		}
 		s.generateVectorKernels()
 	}
+	tile{avx2, 1, 4}.generate()
 	generateCodedTiles()
 	generateTranspose()
 	generateQuantKernels()

@@ -33,7 +33,7 @@ const (
 	lineBytes  = 64
 	scaleBytes = 32
 	// weightLeadBytes is how far ahead weights are fetched.
-	weightLeadBytes = 2048
+	weightLeadBytes = 768
 )
 
 var avx2 = isa{"AVX2", 8, 6}
@@ -67,44 +67,61 @@ type quantLoop struct {
 
 // start opens a function with the contract of kernel.quantKernels.
 func (q quant) start(set isa) quantLoop {
-	TEXT("multiply"+q.name+set.name, 0, "func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)")
+	TEXT("multiply"+q.name+set.name, 0, "func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)")
 	Pragma("noescape")
 	return quantLoop{
-		quant: q, set: set, group: Load(Param("w"), GP64()), x: GP64(), xEnd: GP64(), block: GP64(),
-		dst: Load(Param("dst"), GP64()), stride: Load(Param("dstStride"), GP64()),
+		quant: q, set: set, group: GP64(), x: GP64(), xEnd: Load(Param("x"), GP64()), block: GP64(),
+		dst: GP64(), stride: Load(Param("dstStride"), GP64()),
 	}
 }
 
-// eachGroup emits the loops round rows, and ends the function.
+// eachGroup emits the loops round rows, and ends the function. The panels take
+// turns group by group, so that memory serves them side by side.
 func (l quantLoop) eachGroup(rows func()) {
-	xBytes, blocks, groups := multiple("rows", inputBytes), GP64(), GP64()
-	Label("panel")
-	Load(Param("x"), l.xEnd)
-	Load(Param("blocks"), blocks)
+	first, groups, panels := Load(Param("w"), GP64()), GP64(), GP64()
 	Label("block")
-	MOVQ(l.group, l.block)
-	ADDQ(U8(l.headerBytes()), l.group)
+	MOVQ(first, argument("w"))
+	ADDQ(U8(l.headerBytes()), first)
 	if l.groups > 1 {
 		MOVQ(U32(l.groups), groups)
 		Label("group")
 	}
 	MOVQ(l.xEnd, l.x)
-	ADDQ(xBytes, l.xEnd)
+	ADDQ(multiple("rows", inputBytes), l.xEnd)
+	Load(Param("panels"), panels)
+	Label("panel")
+	l.choosePanel(first, panels)
 	for at := 0; at < l.groupBytes()+l.headerBytes()/l.groups; at += 64 {
 		PREFETCHT0(Mem{Base: l.group, Disp: weightLeadBytes + at})
 	}
 	rows()
-	ADDQ(U32(l.groupBytes()), l.group)
+	DECQ(panels)
+	JNE(LabelRef("panel"))
+	ADDQ(U32(l.groupBytes()), first)
 	if l.groups > 1 {
 		DECQ(groups)
 		JNE(LabelRef("group"))
 	}
-	DECQ(blocks)
+	DECQ(argument("blocks"))
 	JNE(LabelRef("block"))
-	ADDQ(U8(lineBytes), l.dst)
-	DECQ(argument("panels"))
-	JNE(LabelRef("panel"))
 	finish()
+}
+
+// choosePanel takes the panels in the order 3, 2, 0, 1. In a steady one, the CPU would
+// prefetch from panels beyond the last, which costs more than the streams gain.
+func (l quantLoop) choosePanel(first, turnsLeft reg.Register) {
+	LEAQ(constantVector([8]uint32{0, 1, 0, 2, 3}), l.dst)
+	MOVL(Mem{Base: l.dst, Index: turnsLeft, Scale: 4}, l.dst.(reg.GPVirtual).As32())
+	CMPQ(argument("panels"), U8(1))
+	JNE(LabelRef("many"))
+	XORQ(l.dst, l.dst)
+	Label("many")
+	MOVQ(l.dst, l.block)
+	IMULQ(argument("panelBytes"), l.block)
+	LEAQ(indexed(first, l.block, 1), l.group)
+	ADDQ(argument("w"), l.block)
+	SHLQ(U8(6), l.dst)
+	ADDQ(argument("dst"), l.dst)
 }
 
 // cursor is a copy of a pointer, for a loop over rows to move.

@@ -51,6 +51,12 @@ func (l avx2Loop) rows(half int) {
 	}
 	Label(label)
 	sums := l.dot(codes, half, x)
+	if l.bits == 8 && half == 0 {
+		excess := avx2.broadcast(x.Offset(inputSum))
+		for _, v := range sums {
+			VPSUBD(excess, v, v)
+		}
+	}
 	if !l.halves {
 		l.joinHalves(sums, half, waiting)
 		ADDQ(U8(lineBytes), waiting.Base)
@@ -65,8 +71,8 @@ func (l avx2Loop) rows(half int) {
 }
 
 // run is the number of quads whose products are sure to fit 16 bits: a lane
-// takes two codes times 127 from each.
-func (q quant) run() int { return max(1, 8>>(q.bits-4)) }
+// takes two codes times 127 from each. For 8 bits, kernel.largestShare sees to it.
+func (q quant) run() int { return max(2, 8>>(q.bits-4)) }
 
 func widen(sums vector) { VPMADDWD(repeated(0x00010001), sums, sums) }
 
@@ -85,12 +91,7 @@ func (l avx2Loop) dot(codes [2][halfQuads]vector, half int, x Mem) (sums sides) 
 		inputs := avx2.broadcast(x.Offset(inputCodes + 4*quad))
 		for side := range 2 {
 			pairs := YMM()
-			if l.bits == 8 { // VPMADDUBSW takes the weights' magnitudes, so their signs go to the inputs
-				VPSIGNB(l.line(quad, side), inputs, pairs)
-				VPMADDUBSW(pairs, codes[side][i], pairs)
-			} else {
-				VPMADDUBSW(inputs, codes[side][i], pairs)
-			}
+			VPMADDUBSW(inputs, codes[side][i], pairs)
 			if add(VPADDW, &partial[side], pairs); (i+1)%l.run() == 0 {
 				widen(partial[side])
 				add(VPADDD, &sums[side], partial[side])
@@ -149,8 +150,9 @@ func (l avx2Loop) codes(half, side int) (codes [halfQuads]vector) {
 		codes[i] = YMM()
 	}
 	if l.bits == 8 {
+		signs := avx2.broadcast(constantBits(0x80808080))
 		for i, v := range codes {
-			VPABSB(l.line(half*halfQuads+i, side), v)
+			VPXOR(l.line(half*halfQuads+i, side), signs, v)
 		}
 		return codes
 	}

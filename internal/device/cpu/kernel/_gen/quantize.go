@@ -11,33 +11,43 @@ import (
 const (
 	groupFloatBytes = 4 * 32
 	leastMagnitude  = 0x1p-100
+	topShare        = 126.5
 )
 
 // generateQuantKernels writes the counterparts of quant_portable.go.
 func generateQuantKernels() {
-	generateQuantize()
+	generateQuantize(false)
+	generateQuantize(true)
 	for _, q := range quants {
 		q.generateAVX2()
 		q.generateVNNI()
 	}
 }
 
-func generateQuantize() {
-	avx2.function("quantize", "func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)")
+func generateQuantize(forBytes bool) {
+	name, topCode, measure := "quantize", float32(127), magnitudes
+	if forBytes {
+		name, topCode, measure = "quantizeShares", topShare, shares
+	}
+	avx2.function(name, "func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)")
 	dst, x, blocks := Mem{Base: Load(Param("dst"), GP64())}, Load(Param("x"), GP64()), Load(Param("blocks"), GP64())
-	top := avx2.splat(127)
+	top := avx2.splat(topCode)
 	Label("block")
-	largest, end := largestMagnitude(x)
+	largest, end := largestMagnitude(x, measure)
 	inverse, scale := YMM(), XMM()
 	VDIVPS(largest, top, inverse)
 	VDIVSS(top.AsX(), largest.AsX(), scale)
 	Label("group")
 	codes, sums := roundGroup(x, inverse)
-	unit := XMM()
-	VMULSS(argument("sumFactor"), scale, unit)
-	VBROADCASTSS(unit, unit)
-	VCVTDQ2PS(sums, sums)
-	VMULPS(unit, sums, sums)
+	if forBytes {
+		VPSLLD(U8(7), sums, sums)
+	} else {
+		unit := XMM()
+		VMULSS(argument("sumFactor"), scale, unit)
+		VBROADCASTSS(unit, unit)
+		VCVTDQ2PS(sums, sums)
+		VMULPS(unit, sums, sums)
+	}
 	VMOVDQU(codes, dst.Offset(inputCodes))
 	VBLENDPS(U8(1), scale, sums, sums)
 	VMOVUPS(sums, dst)
@@ -50,16 +60,43 @@ func generateQuantize() {
 	finish()
 }
 
-// largestMagnitude compares the bits of a block, and fills a register with the
+// magnitudes measures a group by its values.
+func magnitudes(group Mem) []Op {
+	return []Op{group, group.Offset(32), group.Offset(64), group.Offset(96)}
+}
+
+// shares measures a group as kernel.largestShare does.
+func shares(group Mem) (all []Op) {
+	zero := YMM()
+	avx2.zero(zero)
+	for half := range 2 {
+		var pairs [2]vector
+		for i := range pairs {
+			at, negative := group.Offset(64*half+32*i), YMM()
+			pairs[i] = YMM()
+			VMAXPS(at, zero, pairs[i]) // in this order, both pass a NaN on
+			VMINPS(at, zero, negative)
+			VHADDPS(negative, pairs[i], pairs[i])
+		}
+		crossed := YMM()
+		VPERM2F128(U8(0x21), pairs[1], pairs[0], crossed)
+		VBLENDPS(U8(0xf0), pairs[1], pairs[0], pairs[0])
+		VADDPS(crossed, pairs[0], pairs[0])
+		all = append(all, pairs[0])
+	}
+	return all
+}
+
+// largestMagnitude compares the bits of a block's measures, and fills a register with the
 // result. It also returns where the block ends.
-func largestMagnitude(x reg.Register) (largest vector, end reg.Register) {
+func largestMagnitude(x reg.Register, measure func(group Mem) []Op) (largest vector, end reg.Register) {
 	end, groups := GP64(), Load(Param("groups"), GP64())
 	largest, other := avx2.splat(leastMagnitude), YMM()
 	magnitude := avx2.broadcast(constantBits(math.MaxInt32))
 	MOVQ(x, end)
 	Label("largest")
-	for i := range 4 {
-		VPAND(Mem{Base: end, Disp: 32 * i}, magnitude, other)
+	for _, v := range measure(Mem{Base: end}) {
+		VPAND(v, magnitude, other)
 		VPMAXSD(other, largest, largest)
 	}
 	ADDQ(U32(groupFloatBytes), end)

@@ -32,7 +32,7 @@ type tile struct {
 type cursors struct {
 	x              []reg.Register // one for every three rows
 	w              []reg.Register // one for each panel
-	next           reg.Register
+	next           []reg.Register // one for every two panels
 	xStride        reg.Register
 	stepBytes      reg.Register
 	nextPanelBytes reg.Register
@@ -159,13 +159,14 @@ func (t tile) eachSum(visit func(sum reg.VecPhysical, at Mem)) {
 
 func (t tile) loadCursors() cursors {
 	load := func(name string) reg.Register { return Load(Param(name), GP64()) }
-	c := cursors{next: load("next"), stepBytes: load("stepBytes"), nextStep: load("nextStep"), rounds: load("steps")}
+	c := cursors{stepBytes: load("stepBytes"), nextStep: load("nextStep"), rounds: load("steps")}
 	if t.rows > 1 {
 		c.xStride = load("xStride")
 	}
 	if t.panels > 1 {
 		c.nextPanelBytes = load("nextPanelBytes")
 	}
+	c.next = spread("next", (t.panels+1)/2, "nextPanelBytes", 2)
 	c.x = spread("x", (t.rows+2)/3, "xStride", 3)
 	c.w = spread("w", t.panels, "panelBytes", 1)
 	if t.stepsPerRound() == 2 {
@@ -197,13 +198,15 @@ func (t tile) loop(c cursors, f format) {
 		t.step(c, f, 1)
 	}
 	for panel := range t.panels {
-		at := indexed(c.next, c.nextPanelBytes, panel)
+		at := indexed(c.next[panel/2], c.nextPanelBytes, panel%2)
 		PREFETCHT0(at)
 		if f == f32 || f == bf16Pairs {
 			PREFETCHT0(at.Offset(64))
 		}
 	}
-	ADDQ(c.nextStep, c.next)
+	for _, next := range c.next {
+		ADDQ(c.nextStep, next)
+	}
 	for _, x := range c.x {
 		ADDQ(U8(4*t.stepsPerRound()), x)
 	}

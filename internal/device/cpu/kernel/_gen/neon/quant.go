@@ -53,13 +53,15 @@ type halfPanel struct {
 }
 
 func (o *output) quantKernels() {
-	o.function("quantizeNEON", "func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)", quantize)
+	const quantizer = "func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)"
+	o.function("quantizeNEON", quantizer, func(f *function) { quantize(f, 127, f.loadGroup) })
+	o.function("quantizeSharesNEON", quantizer, func(f *function) { quantize(f, topShare, f.shares) })
 	for _, q := range quants {
-		const signature = "func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels int)"
+		const signature = "func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)"
 		o.function("multiply"+q.name+"NEON", signature, func(f *function) {
 			p := quantProduct{
 				function: f, quant: q,
-				dst: f.parameter("dst"), dstStride: f.parameter("dstStride"), rows: f.parameter("rows"), group: f.parameter("w"),
+				dst: f.parameter("dst"), dstStride: f.parameter("dstStride"), rows: f.parameter("rows"), group: f.register(),
 				block: f.register(), x: f.register(), dstRow: f.register(), xRow: f.register(), left: f.register(),
 			}
 			p.generate()
@@ -72,7 +74,10 @@ func (p *quantProduct) generate() {
 	if p.minimum {
 		headerBytes *= 2
 	}
+	panel, spacing := p.parameter("w"), p.parameter("panelBytes")
 	p.repeat("panel", p.argument("panels"), func() {
+		p.op("MOVD", panel, p.group)
+		p.op("ADD", spacing, panel)
 		p.op("MOVD", p.argument("x"), p.x)
 		p.repeat("block", p.argument("blocks"), func() {
 			p.op("MOVD", p.group, p.block)

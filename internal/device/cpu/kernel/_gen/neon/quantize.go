@@ -2,19 +2,19 @@ package main
 
 import "math"
 
-// leastMagnitude mirrors kernel's.
-const leastMagnitude = 0x1p-100
+// These mirror kernel's.
+const leastMagnitude, topShare = 0x1p-100, 126.5
 
-// quantize follows kernel.QuantInput.quantizePortable.
-func quantize(f *function) {
+// quantize follows kernel.QuantInput.quantizePortable, but for Q8_0's sums, which SDOT does not need.
+func quantize(f *function, top float32, measure func(x register) []vector) {
 	dst, stride, x, ahead := f.parameter("dst"), f.parameter("stride"), f.parameter("x"), f.parameter("x")
 	largest, inverse, scale, unit := f.vector(), f.vector(), f.vector(), f.vector()
 	f.repeat("block", f.argument("blocks"), func() {
 		f.bitwise("VMOV", f.splat(leastMagnitude), largest)
-		f.repeat("measure", f.argument("groups"), func() { f.raiseToMagnitudes(largest, f.loadGroup(ahead)) })
+		f.repeat("measure", f.argument("groups"), func() { f.raiseToMagnitudes(largest, measure(ahead)) })
 		f.fold(reduction{combine: func(f *function, v, total vector) { f.op("VUMAX", v, total, total) }}, largest)
-		f.op("VFDIV", largest, f.splat(127), inverse)
-		f.op("VFDIV", f.splat(127), largest, scale)
+		f.op("VFDIV", largest, f.splat(top), inverse)
+		f.op("VFDIV", f.splat(top), largest, scale)
 		f.op("VFMUL", f.broadcast("sumFactor"), scale, unit)
 		f.repeat("group", f.argument("groups"), func() {
 			codes := f.loadGroup(x)
@@ -40,6 +40,21 @@ func (f *function) loadGroup(x register) []vector {
 		f.op("FLDPQ.P", x.at(2*vectorBytes), pair(v[i], v[i+1]))
 	}
 	return v
+}
+
+// shares measures a group as kernel.largestShare does, and moves on.
+func (f *function) shares(x register) (all []vector) {
+	v, negative := f.loadGroup(x), f.vector()
+	for i, values := range v {
+		f.op("VFMIN", f.bits(0), values, negative)
+		f.op("VFMAX", f.bits(0), values, values)
+		f.op("VFADDP", negative, values, values)
+		if i%2 == 1 {
+			f.op("VFADD", v[i-1], values, values)
+			all = append(all, values)
+		}
+	}
+	return all
 }
 
 // raiseToMagnitudes compares bits, which puts NaN above every number. It destroys values.
