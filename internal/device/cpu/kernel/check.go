@@ -70,7 +70,11 @@ var vectorChecks = []struct {
 // checkMultiply has enough panels for the kernels of every width of each
 // tile, and an odd number of steps.
 func (s *Set) checkMultiply(random *rand.Rand, format Format) error {
-	const panels, inputs = checkPanels, 10
+	const panels = checkPanels
+	inputs, rows := 10, s.TileRows
+	if format == BF16Pairs { // AMX has whole and partial tiles both ways
+		inputs, rows = 38, 18
+	}
 	p := Product{
 		Steps: format.Steps(inputs - 1), Panels: panels, DstStride: panels * s.PanelWidth,
 		Format: format, StepBytes: s.StepBytes(format),
@@ -80,7 +84,7 @@ func (s *Set) checkMultiply(random *rand.Rand, format Format) error {
 	for i, halves := 0, View[uint16](p.W); i < len(halves); i++ {
 		halves[i] = uint16(random.Uint32())&0x81ff | 0x3e00 // near ±1 in every format
 	}
-	x := randomValues(random, s.TileRows*inputs)
+	x := randomValues(random, rows*inputs)
 	p.X, p.XStride = x, inputs
 	column := make([]float32, inputs-1)
 	if format == BF16Pairs {
@@ -89,16 +93,16 @@ func (s *Set) checkMultiply(random *rand.Rand, format Format) error {
 		p.X, p.XStride = View[float32](pairs), inputs/2
 		column = make([]float32, inputs)
 	}
-	want := make([]float32, s.TileRows*p.DstStride)
+	want := make([]float32, rows*p.DstStride)
 	for c := range p.DstStride {
 		s.Column(column, p.W[c/s.PanelWidth*p.PanelBytes:], format, c%s.PanelWidth)
-		for row := range s.TileRows {
+		for row := range rows {
 			for i, w := range column {
 				want[row*p.DstStride+c] += 2 * x[row*inputs+i] * w
 			}
 		}
 	}
-	for p.Rows = 1; p.Rows <= s.TileRows; p.Rows++ {
+	for p.Rows = 1; p.Rows <= rows; p.Rows++ {
 		p.Dst = slices.Repeat([]float32{1}, p.Rows*p.DstStride)
 		for _, p.Accumulate = range []bool{false, true} {
 			s.Multiply(&p)

@@ -7,7 +7,8 @@ const MaxPanelWidth = 32
 
 // Product describes Dst = X·W over whole panels. Each output is one chain of
 // multiply-adds in step order, so cutting a product along rows, panels or (with
-// Accumulate) steps changes no bit.
+// Accumulate) steps changes no bit. AMX alone adds up runs of steps, so callers
+// cut steps by nothing but their number.
 type Product struct {
 	Rows, Steps, Panels int
 
@@ -68,6 +69,10 @@ func (s *Set) Multiply(p *Product) {
 	s.checkBounds(p)
 	if s.tiles == nil {
 		s.multiplyPortable(p)
+		return
+	}
+	if p.Format == BF16Pairs && s.multiplyPairs != nil {
+		s.multiplyPairs(*p) // a pointer would escape to the heap
 		return
 	}
 	next, loopBytes := p.next(), 64*s.StepBytes(p.Format)/s.StepBytes(BF16)

@@ -26,6 +26,8 @@ type Set struct {
 
 	coded    map[*Coding][]codedTile // by rows-1; minifloats without tiles are decoded in Go
 	narrower *Set                    // see Coder
+
+	multiplyPairs func(Product) // if set, it takes the place of tiles for BF16Pairs
 }
 
 // vectorKernels trust their callers: all slices are as long as the first.

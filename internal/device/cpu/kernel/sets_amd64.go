@@ -74,6 +74,8 @@ func tunedSets() []*Set {
 		return []*Set{avx2}
 	case !x.HasAVX512BF16:
 		return []*Set{avx512, avx2}
+	case canUseAMX():
+		return []*Set{amx, avx512, avx512bf16, avx2}
 	case x.HasAMXTile:
 		// On Intel's cores with AMX, VDPBF16PS takes four micro-operations for the
 		// work of two FMAs, so rounding the activations would buy nothing.
