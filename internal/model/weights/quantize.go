@@ -13,8 +13,7 @@ import (
 // blockValues is the length of a block of Q8_0 or Q4_0.
 const blockValues = 32
 
-// Quantize presents a matrix in Q8_0 or Q4_0, with the bits that llama.cpp's reference gives,
-// or in FP8 or MXFP4, as benchmarks of such checkpoints need.
+// Quantize presents a matrix in Q8_0 or Q4_0, with the bits that llama.cpp's reference gives.
 // The result is never transposed. A matrix whose inputs make no whole blocks stays as it is.
 func Quantize(source device.Source, dtype device.DType) (device.Source, error) {
 	if source.DType.Quantized() {
@@ -24,14 +23,11 @@ func Quantize(source device.Source, dtype device.DType) (device.Source, error) {
 	if source.Transposed {
 		q.in, q.out = q.out, q.in
 	}
-	if dtype == device.FP8 && q.in%dtype.BlockValues() != 0 {
-		q.to = device.FP8Short
-	}
-	if q.in%q.to.BlockValues() != 0 {
+	if q.in%blockValues != 0 {
 		return source, nil
 	}
-	data := computed{int64(q.to.Bytes(q.in)), int64(q.out), q.fill}
-	return device.Source{Name: source.Name, DType: q.to, Shape: []int{q.out, q.in}, Data: data}, nil
+	data := computed{int64(dtype.Bytes(q.in)), int64(q.out), q.fill}
+	return device.Source{Name: source.Name, DType: dtype, Shape: []int{q.out, q.in}, Data: data}, nil
 }
 
 type quantization struct {
@@ -40,8 +36,6 @@ type quantization struct {
 	to      device.DType
 }
 
-var errNotFinite = errors.New("it holds a value that is not a number or is too large to quantize: leave out quantization")
-
 // fill quantizes whole rows.
 func (q quantization) fill(dst []byte, first int64) error {
 	rows, size := len(dst)/q.to.Bytes(q.in), q.from.DType.Size()
@@ -49,9 +43,6 @@ func (q quantization) fill(dst []byte, first int64) error {
 	defer release()
 	if err := q.readRows(raw, first, rows); err != nil {
 		return err
-	}
-	if q.to.Minifloat() {
-		return q.fillMinifloats(dst, raw)
 	}
 	var values [blockValues]float32
 	for block := range slices.Chunk(dst, q.to.Size()) {
@@ -65,7 +56,7 @@ func (q quantization) fill(dst []byte, first int64) error {
 		}
 		half := toFloat16(scale)
 		if half&float16Infinity == float16Infinity {
-			return errNotFinite
+			return errors.New("it holds a value that is not a number or is too large to quantize: leave out quantization")
 		}
 		binary.LittleEndian.PutUint16(block, half)
 	}
