@@ -47,6 +47,7 @@ type HandOver struct {
 	Type          RequestType     `json:"request_type"`
 	FirstTokens   []int32         `json:"first_gen_tokens"`
 	FirstLogProbs [][]RankedToken `json:"first_gen_log_probs,omitzero"`
+	DraftTokens   []int32         `json:"draft_tokens,omitempty"`
 	ContextID     int64           `json:"ctx_request_id"`
 	RequestID     int64           `json:"disagg_request_id,omitzero"`
 	OpaqueState   []byte          `json:"encoded_opaque_state,omitzero"` // nil if the request has ended
@@ -102,12 +103,12 @@ func (d *Disaggregated) schema() schema {
 		"ctx_usage":                   d.readUsage,
 		"return_prompt_token_ids_b64": boolean(&d.PackIDs),
 
-		// A router sends these, but they add nothing: the first token travels with the KV.
+		// A router sends these, but they add nothing: the first token and its draft travel with the KV.
 		"first_gen_log_probs": anyList,
+		"draft_tokens":        anyList,
 		"conversation_id":     text(new(string)),
 
 		"ctx_dp_rank":      unsupported("0"), // a worker has one rank
-		"draft_tokens":     unsupported("[]"),
 		"first_gen_logits": unsupported(),
 	}
 }

@@ -95,6 +95,8 @@ func (d *decoder) decodeField(v *value, f field, out reflect.Value) {
 		*target = d.scalars(v)
 	case *map[string]string:
 		*target = d.variables(v)
+	case *map[int]int:
+		d.decodeSchedule(v, target)
 	case *Servers:
 		d.decodeServers(v, target)
 	default:

@@ -59,9 +59,12 @@ func encode(v, base reflect.Value) *yaml.Node {
 		}
 		return out
 	case reflect.Map:
-		out, texts := &yaml.Node{Kind: yaml.MappingNode}, v.Interface().(map[string]string)
-		for _, name := range slices.Sorted(maps.Keys(texts)) {
-			out.Content = append(out.Content, quoted(name), quoted(texts[name]))
+		out, items := &yaml.Node{Kind: yaml.MappingNode}, map[string]reflect.Value{}
+		for key, item := range v.Seq2() {
+			items[fmt.Sprint(key)] = item
+		}
+		for _, name := range slices.Sorted(maps.Keys(items)) {
+			out.Content = append(out.Content, quoted(name), encode(items[name], reflect.Value{}))
 		}
 		return out
 	case reflect.String:

@@ -8,6 +8,7 @@ var foreignKeysOf = map[reflect.Type]foreignKeys{
 	reflect.TypeFor[KVCache]():     foreignKVCacheKeys,
 	reflect.TypeFor[Transceiver](): foreignTransceiverKeys,
 	reflect.TypeFor[Scheduler]():   noEffect("Baton has one scheduler", "dynamic_batch_config use_python_scheduler"),
+	reflect.TypeFor[Speculative](): foreignSpeculativeKeys,
 	disaggType:                     foreignDisaggKeys,
 	reflect.TypeFor[Cluster]():     signedRecords,
 	metadataType:                   signedRecords,
@@ -52,7 +53,7 @@ var foreignWorkerKeys = union(
 
 	notBuilt("context parallelism", "context_parallel_size", "1"),
 	notBuilt("beam search", "max_beam_width", "1"),
-	notBuilt("speculative decoding", "speculative_config decoding_config"),
+	notBuilt("the TensorRT backend's form of speculative_config", "decoding_config"),
 	notBuilt("waiting for a fuller batch", "batch_wait_timeout_ms batch_wait_timeout_iters batch_wait_max_tokens_ratio", "0"),
 	notBuilt("LoRA", "enable_lora", "false"),
 	notBuilt("LoRA", "lora_config peft_cache_config"),

@@ -79,6 +79,8 @@ type Worker struct {
 	Transceiver Transceiver `yaml:"cache_transceiver_config"`
 	// Scheduler says which requests run in a step.
 	Scheduler Scheduler `yaml:"scheduler_config"`
+	// Speculative says how tokens are guessed ahead.
+	Speculative Speculative `yaml:"speculative_config"`
 
 	// ReturnPerfMetrics turns on /perf_metrics and the Server-Timing headers.
 	// Use [Worker.ReturnsPerfMetrics].
@@ -211,6 +213,7 @@ func DefaultWorker() Worker {
 			DType: "auto", TokensPerBlock: 32, EventHashAlgo: "auto",
 			EnableBlockReuse: true, EnablePartialReuse: true, CopyOnPartialReuse: true,
 		},
+		Speculative: defaultSpeculative(),
 		Transceiver: Transceiver{Backend: BackendDefault, KVTransferTimeoutMS: 60000},
 		// TensorRT-LLM never pauses a request by default. Here a pause changes no
 		// token, so the policy that fits the most requests is safe.

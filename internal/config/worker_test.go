@@ -239,7 +239,7 @@ func TestFeaturesNotBuiltStopStartUpUnlessNeutral(t *testing.T) {
 	for _, c := range []struct{ format, neutral, active string }{
 		{"context_parallel_size: %s", `"1"`, "2"},
 		{"enable_lora: %s", "False", "True"},
-		{"speculative_config: %s", "{}", "{decoding_type: NGram}"},
+		{"speculative_config: %s", "{}", "{decoding_type: Medusa}"},
 		{"kv_cache_dtype: %s", "AUTO", "fp8"},
 		{"cache_transceiver_config: {backend: %s}", "default", "mooncake"},
 		{"server_role: %s", "null", "mm_encoder"},

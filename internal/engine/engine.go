@@ -13,6 +13,7 @@ import (
 
 	"baton/internal/device"
 	"baton/internal/engine/scheduler"
+	"baton/internal/engine/speculate"
 	"baton/internal/kvcache"
 	"baton/internal/model"
 	"baton/internal/ranks"
@@ -43,6 +44,9 @@ type Options struct {
 	MaxCacheTokens int   // in every layer; windows make that room go further
 	MaxCacheBytes  int64 // of this rank
 
+	// Speculation is for rank 0. The other ranks ignore it.
+	Speculation speculate.Options
+
 	// World is the other ranks, if the model is split. Each of them runs Follow.
 	World *ranks.World
 
@@ -66,7 +70,8 @@ type Engine struct {
 	model   *model.Model
 	cache   device.Cache
 	handOver
-	team team
+	team     team
+	drafting drafting
 
 	ctx        context.Context // ends on Close
 	stop       context.CancelFunc
@@ -111,6 +116,9 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		options.MaxSeqLen = m.Config.MaxPositions
 	}
 	team, cache, err := newCache(m, options)
+	if drafter := options.Speculation.Drafter; err == nil && drafter != nil {
+		err = drafter.Open(cache, team.blocks)
+	}
 	if err == nil {
 		err = team.meet(transfer.Member{})
 	}
@@ -128,6 +136,7 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		holds:   newHolds(options.TransferTimeout),
 		history: newHistory(options),
 	}
+	e.drafting.speculator = speculate.New(options.Speculation, m.Config.Vocabulary)
 	e.openPools()
 	e.plan = &e.flights.ring[0].plan
 	e.progress.origin = time.Now()

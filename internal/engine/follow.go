@@ -16,6 +16,7 @@ import (
 // returns the cause of the World's end.
 func Follow(m *model.Model, options Options, listener net.Listener, address string) error {
 	world := options.World
+	options.Speculation.Drafter = nil
 	team, cache, err := newCache(m, options)
 	if err != nil {
 		return world.Fail(err)

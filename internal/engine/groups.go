@@ -42,6 +42,7 @@ func (e *Engine) openPools() {
 	policy := scheduler.Policy{
 		Sequences: o.MaxBatchSize, Rows: min(o.MaxNumTokens, model.MaxRows), Depth: e.model.Shard.Pipeline,
 		Capacity: o.Capacity, ChunkedPrefill: o.ChunkedPrefill, EqualProgress: o.EqualProgress, Priorities: o.Priorities,
+		MaxDraft: o.Speculation.MaxDraft,
 	}
 	windows := e.cache.Layout.Groups().Windows
 	for group, w := range windows {

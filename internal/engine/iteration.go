@@ -15,6 +15,8 @@ import (
 type Batch struct {
 	ContextSequences, GenerationSequences int
 	ContextTokens                         int
+	// Drafts is known once the step has run.
+	Drafts Drafts
 }
 
 // Sequences is how many the step has.

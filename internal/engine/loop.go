@@ -47,6 +47,9 @@ func (e *Engine) step() bool {
 	e.sampled = slices.Grow(e.sampled[:0], len(e.plan.Sampling))[:len(e.plan.Sampling)]
 	began := time.Now()
 	e.model.Run(&e.plan.Batch, e.cache, e.sampled, e.afterLayer)
+	if e.drafting.speculator != nil {
+		e.draft(time.Since(began))
+	}
 	e.land(began)
 	return true
 }

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"baton/internal/engine/speculate"
 	"baton/internal/model"
 	"baton/internal/telemetry"
 )
@@ -33,6 +34,8 @@ type Counters struct {
 	Steps             int64
 	StepTime          time.Duration
 	ContextTokens     int64
+	// Drafted[i] and Accepted[i] count the tokens at place i of a draft.
+	Drafted, Accepted [speculate.MaxDraft]int64
 	// PrefillSteps[i] counts the steps whose context tokens were over 2^(i-1), and at most 2^i.
 	PrefillSteps [PrefillSizes]int64
 }
@@ -49,6 +52,7 @@ type Stats struct {
 	Paused                int   // of those waiting
 	Batch                 Batch // of the step that is running
 	LastStep              time.Duration
+	LastDecoded           Batch                 // the latest step that ran with a drafter and had sequences decoding
 	LastPrompts           telemetry.BlockCounts // of the latest step that finished any
 }
 
@@ -70,6 +74,7 @@ func (e *Engine) stats() Stats {
 		Paused:       e.scheduler.Paused(),
 		Batch:        e.batch,
 		LastStep:     e.lastStep,
+		LastDecoded:  e.drafting.last,
 		LastPrompts:  e.history.prompts,
 	}
 	policy := e.scheduler.Policy()

@@ -26,6 +26,8 @@ type Token struct {
 	device.Token
 	Choice int
 	Finish Finish
+	// Accepted says that the token was drafted, so it took no step of its own.
+	Accepted bool
 }
 
 // Update is the tokens that a request has gained. Unless it was resumed, the first has the first token of every choice.
@@ -66,10 +68,11 @@ func (e *Engine) Submit(r Request) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
+	room := 4 * len(choices) * (1 + e.options.Speculation.MaxDraft)
 	s := &Stream{
 		guide:  newGuide(&r, choices),
 		engine: e, choices: choices, promptTokens: len(r.Prompt), updated: make(chan struct{}, 1),
-		unread: make([]Token, 0, 4*len(choices)), lent: make([]Token, 0, 4*len(choices)), ended: make([]bool, len(choices)),
+		unread: make([]Token, 0, room), lent: make([]Token, 0, room), ended: make([]bool, len(choices)),
 		timeline: telemetry.Timeline{Arrival: time.Now(), PromptTokens: len(r.Prompt)}, holdName: r.HoldName,
 	}
 	e.change(func() {
@@ -146,7 +149,7 @@ func (s *Stream) deliver(event *scheduler.Event, now time.Time) {
 	if event.Finish != Unfinished {
 		s.end(choice)
 	}
-	s.unread = append(s.unread, Token{Token: event.Token, Choice: choice, Finish: event.Finish})
+	s.unread = append(s.unread, Token{Token: event.Token, Choice: choice, Finish: event.Finish, Accepted: event.Accepted})
 	if len(s.unread) == maxUnread {
 		s.engine.start(s.pause) // the scheduler cannot be changed amid its events
 	}
@@ -156,6 +159,7 @@ func (s *Stream) deliver(event *scheduler.Event, now time.Time) {
 // result is what a context request hands over. Its first tokens are still unread.
 func (s *Stream) result() transfer.Result {
 	result := transfer.Result{Scores: s.choices[0].Scores, Seed: s.choices[0].Sampling.Seed, CachedTokens: s.choices[0].CachedTokens}
+	result.Draft = s.draft()
 	for i := range s.unread {
 		result.First = append(result.First, s.unread[i].Token)
 	}
@@ -194,6 +198,7 @@ func (s *Stream) Close() {
 func (s *Stream) withdraw() {
 	for _, seq := range s.choices {
 		s.engine.cancel(seq)
+		s.engine.drafting.forget(seq)
 		delete(s.engine.streams, seq)
 	}
 }

@@ -34,6 +34,9 @@ func newCache(m *model.Model, options Options) (team, device.Cache, error) {
 		return t, device.Cache{}, err
 	}
 	blockBytes := m.Device.BlockBytes(layout)
+	if drafter := options.Speculation.Drafter; drafter != nil {
+		blockBytes += drafter.BlockBytes(layout)
+	}
 	if t.blocks, err = cacheBlocks(options, len(layout.Groups().Windows), blockBytes); err != nil {
 		return t, device.Cache{}, err
 	}

@@ -56,7 +56,7 @@ func (s *Stream) noteToken(event *scheduler.Event, now time.Time) {
 	t.OutputTokens++
 	e.counters.GeneratedTokens++
 	// Only a token that is fed back needs KV.
-	if event.Finish == Unfinished && (len(event.Sequence.Tokens)-1)%e.options.TokensPerBlock == 0 {
+	if event.Finish == Unfinished && event.Position%e.options.TokensPerBlock == 0 {
 		e.counters.GenerationBlocks++
 	}
 }

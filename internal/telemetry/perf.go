@@ -132,5 +132,12 @@ func (t Timeline) Perf(clock *Clock) PerfMetrics {
 	if !t.TransferEnd.IsZero() {
 		timing.KVBytes, timing.TransferStart, timing.TransferEnd = t.KVBytes, at(t.TransferStart), at(t.TransferEnd)
 	}
-	return PerfMetrics{FirstIteration: t.FirstIteration, LastIteration: t.LastIteration, Timing: timing, Blocks: t.Blocks}
+	return PerfMetrics{FirstIteration: t.FirstIteration, LastIteration: t.LastIteration, Timing: timing, Blocks: t.Blocks, Speculation: t.speculation()}
+}
+
+func (t Timeline) speculation() *Speculation {
+	if t.DraftTokens == 0 {
+		return nil
+	}
+	return &Speculation{AcceptanceRate: float64(t.AcceptedTokens) / float64(t.DraftTokens), Accepted: t.AcceptedTokens, Drafted: t.DraftTokens}
 }

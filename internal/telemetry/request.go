@@ -60,6 +60,8 @@ type Request struct {
 	CompletionTokens int   `json:"completion_tokens"`
 	KVBytes          int64 `json:"kv_bytes"`
 	Recomputed       bool  `json:"recomputed,omitzero"`
+	DraftTokens      int   `json:"draft_tokens,omitzero"`
+	AcceptedTokens   int   `json:"accepted_tokens,omitzero"`
 	// CachedUntold says that the worker counted the prompt's tokens, but not those that were cached.
 	CachedUntold bool `json:"cached_untold,omitzero"`
 

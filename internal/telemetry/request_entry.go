@@ -40,6 +40,9 @@ func (e RouterEntry) Request() Request {
 	if last := cmp.Or(e.Generation, e.Context); last != nil && last.Baton != nil {
 		r.CompletionTokens = last.Baton.OutputTokens
 	}
+	if e.Generation != nil && e.Generation.Metrics.Speculation != nil {
+		r.DraftTokens, r.AcceptedTokens = e.Generation.Metrics.Speculation.Drafted, e.Generation.Metrics.Speculation.Accepted
+	}
 	return r
 }
 

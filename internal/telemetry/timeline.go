@@ -34,6 +34,8 @@ type Timeline struct {
 	OutputTokens int
 	KVBytes      int64 // received in a hand-over
 	Blocks       BlockCounts
+
+	DraftTokens, AcceptedTokens int
 }
 
 // Last is the latest time that t has.
@@ -69,6 +71,9 @@ func (t *Timeline) times() []namedTime {
 func (t Timeline) Header() string {
 	text := fmt.Appendf(make([]byte, 0, 256), "prompt_tokens=%d&cached_tokens=%d&output_tokens=%d&kv_bytes=%d",
 		t.PromptTokens, t.CachedTokens, t.OutputTokens, t.KVBytes)
+	if t.DraftTokens > 0 {
+		text = fmt.Appendf(text, "&draft_tokens=%d&accepted_tokens=%d", t.DraftTokens, t.AcceptedTokens)
+	}
 	for _, stage := range t.times() {
 		if !stage.at.IsZero() {
 			text = fmt.Appendf(text, "&%s=%d", stage.name, stage.at.Sub(t.ServerArrival))
@@ -95,6 +100,7 @@ func ParseTimeline(header string, serverArrival time.Time) (Timeline, error) {
 	t := Timeline{
 		ServerArrival: serverArrival, KVBytes: number("kv_bytes", sizeBits), PromptTokens: int(number("prompt_tokens", countBits)),
 		CachedTokens: int(number("cached_tokens", countBits)), OutputTokens: int(number("output_tokens", countBits)),
+		DraftTokens: int(number("draft_tokens", countBits)), AcceptedTokens: int(number("accepted_tokens", countBits)),
 	}
 	for _, stage := range t.times() {
 		if values.Has(stage.name) {

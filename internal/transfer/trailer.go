@@ -11,6 +11,7 @@ import (
 type Result struct {
 	First  []device.Token // of each choice
 	Scores []device.Token // of the prompt's tokens after the first, if they were asked for
+	Draft  []int32        // a guess at what follows the first choice's token
 	Seed   uint64
 	// CachedTokens is the part of the prompt that it did not have to compute.
 	CachedTokens int
@@ -19,6 +20,7 @@ type Result struct {
 type trailer struct {
 	Choices []scoredToken `json:"choices"`
 	Scores  []scoredToken `json:"scores,omitempty"`
+	Draft   []int32       `json:"draft_tokens,omitempty"`
 	Seed    uint64        `json:"seed"`
 	Cached  int           `json:"cached_tokens"`
 }
@@ -47,13 +49,13 @@ func (c candidate) decode() device.Candidate {
 }
 
 func newTrailer(result Result) trailer {
-	return trailer{Choices: encodeTokens(result.First), Scores: encodeTokens(result.Scores), Seed: result.Seed, Cached: result.CachedTokens}
+	return trailer{Choices: encodeTokens(result.First), Scores: encodeTokens(result.Scores), Draft: result.Draft, Seed: result.Seed, Cached: result.CachedTokens}
 }
 
 func (t trailer) result() (Result, error) {
 	first, firstErr := decodeTokens(t.Choices)
 	scores, scoresErr := decodeTokens(t.Scores)
-	return Result{First: first, Scores: scores, Seed: t.Seed, CachedTokens: t.Cached}, cmp.Or(firstErr, scoresErr)
+	return Result{First: first, Scores: scores, Draft: t.Draft, Seed: t.Seed, CachedTokens: t.Cached}, cmp.Or(firstErr, scoresErr)
 }
 
 func encodeTokens(tokens []device.Token) []scoredToken {

@@ -181,6 +181,9 @@ func (j *job) advance(next news, gained func(*run, *choice) error) (finished int
 func (j *job) begin(r *run) {
 	echo, characters := j.speech().echo(r.work.Prompt, r.stream.PromptScores())
 	r.echo = echo
+	if j.service.cfg.Speculative.Enabled() && j.request.Drawn > 1 { // or the order of events would depend on the drafts
+		r.lockstep = make([][]engine.Token, j.request.Drawn)
+	}
 	for i := range j.request.Drawn {
 		r.choices = append(r.choices, j.newChoice(r, i, characters))
 	}

@@ -10,9 +10,6 @@ import (
 	"baton/internal/text/reply"
 )
 
-// tokensPerStep is avg_decoded_tokens_per_iter: the engine gives a choice one token in each step.
-const tokensPerStep = 1
-
 // choice turns generated tokens into what a client sees. It is the same for
 // every role, streamed or not, and all of its state follows from the tokens.
 type choice struct {
@@ -29,6 +26,7 @@ type choice struct {
 	ids              []int32 // of untaken
 	untakenReasoning int     // tokens of untaken
 	tokens, taken    int
+	accepted         int     // of tokens, those that were drafted and took no step
 	logProb          float64 // of all its tokens, if the engine reports it
 	last             engine.Token
 	finish           string
@@ -68,7 +66,9 @@ func (c *choice) push(token *engine.Token) {
 		c.untaken = append(c.untaken, step{Delta: reply.Delta{Content: c.end(engine.Length)}})
 		return
 	}
-	c.tokens++
+	if c.tokens++; token.Accepted {
+		c.accepted++
+	}
 	c.logProb += float64(token.LogProb)
 	next := step{reply.Delta{Content: c.decode(token)}, c.score(&token.Token, c.characters)}
 	if c.parsing != nil {
@@ -110,6 +110,15 @@ func (c *choice) end(why engine.Finish) string {
 	return c.text.Flush()
 }
 
+// tokensPerStep is avg_decoded_tokens_per_iter.
+func (c *choice) tokensPerStep() float64 {
+	steps := c.tokens - c.accepted
+	if c.last.Accepted { // a stop string has cut off the token that counts its step
+		steps++
+	}
+	return float64(max(c.tokens, 1)) / float64(max(steps, 1))
+}
+
 // take returns what has been pushed since it was last called, the first time after echo.
 func (c *choice) take(echo []step) api.Output {
 	steps := c.untaken
@@ -121,7 +130,7 @@ func (c *choice) take(echo []step) api.Output {
 	c.untaken, c.ids, c.taken = c.untaken[:0], c.ids[:0], c.tokens
 	c.untakenReasoning = 0
 	if c.finished() {
-		out.FinishReason, out.StopReason, out.TokensPerStep = c.finish, c.stopReason, tokensPerStep
+		out.FinishReason, out.StopReason, out.TokensPerStep = c.finish, c.stopReason, c.tokensPerStep()
 	}
 	return out
 }

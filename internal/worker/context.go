@@ -23,6 +23,9 @@ func (j *job) answerAsContext(ctx context.Context) error {
 	outs, usage := j.outputs()
 	for i, c := range r.best(len(outs)) {
 		handOver := &api.HandOver{Type: api.ContextOnly, FirstTokens: []int32{c.last.ID}, ContextID: j.contextID, RequestID: params.RequestID, OpaqueState: state}
+		if c.index == 0 && state != nil {
+			handOver.DraftTokens = r.stream.Draft()
+		}
 		if j.request.LogProbs {
 			handOver.FirstLogProbs = [][]api.RankedToken{rankedTokens(&c.last.Token)}
 		}

@@ -112,7 +112,7 @@ type iterationStats struct {
 	Cache       cacheStats     `json:"kvCacheStats"`
 	Batch       batchStats     `json:"inflightBatchingStats"`
 	StaticBatch *struct{}      `json:"staticBatchingStats"`
-	Speculation *struct{}      `json:"specDecodingStats"`
+	Speculation *draftStats    `json:"specDecodingStats"`
 	Requests    []requestStats `json:"requestStats,omitzero"`
 }
 
@@ -129,13 +129,13 @@ type cacheStats struct {
 }
 
 type batchStats struct {
-	Scheduled     int `json:"numScheduledRequests"`
-	Context       int `json:"numContextRequests"`
-	Generation    int `json:"numGenRequests"`
-	Paused        int `json:"numPausedRequests"`
-	ContextTokens int `json:"numCtxTokens"`
-	MicroBatch    int `json:"microBatchId"`
-	Decoded       int `json:"avgNumDecodedTokensPerIter"`
+	Scheduled     int     `json:"numScheduledRequests"`
+	Context       int     `json:"numContextRequests"`
+	Generation    int     `json:"numGenRequests"`
+	Paused        int     `json:"numPausedRequests"`
+	ContextTokens int     `json:"numCtxTokens"`
+	MicroBatch    int     `json:"microBatchId"`
+	Decoded       float64 `json:"avgNumDecodedTokensPerIter"`
 }
 
 type requestStats struct {
@@ -143,7 +143,7 @@ type requestStats struct {
 	Stage     string         `json:"stage"`
 	Computed  int            `json:"contextPrefillPosition"`
 	Generated int            `json:"numGeneratedTokens"`
-	Decoded   int            `json:"avgNumDecodedTokensPerIter"`
+	Decoded   float64        `json:"avgNumDecodedTokensPerIter"`
 	Scheduled bool           `json:"scheduled"`
 	Paused    bool           `json:"paused"`
 	Transfer  *transferStats `json:"disServingStats"`
@@ -174,6 +174,9 @@ func describeIteration(step *engine.Iteration, cfg config.Worker) iterationStats
 			Paused: step.Paused, ContextTokens: step.Batch.ContextTokens, Decoded: decodedPerStep(&step.Stats),
 		},
 	}
+	if cfg.Speculative.Enabled() {
+		out.Speculation = describeDrafts(step)
+	}
 	for i := range step.Requests {
 		out.Requests = append(out.Requests, describeRequest(&step.Requests[i]))
 	}
@@ -184,7 +187,7 @@ func describeIteration(step *engine.Iteration, cfg config.Worker) iterationStats
 func describeRequest(r *engine.RequestState) requestStats {
 	t := &r.Timeline
 	out := requestStats{
-		ID: r.ID, Stage: stageOf(r), Computed: r.Computed, Generated: t.OutputTokens, Decoded: min(t.OutputTokens, 1) * tokensPerStep,
+		ID: r.ID, Stage: stageOf(r), Computed: r.Computed, Generated: t.OutputTokens, Decoded: share(t.OutputTokens, t.OutputTokens-t.AcceptedTokens),
 		Scheduled: r.Scheduled, Paused: r.Paused,
 		Allocated: t.Blocks.Allocated, New: t.Blocks.New, Reused: t.Blocks.Reused, Missed: t.Blocks.Missed, HitRate: t.Blocks.HitRate(),
 	}

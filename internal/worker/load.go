@@ -47,10 +47,15 @@ func (s *service) loadLeader(ctx context.Context, r *rank) error {
 	if err != nil {
 		return err
 	}
+	speculation, err := r.speculation(ctx, s.language)
+	if err != nil {
+		return err
+	}
 	options, err := r.engineOptions(fingerprint)
 	if err != nil {
 		return err
 	}
+	options.Speculation = speculation
 	options.Fingerprint.Tokenizer, options.OnSent = s.language.digest(), s.recorder.sent
 	s.rank, s.model, s.languageDigest = r, r.model, s.language.digestWithTemplate()
 	if s.engine, err = engine.New(r.model, options); err != nil {

@@ -34,6 +34,7 @@ func newMetrics(cfg config.Worker, rec *recorder, loaded func() *service) promet
 	c.addRequestSeries(cfg)
 	c.addStepSeries()
 	c.addCacheSeries(cfg)
+	c.addDraftSeries(cfg.Speculative)
 	rec.series.registry.MustRegister(c)
 	return rec.series.registry
 }
@@ -76,8 +77,6 @@ func (c *collector) addStepSeries() {
 	add(c, "trtllm_avg_decoded_tokens_per_iter", "Tokens that a decoding sequence gains in the running step.", c.labels, decodedPerStep)
 	add(c, "trtllm_iteration_latency_seconds", "How long the latest step took.", c.labels, func(s *stats) float64 { return s.LastStep.Seconds() })
 }
-
-func decodedPerStep(s *stats) int { return min(s.Batch.GenerationSequences, 1) * tokensPerStep }
 
 func (c *collector) addCacheSeries(cfg config.Worker) {
 	const prefix = "trtllm_kv_cache_"
@@ -190,6 +189,11 @@ func (c *collector) collectInfo(out chan<- prometheus.Metric, s *service) {
 		"tensor_parallel_size": s.model.Shard.Tensor, "pipeline_parallel_size": s.model.Shard.Pipeline,
 		"context_parallel_size": 1, "expert_parallel_size": 1, "gpu_count": 0,
 	})
+	if drafts := s.cfg.Speculative; drafts.Enabled() {
+		info("trtllm_speculative_config_info", "The drafter.", c.labels, map[string]any{
+			"spec_enabled": true, "spec_method": drafts.DecodingType, "spec_num_tokens": drafts.DraftLen(), "spec_draft_model": drafts.Checkpoint(),
+		})
+	}
 	info("trtllm_kv_cache_config_info", "The KV cache's options.", c.labels, map[string]any{
 		"enable_block_reuse": cache.EnableBlockReuse, "enable_partial_reuse": cache.EnablePartialReuse,
 		"free_gpu_memory_fraction": cache.MemoryFraction(), "cache_dtype": "bfloat16",

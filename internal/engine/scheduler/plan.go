@@ -17,7 +17,7 @@ type Plan struct {
 }
 
 // draws counts the entries of Batch.Sampling that belong to one segment.
-type draws struct{ scores, choices int }
+type draws struct{ scores, choices, drafts int }
 
 // Abandoned says whether every sequence of the plan has been cancelled.
 func (p *Plan) Abandoned() bool {
@@ -70,13 +70,16 @@ func (p *Plan) sample(how device.Sampling) {
 func (s *Scheduler) Plan(p *Plan) bool {
 	p.reset()
 	s.makeRoom()
+	if s.policy.MaxDraft > 0 {
+		s.makeDraftRoom()
+	}
 	s.planRows(p)
 	s.copies.plan(p)
 	s.begun = s.begun || len(p.Sequences) > 0
 	return len(p.Sequences)+len(p.Copies) > 0
 }
 
-// planRows gives a row to streams that are decoding, and then to prompts in order of admission.
+// planRows gives a row to streams that are decoding, more for their drafts, and then to prompts in order of admission.
 func (s *Scheduler) planRows(p *Plan) {
 	decoding := 0
 	for _, seq := range s.admitted {
@@ -90,9 +93,13 @@ func (s *Scheduler) planRows(p *Plan) {
 	}
 	// Each plan in flight takes its share of the streams, so that no stage idles.
 	share := (decoding + s.policy.Depth - 1) / s.policy.Depth
+	spare := s.draftRows(share, decoding)
 	for _, seq := range s.admitted {
 		if len(p.Sequences) < share && seq.decoding && s.due(seq) == 1 {
 			p.add(seq, 1)
+			if s.policy.MaxDraft > 0 {
+				spare -= p.addDraft(seq, spare)
+			}
 		}
 	}
 	s.planPrompts(p)
@@ -104,7 +111,7 @@ func (s *Scheduler) due(seq *Sequence) int {
 	if seq.stage != running || seq.cancelled || seq.Table.Room() < len(seq.Tokens) {
 		return 0
 	}
-	return seq.pending() - seq.planned
+	return max(seq.pending()-seq.planned, 0) // a draft has rows beyond the tokens
 }
 
 // duePrompt is due for a sequence that is not decoding.
@@ -190,12 +197,17 @@ func (s *Scheduler) youngest(home int) *Sequence {
 // tokens of an abandoned plan are not read.
 func (s *Scheduler) Commit(p *Plan, tokens []device.Token) {
 	s.commitCopies(p)
-	next := 0
+	next, end := 0, 0
 	for i, seq := range p.Sequences {
 		scored := next + p.draws[i].scores
-		sampled := scored + p.draws[i].choices
+		sampled := scored + p.draws[i].choices + p.draws[i].drafts
 		seq.planned -= p.Segments[i].Rows
-		if s.resume(seq) {
+		end += p.Segments[i].Rows
+		switch {
+		case !s.resume(seq):
+		case p.draws[i].drafts > 0:
+			s.commitDraft(seq, p.draft(i, end), tokens[scored:sampled])
+		default:
 			seq.Scores = append(seq.Scores, tokens[next:scored]...)
 			s.advance(seq, seq.Computed+p.Segments[i].Rows)
 			if sampled > scored {

@@ -37,6 +37,8 @@ type Policy struct {
 	EqualProgress bool
 	// Priorities orders the queue by Sequence.Priority before arrival.
 	Priorities bool
+	// MaxDraft is the longest draft that a Sequence.Guess offers. Zero is plain decoding.
+	MaxDraft int
 }
 
 // Ahead is the most rows of one sequence that can be in plans.
@@ -61,6 +63,8 @@ type Event struct {
 	Sequence *Sequence
 	Token    device.Token
 	Finish   Finish
+	Position int  // of Token
+	Accepted bool // Token was drafted, so the same step gives another
 }
 
 // Scheduler has a queue of sequences that wait for blocks, and a batch of those that have them.
@@ -232,7 +236,7 @@ func (s *Scheduler) accept(seq *Sequence, tokens []device.Token) {
 
 func (s *Scheduler) gain(seq *Sequence, token *device.Token) Finish {
 	finish := seq.append(token.ID)
-	s.events = append(s.events, Event{Kind: Gained, Sequence: seq, Token: *token, Finish: finish})
+	s.events = append(s.events, Event{Kind: Gained, Sequence: seq, Token: *token, Finish: finish, Position: len(seq.Tokens) - 1})
 	return finish
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"baton/internal/device"
+	"baton/internal/engine/speculate"
 	"baton/internal/kvcache"
 )
 
@@ -53,6 +54,8 @@ type Sequence struct {
 	Table        kvcache.Table
 	Computed     int // leading tokens whose KV is in Table
 	CachedTokens int // prompt tokens that were found in this worker's cache
+	// Guess offers drafts. The caller may renew it while a plan or a transfer has the sequence.
+	Guess speculate.Guess
 
 	stage     stage
 	planned   int  // rows after Computed that are in plans

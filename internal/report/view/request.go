@@ -60,6 +60,7 @@ func facts(r telemetry.Request) string {
 	note(r.Retries > 0, "retries: %d", r.Retries)
 	note(r.Engine != "", "%s workers seen from outside", engineName(r.Engine))
 	note(r.PromptTokens > 0 && !r.CachedUntold, "%d prompt tokens (%d cached)", r.PromptTokens, r.CachedTokens)
+	note(r.DraftTokens > 0, "%d of %d draft tokens accepted", r.AcceptedTokens, r.DraftTokens)
 	note(r.CachedUntold, "%d prompt tokens", r.PromptTokens)
 	note(r.CompletionTokens > 0, "%d generated", r.CompletionTokens)
 	note(r.KVBytes > 0, "%s of KV moved", Bytes(r.KVBytes))

@@ -45,9 +45,10 @@ type Summary struct {
 	// Legend has every stage that occurs, in failed requests too.
 	Legend []Label
 	// PromptTokens covers the requests whose cached tokens are known.
-	PromptTokens, CachedTokens int
-	KVBytes                    int64
-	Verdict                    Verdict
+	PromptTokens, CachedTokens  int
+	DraftTokens, AcceptedTokens int
+	KVBytes                     int64
+	Verdict                     Verdict
 }
 
 // StageSpread is one stage over many requests. Its segment is the mean, on a chart as long as TTFT's.
@@ -82,6 +83,8 @@ func Summarize(requests []telemetry.Request) Summary {
 			s.Unstreamed++
 		}
 		s.CachedTokens += r.CachedTokens
+		s.DraftTokens += r.DraftTokens
+		s.AcceptedTokens += r.AcceptedTokens
 		s.KVBytes += r.KVBytes
 	}
 	s.Legend = Labels(seen)
@@ -95,6 +98,11 @@ func Summarize(requests []telemetry.Request) Summary {
 // CachedShare is the part of all prompt tokens that was found in a cache.
 func (s Summary) CachedShare() float64 {
 	return Fraction(float64(s.CachedTokens), float64(s.PromptTokens))
+}
+
+// AcceptedShare is the part of all draft tokens that was accepted.
+func (s Summary) AcceptedShare() float64 {
+	return Fraction(float64(s.AcceptedTokens), float64(s.DraftTokens))
 }
 
 func spreadBy(requests []telemetry.Request, value func(telemetry.Request) float64) Spread {

@@ -1,0 +1,115 @@
+package speculate
+
+import "slices"
+
+// Options say who drafts, and how much. None of them changes any token.
+type Options struct {
+	Drafter  Drafter // nil for plain decoding
+	MaxDraft int
+	// Schedule maps a number of running sequences to the longest draft from there on.
+	Schedule map[int]int
+	// MaxConcurrency is the most running sequences at which any drafts. 0 is no bound.
+	MaxConcurrency int
+	// Fixed checks every draft in full, however unlikely.
+	Fixed bool
+}
+
+// stepRows is what a step costs before its first row, in rows: on a CPU, reading
+// the weights takes about as long as multiplying this many rows by them.
+const stepRows = 8
+
+// Speculator asks a drafter for the drafts that pay.
+type Speculator struct {
+	options    Options
+	thresholds []int // the keys of the schedule, in order
+	vocabulary int
+
+	mask []uint64
+	past []int32
+}
+
+// New returns nil if the options have no drafter.
+func New(options Options, vocabulary int) *Speculator {
+	if options.Drafter == nil {
+		return nil
+	}
+	s := &Speculator{options: options, vocabulary: vocabulary, mask: make([]uint64, (vocabulary+63)/64)}
+	for running := range options.Schedule {
+		s.thresholds = append(s.thresholds, running)
+	}
+	slices.Sort(s.thresholds)
+	return s
+}
+
+// Longest is the longest draft that the options allow while so many sequences run.
+func (s *Speculator) Longest(running int) int {
+	if most := s.options.MaxConcurrency; most > 0 && running > most {
+		return 0
+	}
+	longest := s.options.MaxDraft
+	for _, threshold := range s.thresholds {
+		if running >= threshold {
+			longest = min(s.options.Schedule[threshold], s.options.MaxDraft)
+		}
+	}
+	return longest
+}
+
+// breakEven is the chance of acceptance at which a draft token adds as much to a step's tokens as to its time.
+func (s *Speculator) breakEven(running int) float64 {
+	return float64(running)/float64(stepRows+running) + s.options.Drafter.Cost()
+}
+
+// Draft renews the guess of each of a step's sequences. Their Want comes as the most tokens that they could use.
+func (s *Speculator) Draft(step *Step, guesses []*Guess, running int) {
+	longest, least := s.Longest(running), s.breakEven(running)
+	for i, g := range guesses {
+		seq := &step.Sequences[i]
+		g.judge(seq.Tokens)
+		if seq.Want = min(seq.Want, longest); !s.options.Fixed && s.options.Drafter.Cost() > 0 {
+			seq.Want = g.order(least, seq.Want)
+		}
+		seq.Draft = g.tokens[:0:seq.Want]
+	}
+	s.options.Drafter.Draft(step)
+	for i, g := range guesses {
+		seq := &step.Sequences[i]
+		if seq.Want == 0 {
+			continue
+		}
+		g.set(len(seq.Tokens), s.usable(seq.Draft, seq.Want), gradeOf(seq.Matched))
+		if !s.options.Fixed && s.options.Drafter.Cost() == 0 {
+			g.worth = g.likely(g.grade, least, g.length)
+		}
+		if seq.Constraint != nil && g.worth > 0 {
+			g.worth = s.allowed(seq, g.tokens[:g.worth])
+		}
+	}
+}
+
+// allowed is how many tokens of a draft the sequence's constraint permits. It must never be asked what follows another.
+func (s *Speculator) allowed(seq *Sequence, draft []int32) int {
+	s.past = append(s.past[:0], seq.Tokens...)
+	for i, id := range draft {
+		if seq.Constraint.Allow(s.mask, s.past); s.mask[id/64]>>(id%64)&1 == 0 {
+			return i
+		}
+		s.past = append(s.past, id)
+	}
+	return len(draft)
+}
+
+// Adopt makes another worker's draft the guess for a sequence of that length.
+func (s *Speculator) Adopt(g *Guess, length int, draft []int32, running int) {
+	g.set(length, s.usable(draft, s.Longest(running)), 0)
+}
+
+// usable cuts a draft to a limit, and before any id that the target lacks.
+func (s *Speculator) usable(draft []int32, limit int) []int32 {
+	for i, id := range draft {
+		if i == limit || id < 0 || int(id) >= s.vocabulary {
+			return draft[:i]
+		}
+	}
+	return draft
+}
