@@ -2,6 +2,7 @@ package access
 
 import (
 	"crypto/tls"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -60,6 +61,15 @@ func TestWhichKeyOpensWhichClass(t *testing.T) {
 					t.Errorf("%s: %q opens %q, want %q", name, header, got, *want)
 				}
 			}
+		}
+	}
+}
+
+func TestAnthropicsHeaderCarriesAKey(t *testing.T) {
+	g := newGuard(t, config.Access{APIKeys: []config.Secret{"first"}})
+	for key, want := range map[string]error{"first": nil, "firs": errClientKey} {
+		if err := g.Check(Client, &http.Request{Header: http.Header{"X-Api-Key": {key}}}); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", key, err, want)
 		}
 	}
 }

@@ -135,7 +135,7 @@ func (e *engine) runLayout(ctx context.Context) {
 // publisher takes only ports from a worker's word, so the router dials no host that is not listed.
 func (e *engine) publisher(at ports) kvevents.Publisher {
 	host, _, _ := net.SplitHostPort(e.address) // the config has checked it
-	p := kvevents.Publisher{Events: net.JoinHostPort(host, strconv.Itoa(at.events)), Dial: new(net.Dialer).DialContext}
+	p := kvevents.Publisher{Events: net.JoinHostPort(host, strconv.Itoa(at.events)), Dial: e.placer.dial}
 	if at.replay != 0 {
 		p.Replay = net.JoinHostPort(host, strconv.Itoa(at.replay))
 	}

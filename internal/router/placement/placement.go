@@ -6,6 +6,7 @@ package placement
 import (
 	"context"
 	"log/slog"
+	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/router/kvevents"
 )
 
 // Role is the part that a worker plays in a request.
@@ -57,6 +59,7 @@ type Request struct {
 // Placer chooses workers for both roles. It is safe for concurrent use.
 type Placer struct {
 	options             Options
+	dial                kvevents.Dialer
 	metrics             *metrics
 	context, generation *group
 	language            atomic.Pointer[language] // nil if none is needed, or there is none
@@ -73,7 +76,7 @@ type Placer struct {
 
 // New returns a Placer without workers. It does no I/O.
 func New(o Options) (*Placer, error) {
-	p := &Placer{options: o, changed: make(chan struct{}, 1), respoken: make(chan struct{}, 1)}
+	p := &Placer{options: o, dial: new(net.Dialer).DialContext, changed: make(chan struct{}, 1), respoken: make(chan struct{}, 1)}
 	var err error
 	if p.context, err = p.newGroup(Context, o.Config.ContextServers); err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -130,6 +132,9 @@ func newFleet(tb testing.TB, edit func(*config.Disagg), workers ...http.Handler)
 	cfg, byAddress := config.DefaultDisagg(), map[string]http.Handler{}
 	for i, w := range workers {
 		address := fmt.Sprint("w", i)
+		if _, isEngine := w.(*simulatedEngine); isEngine {
+			address += ":80"
+		}
 		byAddress[address] = w
 		cfg.ContextServers.URLs = append(cfg.ContextServers.URLs, address)
 	}
@@ -141,6 +146,9 @@ func newFleet(tb testing.TB, edit func(*config.Disagg), workers ...http.Handler)
 		Config: cfg, Metrics: f.registry, Log: slog.New(slog.NewTextHandler(f.log, nil)),
 		FetchTokenizer: func(context.Context, string) (string, error) { return "", errors.New("there is no hub in tests") },
 		RoundTrip: func(r *http.Request) (*http.Response, error) {
+			if e, isEngine := byAddress[r.URL.Host].(*simulatedEngine); isEngine && e.stopped.Load() {
+				return nil, syscall.ECONNREFUSED
+			}
 			recorder := httptest.NewRecorder()
 			byAddress[r.URL.Host].ServeHTTP(recorder, r)
 			return recorder.Result(), nil
@@ -148,6 +156,10 @@ func newFleet(tb testing.TB, edit func(*config.Disagg), workers ...http.Handler)
 	})
 	if err != nil {
 		tb.Fatal(err)
+	}
+	f.dial = func(_ context.Context, _, address string) (net.Conn, error) {
+		host, port, _ := net.SplitHostPort(address)
+		return byAddress[host+":80"].(*simulatedEngine).connect(port)
 	}
 	f.SetWorkers(cfg.ContextServers.URLs, cfg.GenerationServers.URLs)
 	return f
