@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json/jsontext"
 	"strings"
 
@@ -11,7 +12,7 @@ const packedIDsField = "prompt_token_ids_b64"
 
 func (r *Request) chatSchema() schema {
 	return schema{
-		"messages":              r.readMessages,
+		"messages":              r.readNoMessages,
 		"prompt_token_ids":      r.readChatIDs,
 		packedIDsField:          r.readPackedIDs,
 		"tools":                 objects(&r.Tools, r.ToolUse.readTool),
@@ -31,18 +32,39 @@ func (r *Request) chatSchema() schema {
 	}
 }
 
-// readMessages refuses images even if token ids stand in for the messages. It
-// leaves the rest of each message to the chat template's checks.
-func (r *Request) readMessages(f field) error {
+// readLong takes the two members that can be long, if they are well, without parsing or copying
+// their JSON: a generation worker has no use for the messages, and is waited for.
+func (r *Request) readLong(name string, raw []byte) (taken bool) {
+	switch {
+	case name == "messages" && raw[0] == '[' && bytes.TrimSpace(raw[1:])[0] != ']':
+		if r.Messages = raw; r.Prompts == nil {
+			r.Prompts = []Prompt{{Field: name}}
+		}
+		return true
+	case name == packedIDsField && raw[0] == '"':
+		if ids, err := unpackIDs(raw[1 : len(raw)-1]); err == nil && len(ids) > 0 {
+			r.Prompts = []Prompt{{Field: name, IDs: ids}}
+			return true
+		}
+	}
+	return false
+}
+
+// readNoMessages is for what readLong leaves. An empty list is left to the chat template's checks.
+func (r *Request) readNoMessages(f field) error {
 	if r.Prompts == nil {
 		r.Prompts = []Prompt{{Field: f.name}}
 	}
-	return objects(&r.Messages, func(message field) error {
-		if content := message.get("content"); content.IsArray() {
-			return objects(new(jsontext.Value), checkPart)(content)
-		}
-		return nil
-	})(f)
+	return objects(&r.Messages, checkMessage)(f)
+}
+
+// checkMessage refuses images even if token ids stand in for the messages. It
+// leaves the rest of each message to the chat template's checks.
+func checkMessage(message field) error {
+	if content := message.get("content"); content.IsArray() {
+		return objects(new(jsontext.Value), checkPart)(content)
+	}
+	return nil
 }
 
 func checkPart(part field) error {

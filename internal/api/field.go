@@ -32,19 +32,23 @@ func (s schema) read(object field) error {
 		return object.want("an object")
 	}
 	for key, value := range object.ForEach {
-		member := object.member(key.Str, value)
-		read, known := s[key.Str]
-		if !known {
-			return Invalid(member.name, "is not a known field")
-		}
-		if value.Type == gjson.Null {
-			continue
-		}
-		if err := read(member); err != nil {
+		if err := s.readMember(object, key.Str, value); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s schema) readMember(object field, key string, value gjson.Result) error {
+	member := object.member(key, value)
+	read, known := s[key]
+	if !known {
+		return Invalid(member.name, "is not a known field")
+	}
+	if value.Type == gjson.Null {
+		return nil
+	}
+	return read(member)
 }
 
 func (f field) member(key string, value gjson.Result) field {
@@ -147,6 +151,10 @@ func tokenIDs(dst *[]int32) reader {
 		if !f.IsArray() {
 			return f.want("a list of token ids")
 		}
+		if ids := plainIDs(f.Raw); ids != nil {
+			*dst = ids
+			return nil
+		}
 		ids := []int32{}
 		for _, value := range f.ForEach {
 			id, ok := wholeNumber(value)
@@ -158,6 +166,24 @@ func tokenIDs(dst *[]int32) reader {
 		*dst = ids
 		return nil
 	}
+}
+
+// plainIDs reads a valid list as programs write one: short whole numbers, and at most spaces.
+// For any other it returns nil. It is many times quicker than gjson.
+func plainIDs(list string) []int32 {
+	const tooLong = math.MaxInt32 / 10
+	ids, id := make([]int32, 0, strings.Count(list, ",")+1), int32(0)
+	for i := 1; i < len(list); i++ {
+		switch b := list[i]; {
+		case b-'0' <= 9 && id < tooLong:
+			id = 10*id + int32(b-'0')
+		case b == ',', b == ']' && list[i-1]-'0' <= 9:
+			ids, id = append(ids, id), 0
+		case b != ' ':
+			return nil
+		}
+	}
+	return ids
 }
 
 // rawObject keeps an object's bytes, and so the order of its keys.

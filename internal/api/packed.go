@@ -16,8 +16,10 @@ func PackIDs(ids []int32) string {
 }
 
 // UnpackIDs reads what PackIDs writes.
-func UnpackIDs(text string) ([]int32, error) {
-	packed, err := base64.StdEncoding.DecodeString(text)
+func UnpackIDs(text string) ([]int32, error) { return unpackIDs([]byte(text)) }
+
+func unpackIDs(text []byte) ([]int32, error) {
+	packed, err := base64.StdEncoding.AppendDecode(nil, text)
 	if err != nil || len(packed)%4 != 0 {
 		return nil, errors.New("must be little-endian int32 values in standard base64")
 	}

@@ -65,9 +65,10 @@ type Conversation struct {
 }
 
 // ParseRequest checks all that can be checked without knowing the model.
-// Its errors are of type *Error.
+// The request shares body, which must not change. Its errors are of type *Error.
 func ParseRequest(endpoint Endpoint, body []byte) (*Request, error) {
-	if err := CheckJSON(body); err != nil {
+	object, err := ParseObject(body)
+	if err != nil {
 		return nil, err
 	}
 	r := &Request{
@@ -82,17 +83,32 @@ func ParseRequest(endpoint Endpoint, body []byte) (*Request, error) {
 		Detokenize:        true,
 		Disaggregated:     Disaggregated{Type: ContextAndGeneration},
 	}
-	root := field{Result: gjson.ParseBytes(body)}
-	if err := r.schema().read(root); err != nil {
+	if err := r.read(object); err != nil {
 		return nil, err
 	}
 	if r.Drawn == 0 {
 		r.Drawn = r.Choices
 	}
-	if err := r.checkTogether(root); err != nil {
+	if err := r.checkTogether(object); err != nil {
 		return nil, err
 	}
 	return r, nil
+}
+
+func (r *Request) read(body Object) error {
+	fields := r.schema()
+	for name, raw := range body.Members() {
+		if r.Endpoint == Chat && r.readLong(name, raw) {
+			continue
+		}
+		if err := fields.readMember(field{}, name, gjson.ParseBytes(raw)); err != nil {
+			return err
+		}
+	}
+	if r.Messages == nil || r.Disaggregated.Type == GenerationOnly { // whose first worker has read them
+		return nil
+	}
+	return objects(new(jsontext.Value), checkMessage)(field{"messages", gjson.ParseBytes(r.Messages)})
 }
 
 // ScoresPrompt says whether the answer has the log-probabilities of the prompt's tokens.
@@ -152,9 +168,9 @@ func (r *Request) completionsSchema() schema {
 }
 
 // checkTogether holds the rules that span fields.
-func (r *Request) checkTogether(root field) error {
+func (r *Request) checkTogether(body Object) error {
 	switch {
-	case root.Get("model").Type == gjson.Null:
+	case body.Get("model").Type == gjson.Null:
 		return Invalid("model", "is required; any name will do, and GET %s gives the real one", ModelsPath)
 	case r.Prompts == nil && r.Endpoint == Chat:
 		return Invalid("messages", "is required")

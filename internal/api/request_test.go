@@ -93,6 +93,19 @@ func TestPromptForms(t *testing.T) {
 	}
 }
 
+func TestIDsReadTheSameHoweverTheyAreSpelled(t *testing.T) {
+	for _, list := range []string{"[0,12,2147483647]", "[0, 12, 2147483647]", "[ 0 ,12,\n2147483647 ]", "[0.0,1.2e1,2147483647]"} {
+		if got := fmt.Sprint(mustParse(t, Completions, `{"model":"m","prompt":`+list+`}`).Prompts[0].IDs); got != "[0 12 2147483647]" {
+			t.Errorf("%s reads as %s", list, got)
+		}
+	}
+	for list, want := range map[string]string{"[7]": "[7]", "[0, 12,151643]": "[0 12 151643]", "[]": "[]", "[ ]": "[]", "[1 ]": "[]", "[-1]": "[]", "[4294967297]": "[]", "[1,[2]]": "[]"} {
+		if got := fmt.Sprint(plainIDs(list)); got != want {
+			t.Errorf("%s is plainly %s, want %s", list, got, want)
+		}
+	}
+}
+
 func TestSeedKeepsAll64Bits(t *testing.T) {
 	for text, want := range map[string]uint64{"0": 0, "-1": math.MaxUint64, "18446744073709551615": math.MaxUint64, "9007199254740993": 1<<53 + 1} {
 		if got := *mustParse(t, Completions, completion(`,"seed":`+text)).Seed; got != want {

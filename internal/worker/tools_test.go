@@ -203,6 +203,7 @@ func TestWhatCannotBeForcedIsRefused(t *testing.T) {
 		return required.with(fields{"tools": jsontext.Value(`[{"function": {"name": "f", "parameters": ` + schema + `}}]`)})
 	}
 	w.expectRefusal(taking(`{"type": "string"}`), "tools[0].function.parameters.type", `"object"`)
+	w.expectRefusal(taking(`{"properties": {"a": {"$ref": "https://example.org/a"}}}`), "tools[0].function.parameters.properties.a.$ref", "not in this schema")
 	w.expectRefusal(required.with(fields{"response_format": fields{"type": "structural_tag", "format": fields{"type": "any_text"}}}), "tool_choice", "structural_tag")
 }
 
@@ -213,5 +214,87 @@ func TestArgumentsHaveOnlyTheListedParameters(t *testing.T) {
 	} {
 		got := gjson.ParseBytes(argumentsSchema([]byte(schema)))
 		expect(t, schema, got.Get("type").Str == "object" && got.Get("additionalProperties").Type == gjson.False, closed)
+	}
+}
+
+// A required or named call is enforced by a grammar, which takes the context worker's first token exactly once.
+// The model is random, so only the grammar makes calls. The second worker has room for few tokens, and preempts.
+func TestF6_AForcedCallIsValidHoweverItIsServed(t *testing.T) {
+	cfg := configure(t, "llama")
+	p := startPair(t, cfg)
+	asking := chatting("Hi").with(withTools).with(fields{"truncate_prompt_tokens": 8, "seed": 3, "max_tokens": 150})
+	named := asking.with(fields{"tool_choice": fields{"type": "function", "function": fields{"name": "pay"}}})
+	got := p.everyWay(named, 11)
+	arguments, isPay := strings.CutPrefix(got.Calls, "pay")
+	expect(t, "the call in "+fmt.Sprint(got), isPay && gjson.Valid(arguments) && strings.Contains("süd nord", gjson.Get(arguments, "zone").Str), true)
+	expect(t, "the rest", said{Content: got.Content, Finish: got.Finish}, said{Finish: "tool_calls"})
+	cut := p.everyWay(named.with(fields{"max_tokens": p.first.whole(named).Get("usage.completion_tokens").Int() - 14}), 23)
+	expect(t, "cut short: "+fmt.Sprint(cut), cut.Finish == "length" && strings.HasPrefix(got.Calls, cut.Calls), true)
+
+	required := asking.with(fields{"tool_choice": "required", "parallel_tool_calls": false, "n": 4})
+	const calls = "choices.#.[finish_reason,message.tool_calls.#.function]"
+	want := p.first.whole(required).Get(calls).Raw
+	expect(t, "calls in "+want, strings.Count(want, `["tool_calls",[{"name"`), 4)
+	cfg.KVCache.MaxTokens, cfg.KVCache.TokensPerBlock = 160, 8
+	cramped := startWorker(t, cfg)
+	expect(t, "preempted", cramped.whole(handOn(required, p.first.read(p.first.open(required.with(contextOnly), "")))).Get(calls).Raw, want)
+	expect(t, "preemptions", cramped.metric("baton_preemptions_total") != "0", true)
+	expect(t, "bytes arrived", cramped.metric(receivedBytes) != "0", true)
+	expect(t, "recomputed", cramped.metric(recomputed), "0")
+}
+
+// A grammar leaves a model that keeps to it alone: reasoning, text before a call and parallel calls all pass.
+func TestGrammarsBeginAfterTheReasoning(t *testing.T) {
+	const (
+		thought     = "<think>\x02</think>\n\n"
+		harmonyJSON = harmonyThought + `<|channel|>final<|message|>{"a": 1}<|return|>`
+		harmonyText = "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant<|channel|>final<|message|>Yes<|return|>"
+	)
+	required, object := withTools.with(fields{"tool_choice": "required"}), fields{"response_format": fields{"type": "json_object"}}
+	strict := fields{"tools": jsontext.Value(strings.Replace(string(withTools["tools"].(jsontext.Value)), `"pay",`, `"pay", "strict": true,`, 1))}
+	type example struct {
+		answer string
+		more   fields
+		want   said
+	}
+	for template, examples := range map[string][]example{
+		thinkingTemplate: {
+			{thought + payCall + "\n" + nowCall, required, said{"\x02", "", paid + "now{}", "tool_calls", 3}},
+			{thought + `{"a": 1}`, object.with(withTools), said{"\x02", `{"a": 1}`, "", "stop", 3}},
+			{"\x02</think>{}", object.with(fields{"chat_template_kwargs": fields{"opening": "<think>"}}), said{"\x02", "{}", "", "stop", 2}},
+			{nowCall, object.with(withTools), said{Calls: "now{}", Finish: "tool_calls"}},
+			{"Wait.\n" + payCall, strict, said{"", "Wait.", paid, "tool_calls", 0}},
+			{thought + "No <tool>.", strict, said{"\x02", "No <tool>.", "", "stop", 3}},
+		},
+		harmonyTemplate: {
+			{harmonyCall, required, said{"\x02", "", paid, "tool_calls", 3}},
+			{harmonyJSON, object.with(withTools), said{"\x02", `{"a": 1}`, "", "stop", 3}},
+			{harmonyText, strict, said{Content: "Wait.\nYes", Finish: "stop"}},
+		},
+		"{# <|start_header_id|> #}{{ messages[-1].content }}": {
+			{`{"name": "pay", "parameters": {"zone": "süd"}}`, strict, said{Calls: paid, Finish: "tool_calls"}},
+			{"Yes {}", strict, said{Content: "Yes {}", Finish: "stop"}},
+		},
+	} {
+		var answers []string
+		for _, e := range examples {
+			answers = append(answers, e.answer)
+		}
+		model := script(t, template, 0, answers...)
+		p := startPair(t, model.cfg)
+		for _, e := range examples {
+			expect(t, e.answer, p.everyWay(model.asking(e.answer).with(e.more), 29), e.want)
+		}
+	}
+}
+
+func TestAStrictToolGetsOnlyValidArguments(t *testing.T) {
+	wrong := strings.Replace(payCall, `"süd"`, `"west"`, 1)
+	model := script(t, thinkingTemplate, 200, wrong)
+	w := startWorker(t, model.cfg)
+	for strict, want := range map[bool]bool{false: true, true: false} {
+		tools := jsontext.Value(strings.Replace(string(withTools["tools"].(jsontext.Value)), `"pay",`, fmt.Sprintf(`"pay", "strict": %t,`, strict), 1))
+		got, _ := w.hear(w.open(model.asking(wrong).with(fields{"tools": tools}), ""))
+		expect(t, "west in "+fmt.Sprint(got), strings.HasPrefix(got.Calls, "pay{") && strings.Contains(got.Calls, "west") == want, true)
 	}
 }
