@@ -46,26 +46,40 @@ func (j *job) setShape(ctx context.Context, r *run) error {
 }
 
 func (s *shape) check() error {
-	if s.use.Forced() && s.syntax.Tools == reply.None {
-		return api.Invalid("tool_choice", "asks for a call, but this worker parses none: leave it out, or start the workers without tool_parser: none")
-	}
-	if s.use.Forced() && s.format.Kind == api.StructuralTagFormat {
-		return api.Invalid("tool_choice", "asks for a call, but a structural_tag describes the whole answer: leave one of them out")
+	switch field := s.enforcer(); {
+	case field == "":
+	case s.syntax.Tools == reply.None:
+		return api.Invalid(field, "asks for calls to be enforced, but this worker parses none: leave it out, or start the workers without tool_parser: none")
+	case s.format.Kind == api.StructuralTagFormat:
+		return api.Invalid(field, "asks for calls to be enforced, but a structural_tag describes the whole answer: leave one of them out")
 	}
 	for _, f := range s.functions {
-		if kind := gjson.GetBytes(f.Parameters, "type"); s.enforcesCalls() && kind.Exists() && kind.Str != "object" {
+		if !f.Strict && !s.use.Forced() {
+			continue
+		}
+		if kind := gjson.GetBytes(f.Parameters, "type"); kind.Exists() && kind.Str != "object" {
 			return api.Invalid(f.Field+".parameters.type", `must be "object", since a call's arguments are one`)
 		}
 	}
 	return nil
 }
 
+// enforcer is the field that asks for calls to be enforced, if one does.
+func (s *shape) enforcer() string {
+	if s.use.Forced() {
+		return "tool_choice"
+	}
+	for _, f := range s.use.Callable() {
+		if f.Strict {
+			return f.Field + ".strict"
+		}
+	}
+	return ""
+}
+
 // enforcesCalls is true too where the content is constrained, since that grammar has to make room for calls.
 func (s *shape) enforcesCalls() bool {
-	if len(s.functions) == 0 || s.format.Kind == api.StructuralTagFormat {
-		return false
-	}
-	return s.use.Forced() || s.format.Kind != api.FreeText || slices.ContainsFunc(s.functions, func(f api.Function) bool { return f.Strict })
+	return len(s.functions) > 0 && (s.enforcer() != "" || s.format.Kind != api.FreeText && s.format.Kind != api.StructuralTagFormat)
 }
 
 func (s *shape) single() bool { return s.use.SingleCall || s.use.Choice == api.ToolChoiceNamed }

@@ -16,6 +16,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/discovery"
+	"baton/internal/text/reply"
 )
 
 // Run serves until ctx ends, drains, and then returns nil. It binds its port before it
@@ -114,8 +115,13 @@ func announce(log *slog.Logger, cfg config.Worker, s *service, url string) {
 	if !info.Tuned {
 		log.Warn("these kernels are not tuned for the CPU, and are many times slower", "kernels", info.Kernels)
 	}
+	parsers := reply.Names{Tools: reply.None, Reasoning: reply.None}
+	if s.language.syntax != nil {
+		parsers = s.language.syntax.Names
+	}
 	log.Info("ready", "url", url, "model", s.name, "role", firstRole(cfg),
 		"kernels", info.Kernels, "numerics", info.Numerics, "threads", info.Threads, "ranks", cfg.Ranks(),
 		"kv_tokens", limits.CacheTokens, "kv_mib", s.engine.Stats().CacheBytes>>20,
-		"max_seq_len", limits.MaxSeqLen, "max_batch_size", cfg.MaxBatchSize, "max_num_tokens", cfg.MaxNumTokens)
+		"max_seq_len", limits.MaxSeqLen, "max_batch_size", cfg.MaxBatchSize, "max_num_tokens", cfg.MaxNumTokens,
+		"tool_parser", parsers.Tools, "reasoning_parser", parsers.Reasoning)
 }
