@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"io"
+	"sync"
 )
 
 // Done is the data of the event that ends a complete stream.
@@ -22,15 +23,28 @@ type Event struct {
 // EventReader cuts a stream into whole events. Lines may end in LF or CRLF.
 type EventReader struct {
 	scanner *bufio.Scanner
-	ahead   int // the length of the next event, if all of it has arrived
+	buffer  *eventBuffer // the first that the scanner uses
+	ahead   int          // the length of the next event, if all of it has arrived
 }
+
+type eventBuffer [4 << 10]byte
+
+var eventBuffers = sync.Pool{New: func() any { return new(eventBuffer) }}
 
 // NewEventReader reads events of up to MaxBodyBytes from r.
 func NewEventReader(r io.Reader) *EventReader {
-	events := &EventReader{scanner: bufio.NewScanner(r)}
-	events.scanner.Buffer(nil, MaxBodyBytes)
+	events := &EventReader{scanner: bufio.NewScanner(r), buffer: eventBuffers.Get().(*eventBuffer)}
+	events.scanner.Buffer(events.buffer[:], MaxBodyBytes)
 	events.scanner.Split(events.split)
 	return events
+}
+
+// Release lets another reader have r's memory. It is optional, and ends the use of r and its events.
+func (r *EventReader) Release() {
+	if r.buffer != nil {
+		eventBuffers.Put(r.buffer)
+	}
+	*r = EventReader{}
 }
 
 // Next returns io.EOF at the end of the stream, and drops an event that was cut short.

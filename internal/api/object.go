@@ -8,6 +8,7 @@ import (
 	"iter"
 	"net/http"
 	"slices"
+	"sync"
 
 	"github.com/tidwall/gjson"
 )
@@ -26,13 +27,18 @@ type Member struct {
 	Raw  []byte
 }
 
+var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
+
 // ParseObject is CheckJSON, and notes where the members are.
 func ParseObject(body []byte) (Object, error) {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(body))
+	decoder := decoders.Get().(*jsontext.Decoder)
+	defer decoders.Put(decoder)
+	defer decoder.Reset(http.NoBody) // so that it does not keep the body
+	decoder.Reset(bytes.NewBuffer(body))
 	if decoder.PeekKind() != '{' {
 		return Object{}, Errorf(http.StatusBadRequest, "the request body must be a JSON object")
 	}
-	o := Object{source: body}
+	o := Object{source: body, members: make([]Member, 0, 8)}
 	token, err := decoder.ReadToken()
 	for err == nil {
 		if token, err = decoder.ReadToken(); err != nil || token.Kind() == '}' {
@@ -55,6 +61,12 @@ func ParseObject(body []byte) (Object, error) {
 
 // skipValue reads the value of a member of the outermost object.
 func skipValue(decoder *jsontext.Decoder) error {
+	if isFlatList(decoder) { // a prompt's ids, for which a call for each token would take a millisecond
+		if _, err := decoder.ReadValue(); err != nil {
+			return syntaxError(err)
+		}
+		return nil
+	}
 	for {
 		if _, err := decoder.ReadToken(); err != nil {
 			return syntaxError(err)
@@ -66,6 +78,16 @@ func skipValue(decoder *jsontext.Decoder) error {
 			return Invalid(fieldAt(decoder.StackPointer()), "nests deeper than the limit of %d", MaxDepth)
 		}
 	}
+}
+
+// isFlatList says whether the next value is a list that has no strings, lists or objects.
+func isFlatList(decoder *jsontext.Decoder) bool {
+	rest, isList := bytes.CutPrefix(bytes.TrimLeft(decoder.UnreadBuffer(), ": \t\r\n"), []byte("["))
+	if !isList || len(rest) == 0 || rest[0] < '0' || rest[0] > '9' {
+		return false
+	}
+	items, _, _ := bytes.Cut(rest, []byte("]"))
+	return bytes.IndexByte(items, '[') < 0 && bytes.IndexByte(items, '{') < 0 && bytes.IndexByte(items, '"') < 0
 }
 
 // IsZero reports whether o was neither parsed nor given a member.

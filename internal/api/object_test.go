@@ -37,7 +37,7 @@ func TestObjectEditsKeepOrderAndBytes(t *testing.T) {
 func FuzzObject(f *testing.F) {
 	for _, seed := range []string{
 		`{}`, `{"a":1,"\u0061":2}`, `{"a":{"b":1,"b":2}}`, ` {"a" : [1, -0.5e+3, {"b":null}], "c":"\ud83d\ude00é\n"} `, `{"a":1}x`, `[]`, `{"a":`,
-		`{"a":"\ud83d"}`, "{\"a\":\"\xff\"}", "{\"a\":\"\t\"}", `{"a":"\x"}`, `{"a":1,}`,
+		`{"a":"\ud83d"}`, "{\"a\":\"\xff\"}", "{\"a\":\"\t\"}", `{"a":"\x"}`, `{"a":1,}`, `{"a": [1,2],"b":[3,]}`,
 	} {
 		f.Add([]byte(seed))
 	}

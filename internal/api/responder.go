@@ -1,11 +1,13 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -13,7 +15,7 @@ import (
 // status only with the first event, so a failure until then is an HTTP error.
 type Responder struct {
 	w         http.ResponseWriter
-	queued    []byte
+	queued    *bytes.Buffer // nil while no event is queued
 	committed bool
 }
 
@@ -27,7 +29,7 @@ func (r *Responder) Header() http.Header { return r.w.Header() }
 func (r *Responder) Committed() bool { return r.committed }
 
 // Pending reports whether events are queued.
-func (r *Responder) Pending() bool { return len(r.queued) > 0 }
+func (r *Responder) Pending() bool { return r.queued != nil }
 
 // Answer sends v as the whole response, in place of a stream.
 func (r *Responder) Answer(v any) error {
@@ -63,36 +65,53 @@ func (r *Responder) Processing() {
 	r.w.WriteHeader(http.StatusProcessing)
 }
 
+// queues are lent to streams only from an event until its write, since most streams are waiting.
+var queues = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func (r *Responder) queue() *bytes.Buffer {
+	if r.queued == nil {
+		r.queued = queues.Get().(*bytes.Buffer)
+	}
+	return r.queued
+}
+
 // Queue adds an event whose data is one line.
 func (r *Responder) Queue(data []byte) {
-	r.queued = append(r.queued, "data: "...)
-	r.queued = append(r.queued, data...)
-	r.queued = append(r.queued, "\n\n"...)
+	queue := r.queue()
+	queue.WriteString("data: ")
+	queue.Write(data)
+	queue.WriteString("\n\n")
 }
 
 // QueueRaw adds an event as it came from an EventReader.
-func (r *Responder) QueueRaw(event []byte) { r.queued = append(r.queued, event...) }
-
-// Flush sends the queued events at once.
-func (r *Responder) Flush() error {
-	if len(r.queued) == 0 {
-		return nil
+func (r *Responder) QueueRaw(event []byte) {
+	if len(event) > 0 {
+		r.queue().Write(event)
 	}
-	return send(r.w, r.takeEvents())
 }
 
-// FlushOnReturn is Flush for a handler that is about to return: the events may then share a write with the response's end.
-func (r *Responder) FlushOnReturn() error { return write(r.w, r.takeEvents()) }
+// Flush sends the queued events at once.
+func (r *Responder) Flush() error { return r.flushBy(send) }
 
-func (r *Responder) takeEvents() []byte {
-	if !r.committed {
+// FlushOnReturn is Flush for a handler that is about to return: the events may then share a write with the response's end.
+func (r *Responder) FlushOnReturn() error { return r.flushBy(write) }
+
+func (r *Responder) flushBy(put func(http.ResponseWriter, []byte) error) error {
+	const keptBytes = 64 << 10
+	events := r.queued
+	if events == nil {
+		return nil
+	}
+	if r.queued = nil; !r.committed {
 		r.committed = true
 		r.Header().Set("Content-Type", eventStreamType)
 		r.Header().Set("Cache-Control", "no-cache")
 	}
-	events := r.queued
-	r.queued = r.queued[:0]
-	return events
+	err := put(r.w, events.Bytes())
+	if events.Reset(); events.Cap() <= keptBytes {
+		queues.Put(events)
+	}
+	return err
 }
 
 // Fail ends the response: with e's status if that is still possible, or else

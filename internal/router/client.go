@@ -122,7 +122,9 @@ func (c *client) open(ctx context.Context, w *worker, m message) (*response, err
 		return nil, failure
 	}
 	r.code, r.header, r.body, r.length = received.StatusCode, received.Header, received.Body, received.ContentLength
-	r.status, _ = api.ParseStatus(r.header)
+	if r.header[api.StatusHeader] != nil {
+		r.status, _ = api.ParseStatus(r.header)
+	}
 	w.heard(received, r.status)
 	return r, nil
 }

@@ -49,11 +49,14 @@ func (l *leg) answered(header http.Header) {
 	v := &l.visit
 	v.Answered, v.Recomputed, l.header = time.Now(), header.Get(api.HandOverHeader) == api.HandOverRecomputed, header
 	told := header.Get(telemetry.TimelineHeader)
+	if told == "" {
+		return
+	}
 	timeline, err := telemetry.ParseTimeline(told, v.Sent)
 	if err == nil {
 		timeline, err = telemetry.ParseTimeline(told, v.Sent.Add(max(v.Answered.Sub(timeline.Last()), 0)/2))
 	}
-	if err == nil { // a worker that tells no times, or garbled ones, is recorded as one undivided call
+	if err == nil { // a worker that tells garbled times, like one that tells none, is recorded as one undivided call
 		v.Timeline = &timeline
 	}
 }

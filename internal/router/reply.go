@@ -85,6 +85,8 @@ func (r *reply) countChunk(chunk []byte) {
 func (r *reply) handOver() string { return r.response.header.Get(api.HandOverHeader) }
 
 func (r *reply) close(ctx context.Context, err error) {
-	r.response.close()
+	if r.response.close(); r.events != nil {
+		r.events.Release()
+	}
 	r.leg.end(ctx, true, err)
 }
