@@ -1,11 +1,25 @@
 package router
 
-import "sync"
+import (
+	"os"
+	"runtime/debug"
+	"sync"
+)
 
-// ballastBytes is the least garbage that a collection waits for. A router's own heap is a few
-// megabytes, so without this a dozen long prompts would bring on a collection, which costs as much as several.
-const ballastBytes = 16 << 20
+// A collection waits for 32 MiB of garbage, and a quarter of what is live. Go's own rule, as much as is
+// live, suits a router at neither end: its few megabytes would be collected after every dozen
+// long prompts, and with thousands of streams open it would take twice what they need.
+const (
+	garbagePercent = 25
+	ballastBytes   = 32 << 20 * 100 / garbagePercent
+)
 
-// ballast counts as live heap, but is never touched, and so takes no memory. Unlike a fixed
-// GOGC, it makes little difference once thousands of streams are open.
-var ballast = sync.OnceValue(func() []byte { return make([]byte, ballastBytes) })
+// paceCollector applies that to the process, unless the operator has set a pace. It keeps a
+// ballast, which counts as live heap but is never touched, and so takes no memory.
+var paceCollector = sync.OnceValue(func() (ballast []byte) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return nil
+	}
+	debug.SetGCPercent(garbagePercent)
+	return make([]byte, ballastBytes)
+})

@@ -27,6 +27,7 @@ import (
 	"baton/internal/discovery"
 	"baton/internal/router/admission"
 	"baton/internal/router/dialect"
+	"baton/internal/router/link"
 	"baton/internal/router/perfjoin"
 	"baton/internal/router/placement"
 	"baton/internal/telemetry"
@@ -74,7 +75,7 @@ type Options struct {
 // Run serves until ctx ends, finishes its requests, and returns nil. It binds its port
 // at once, and answers 503 until it has its workers and has logged "ready".
 func Run(ctx context.Context, cfg config.Disagg, o Options) error {
-	ballast()
+	paceCollector()
 	r, err := newRouter(cfg, o)
 	if err != nil {
 		return err
@@ -127,7 +128,7 @@ func (r *router) serveOn(ctx context.Context, listener net.Listener, url string)
 		return nil
 	})
 	<-listed
-	group.Go(func() error { return api.Serve(running, listener, r.handler(), r.log) })
+	group.Go(func() error { return api.Serve(running, link.Listener{Listener: listener}, r.handler(), r.log) })
 	group.Go(func() error {
 		if err := r.prepare(running, url); err != nil {
 			return err

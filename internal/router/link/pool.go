@@ -56,6 +56,7 @@ func (p *Pool) get(ctx context.Context, address string) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	dialed = quieten(dialed)
 	c := &conn{Conn: dialed, address: address, socket: dialed, limited: io.LimitedReader{R: dialed}}
 	if secured, ok := dialed.(*tls.Conn); ok {
 		c.socket = secured.NetConn()
@@ -131,6 +132,9 @@ func (c *conn) hangUp() { _ = c.socket.Close() } // nothing is left to send
 
 // isQuiet reports whether the peer has neither closed c nor sent anything while it was idle.
 func (c *conn) isQuiet() bool {
+	if quick, ok := c.socket.(interface{ isEmpty() bool }); ok {
+		return quick.isEmpty()
+	}
 	socket, ok := c.socket.(syscall.Conn)
 	if !ok {
 		return false
