@@ -79,10 +79,10 @@ func (r *router) askProfile(ctx context.Context, w *worker) (dialect.Profile, er
 
 // packsIDs reports whether to ask a context worker for a chat's ids in base64.
 func (r *router) packsIDs(w *worker) bool {
-	if !r.cfg.GenTokidsCtxbytes {
-		return false
-	}
 	v := r.view()
+	if !r.cfg.GenTokidsCtxbytes {
+		return !v.hasForeign // among Baton's workers it only saves time
+	}
 	isOld := func(other failover.Worker) bool {
 		known := v.at[other.Address].known.Load()
 		return !other.Repeatable && (known == nil || known.profile.Old)

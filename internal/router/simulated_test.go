@@ -186,7 +186,7 @@ func (s *simulated) serve(w http.ResponseWriter, r *http.Request, body gjson.Res
 }
 
 func promptsIn(body gjson.Result) (prompts []string) {
-	written := body.Get("[prompt,text,messages.0.content].0")
+	written := body.Get("[prompt,text,input_ids,messages.0.content].0")
 	if !dialect.IsBatch([]byte(written.Raw)) {
 		return []string{written.String()}
 	}

@@ -49,12 +49,9 @@ func (a *attempt) releaseCall() dialect.Call { return a.call(dialect.Peer{}, a.f
 
 func (a *attempt) forOneToken(ticket api.Member) api.Object {
 	body := a.prompt.Body
-	changes := []api.Member{dialect.Int(maxTokens, 1), dialect.Raw("stream", "false"), dialect.Without(streamOptions), ticket}
+	changes := []api.Member{dialect.Int(maxTokens, 1), dialect.Int(minTokens, 1), dialect.Raw("stream", "false"), dialect.Without(streamOptions), ticket}
 	if body.Raw(maxCompletionTokens) != nil {
 		changes = append(changes, dialect.Int(maxCompletionTokens, 1))
-	}
-	if body.Get(minTokens).Int() > 1 {
-		changes = append(changes, dialect.Int(minTokens, 1))
 	}
 	return body.With(changes...)
 }

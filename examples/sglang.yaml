@@ -1,0 +1,18 @@
+# yaml-language-server: $schema=../schema/disagg.schema.json
+#
+# A router in front of SGLang. docs/sglang.md has the workers' flags.
+#
+#   baton disaggregated -c examples/sglang.yaml
+#
+# For an aggregated pool, delete context_servers.
+dialect: sglang
+port: 8000
+router:
+  type: least_work
+  tokenizer_dir: Qwen/Qwen3-8B
+context_servers:
+  urls:
+    - localhost:8001
+generation_servers:
+  urls:
+    - localhost:8002
