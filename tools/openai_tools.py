@@ -37,12 +37,17 @@ def turn(
     fields |= {"model": "any", "tools": TOOLS, "temperature": 0, "max_tokens": 100}
     with router.chat.completions.stream(**fields) as stream:
         streamed = stream.get_final_completion()
-    answers = [streamed] + [c.chat.completions.parse(**fields) for c in (router, worker)]
+    answers = [streamed] + [
+        c.chat.completions.parse(**fields) for c in (router, worker)
+    ]
     said = [
         (
             choice.finish_reason,
             choice.message.content or "",
-            [call.function.parsed_arguments for call in choice.message.tool_calls or []],
+            [
+                call.function.parsed_arguments
+                for call in choice.message.tool_calls or []
+            ],
         )
         for (choice,) in (answer.choices for answer in answers)
     ]
@@ -72,7 +77,10 @@ def main(router_url: str, worker_url: str) -> None:
         assert isinstance(call.function.parsed_arguments, kinds), call
         ids.add(call.id)
         result = "It is sunny, and 21 degrees."
-        messages += [message, {"role": "tool", "tool_call_id": call.id, "content": result}]
+        messages += [
+            message,
+            {"role": "tool", "tool_call_id": call.id, "content": result},
+        ]
     assert len(ids) == 2
     messages.append({"role": "user", "content": "In one word: is it sunny or rainy?"})
     last = turn(router, worker, messages=messages, tool_choice="none")

@@ -39,7 +39,12 @@ TEMPLATES = {
         "qwen3_thinking_2507",
         "qwen3_coder",
     ],
-    "deepseek_v3": ["deepseekv3", "deepseekv3_v4", "deepseekv3_v5", "deepseek_r1_distill"],
+    "deepseek_v3": [
+        "deepseekv3",
+        "deepseekv3_v4",
+        "deepseekv3_v5",
+        "deepseek_r1_distill",
+    ],
     "gemma3": ["gemma", "gemma3", "gemma4"],
 }
 

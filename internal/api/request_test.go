@@ -106,6 +106,21 @@ func TestIDsReadTheSameHoweverTheyAreSpelled(t *testing.T) {
 	}
 }
 
+func TestPackedIDsOfAnyLengthReadBack(t *testing.T) {
+	for _, length := range []int{1, 2, 767, 768, 769, 2000} {
+		ids := make([]int32, length)
+		for i := range ids {
+			ids[i] = int32(i * 7919)
+		}
+		packed := PackIDs(ids)
+		for _, text := range []string{packed, strings.ReplaceAll(packed, "/", `\/`) + `\n`} {
+			if got := mustParse(t, Chat, chat(`,"prompt_token_ids_b64":"`+text+`"`)).Prompts[0].IDs; !reflect.DeepEqual(got, ids) {
+				t.Errorf("%d ids read back as %d, or as others", length, len(got))
+			}
+		}
+	}
+}
+
 func TestSeedKeepsAll64Bits(t *testing.T) {
 	for text, want := range map[string]uint64{"0": 0, "-1": math.MaxUint64, "18446744073709551615": math.MaxUint64, "9007199254740993": 1<<53 + 1} {
 		if got := *mustParse(t, Completions, completion(`,"seed":`+text)).Seed; got != want {

@@ -182,6 +182,9 @@ func (j *job) setPrompt(ctx context.Context, to *run, prompt api.Prompt) (err er
 // submit checks every prompt first, so that a bad list costs no prefill.
 func (j *job) submit() (err error) {
 	for _, r := range j.runs {
+		if len(j.runs) == 1 {
+			break // Submit checks too
+		}
 		if err := j.service.engine.Check(r.work); err != nil {
 			return r.explain(err)
 		}
