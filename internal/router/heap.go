@@ -6,20 +6,47 @@ import (
 	"sync"
 )
 
-// A collection waits for 32 MiB of garbage, and a quarter of what is live. Go's own rule, as much as is
-// live, suits a router at neither end: its few megabytes would be collected after every dozen
-// long prompts, and with thousands of streams open it would take twice what they need.
+// Go collects once the garbage is as large as what is live, which suits a router at neither end.
+// Its few megabytes would be collected after every dozen long prompts, and often enough to
+// show in the p99 of short ones. With thousands of streams open it would take twice what they need.
 const (
-	garbagePercent = 25
-	ballastBytes   = 32 << 20 * 100 / garbagePercent
+	// ballastBytes count as live heap, but are never touched, and so take no memory.
+	ballastBytes = 128 << 20
+
+	usualPercent, crowdedPercent = 40, 10
+	// crowd is the number of live requests from which memory matters more than pauses, until half have gone.
+	crowd = 1000
 )
 
-// paceCollector applies that to the process, unless the operator has set a pace. It keeps a
-// ballast, which counts as live heap but is never touched, and so takes no memory.
-var paceCollector = sync.OnceValue(func() (ballast []byte) {
+// collector paces the process's garbage collector.
+type collector struct {
+	ballast []byte
+	mu      sync.Mutex
+	crowded bool
+}
+
+// paceCollector returns nil if the operator has set a pace.
+var paceCollector = sync.OnceValue(func() *collector {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return nil
 	}
-	debug.SetGCPercent(garbagePercent)
-	return make([]byte, ballastBytes)
+	debug.SetGCPercent(usualPercent)
+	return &collector{ballast: make([]byte, ballastBytes)}
 })
+
+// follow is told the number of live requests.
+func (c *collector) follow(requests int) {
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case !c.crowded && requests >= crowd:
+		c.crowded = true
+		debug.SetGCPercent(crowdedPercent)
+	case c.crowded && requests < crowd/2:
+		c.crowded = false
+		debug.SetGCPercent(usualPercent)
+	}
+}

@@ -18,6 +18,7 @@ func (l *liveRequests) track(request *http.Request) (done func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.requests[request] = struct{}{}
+	paceCollector().follow(len(l.requests))
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()

@@ -206,3 +206,42 @@ func TestInterimResponsesAreToldAndBounded(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAcceptedConnectionsBehaveAsPlainOnes(t *testing.T) {
+	plain, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = plain.Close() }()
+	client, err := net.Dial("tcp", plain.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = client.Close() }()
+	conn, err := Listener{plain}.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = conn.Close() }()
+
+	_ = conn.SetDeadline(time.Now().Add(20 * time.Millisecond))
+	piece, written := make([]byte, 5000), 0
+	for n := 0; err == nil; written += n { // until the buffers are full, which cuts a write short
+		n, err = conn.Write(piece)
+	}
+	_, readErr := conn.Read(piece)
+	for _, err := range []error{err, readErr} {
+		if failure, ok := errors.AsType[net.Error](err); !ok || !failure.Timeout() {
+			t.Errorf("got %v, want a timeout", err)
+		}
+	}
+	_ = conn.SetDeadline(time.Time{})
+	_ = conn.(interface{ CloseWrite() error }).CloseWrite()
+	if arrived, err := io.Copy(io.Discard, client); int(arrived) != written || err != nil {
+		t.Errorf("%d bytes of %d arrived: %v", arrived, written, err)
+	}
+	_ = client.Close()
+	if n, err := conn.Read(piece); n != 0 || !errors.Is(err, io.EOF) {
+		t.Errorf("after the end, got %d bytes and %v", n, err)
+	}
+}
