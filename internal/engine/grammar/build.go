@@ -19,14 +19,15 @@ const compileSteps = 6 << 20
 
 // builder reads an Expr into rules. It keeps its first error, and does no work after it.
 type builder struct {
-	budget   *automaton.Budget
-	specials specials
-	built    map[*Expr]*rules.Node
-	err      error
+	budget    *automaton.Budget
+	specials  specials
+	endTokens [][]rune
+	built     map[*Expr]*rules.Node
+	err       error
 }
 
 func (c *Compiler) build(field string, whole *Expr) (*Grammar, error) {
-	b := &builder{budget: automaton.NewBudget(compileSteps), specials: c.specials, built: map[*Expr]*rules.Node{}}
+	b := &builder{budget: automaton.NewBudget(compileSteps), specials: c.specials, endTokens: c.ends, built: map[*Expr]*rules.Node{}}
 	root := b.node(whole)
 	var g *Grammar
 	if b.err == nil {

@@ -71,6 +71,7 @@ func TestLargeSchemasThatAreTameCompile(t *testing.T) {
 	}
 	language{jsonOf(`{"enum":[` + numbered(5000, `"value @"`, ",") + `]}`), texts(`"value 4999"`), texts(`"value 5000"`)}.check(t)
 	language{jsonOf(`{"properties":{` + numbered(1000, `"p@":{"type":"string","maxLength":100000}`, ",") + `}}`), texts(`{"p7":"","p999":""}`), texts(`{"p9":1}`)}.check(t)
+	language{jsonOf(`{"properties":{` + numbered(1000, `"p@":{"type":"integer","format":"int64"}`, ",") + `}}`), texts(`{"p7":1}`), texts(`{"p9":0.5}`)}.check(t)
 	variants := numbered(60, `{"type":"object","properties":{"kind":{"const":"k@"},"v@":{"type":"integer"}},"required":["kind"]}`, ",")
 	language{jsonOf(`{"oneOf":[` + variants + `]}`), texts(`{"kind":"k59","v59":1}`), texts(`{"kind":"k59","v59":""}`)}.check(t)
 }

@@ -36,6 +36,7 @@ const (
 type Compiler struct {
 	vocabulary *match.Vocabulary
 	specials   specials
+	ends       [][]rune      // each end token, as a word
 	turns      chan struct{} // leaves cores to the model, however many requests bring new grammars
 
 	mu      sync.Mutex
@@ -51,11 +52,14 @@ type entry struct {
 // NewCompiler keeps tokens, which are listed by id. ends are the model's end tokens: a grammar
 // allows one only where it names it, or where the output is complete.
 func NewCompiler(tokens []Entry, ends []int32) *Compiler {
-	vocabulary := match.NewVocabulary(tokens, ends)
-	return &Compiler{
-		vocabulary: vocabulary, specials: newSpecials(tokens),
-		turns: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)), entries: map[digest]*list.Element{},
+	c := &Compiler{turns: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)), entries: map[digest]*list.Element{}}
+	for _, id := range ends {
+		if id >= 0 && int(id) < len(tokens) {
+			tokens[id].Special, c.ends = true, append(c.ends, []rune{rules.FirstToken + id})
+		}
 	}
+	c.vocabulary, c.specials = match.NewVocabulary(tokens, ends), newSpecials(tokens)
+	return c
 }
 
 // Compile returns the Grammar of an Expr, or an *Error. A fault that is in no one part is blamed on field.

@@ -73,6 +73,10 @@ func TestAnEndTokenThatIsNamedMayComeThere(t *testing.T) {
 	if r.allows(nil, callToken) || !r.allows(spell("a"), callToken) || r.allows(spell("a"), endToken) || r.allows(spell("a"), '<') {
 		t.Error("only the named token may follow")
 	}
+	r = newReader(compile(t, tagOf(`{"type":"sequence","elements":[{"type":"any_text"},{"type":"const_string","value":"a<|call|>"}]}`)))
+	if r.allows(spell("b"), callToken) || !r.allows(spell("ba"), callToken) {
+		t.Error("free text may not have it")
+	}
 }
 
 func TestFaultsAreNamedWithTheirPlace(t *testing.T) {

@@ -42,7 +42,7 @@ func (b *builder) format(f *document.Value, ends [][]rune) *rules.Node {
 	case "regex", "grammar", "json_schema":
 		return b.embedded(f, kind.Text)
 	case "any_text":
-		text := b.freeText(match.LastToken, nil, slices.Concat(ends, b.wordList(f.Get("excludes"))))
+		text := b.anyText(nil, slices.Concat(ends, b.wordList(f.Get("excludes"))))
 		if most := given(f.Get("max_chars")); most != nil {
 			text.Most = b.count(most)
 		}

@@ -8,6 +8,11 @@ import (
 	"baton/internal/engine/grammar/rules"
 )
 
+// anyText is the free text of a structural tag. It may have special tokens, but none that would end the output there.
+func (b *builder) anyText(stops, excluded [][]rune) *rules.Node {
+	return b.freeText(match.LastToken, stops, slices.Concat(excluded, b.endTokens))
+}
+
 // tag is a marker, and the content and end that must follow it.
 type tag struct {
 	begin []rune
@@ -103,10 +108,10 @@ func (b *builder) triggered(triggers []tag, excluded [][]rune, once bool) *rules
 	for _, trigger := range triggers {
 		excluded = append(excluded, trigger.begin)
 	}
-	text, upToRest := b.freeText(match.LastToken, nil, excluded), rules.Choice()
+	text, upToRest := b.anyText(nil, excluded), rules.Choice()
 	for _, trigger := range triggers {
 		if b.budget.Spend(8 * len(excluded)) {
-			upToRest.Parts = append(upToRest.Parts, rules.Sequence(b.freeText(match.LastToken, [][]rune{trigger.begin}, excluded), trigger.rest))
+			upToRest.Parts = append(upToRest.Parts, rules.Sequence(b.anyText([][]rune{trigger.begin}, excluded), trigger.rest))
 		}
 	}
 	if once {

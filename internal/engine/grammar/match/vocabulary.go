@@ -36,7 +36,7 @@ const marker = 0xff
 var plainCharacters = []automaton.Range{{Lo: ' ', Hi: '!'}, {Lo: '#', Hi: '['}, {Lo: ']', Hi: '~'},
 	{Lo: 0xa0, Hi: 0x2027}, {Lo: 0x202a, Hi: automaton.FirstSurrogate - 1}, {Lo: automaton.LastSurrogate + 1, Hi: utf8.MaxRune}}
 
-// NewVocabulary keeps tokens, which are listed by id. No grammar admits one of ends unless it names it.
+// NewVocabulary keeps tokens, which are listed by id. Those of ends are special, and in no mask unless a grammar names them.
 func NewVocabulary(tokens []Token, ends []int32) *Vocabulary {
 	v := &Vocabulary{tokens: tokens}
 	var plain, other []spelling
@@ -44,8 +44,6 @@ func NewVocabulary(tokens []Token, ends []int32) *Vocabulary {
 		s := spelling{bytes: token.Bytes, id: int32(i)}
 		switch s.characters = plainLength(token.Bytes); {
 		case slices.Contains(ends, s.id):
-			token.Special = true
-			tokens[i] = token
 			continue
 		case token.Special:
 			other = append(other, spelling{bytes: markedSpelling(s.id), id: s.id, characters: maxPlain})

@@ -55,6 +55,8 @@ type compiler struct {
 	impossible map[string]bool
 	conditions map[typedClause][]condition
 	patterns   map[string]*automaton.DFA
+	bounds     map[boundary]*automaton.DFA
+	narrowed   map[narrowing]*automaton.DFA
 	names      map[string]*document.Value // by $id and $anchor; made when first needed
 	anyString  *rules.Node
 }
@@ -64,6 +66,7 @@ func Compile(budget *automaton.Budget, schema *document.Value) (*rules.Node, err
 	c := &compiler{
 		budget: budget, root: schema, numbers: map[clause]uint32{}, values: map[string]*rules.Node{}, impossible: map[string]bool{},
 		conditions: map[typedClause][]condition{}, patterns: map[string]*automaton.DFA{},
+		bounds: map[boundary]*automaton.DFA{}, narrowed: map[narrowing]*automaton.DFA{},
 		anyString: quoted(automaton.Anything, 0, rules.Unbounded),
 	}
 	node := c.value([]clause{{Value: schema}})
@@ -159,17 +162,29 @@ func (c *compiler) enforceable(t jsonType, conditions []condition) bool {
 // texts is those of from that meet the conditions on a string's or a number's text.
 func (c *compiler) texts(from *automaton.DFA, conditions []condition) *automaton.DFA {
 	for _, one := range conditions {
-		switch {
-		case one.test != among:
-			continue
-		case one.negated:
-			from = automaton.Subtract(c.budget, from, one.texts)
-		default:
-			from = automaton.Intersect(c.budget, from, one.texts)
+		if one.test == among {
+			from = c.narrow(narrowing{from, one.texts, one.negated})
+			c.spend(1, one.keyword)
 		}
-		c.spend(0, one.keyword)
 	}
 	return from
+}
+
+// narrowing is the texts of from that are among those of by, or if negated are not.
+type narrowing struct {
+	from, by *automaton.DFA
+	negated  bool
+}
+
+func (c *compiler) narrow(n narrowing) *automaton.DFA {
+	switch {
+	case c.narrowed[n] != nil:
+	case n.negated:
+		c.narrowed[n] = automaton.Subtract(c.budget, n.from, n.by)
+	default:
+		c.narrowed[n] = automaton.Intersect(c.budget, n.from, n.by)
+	}
+	return c.narrowed[n]
 }
 
 func (c *compiler) pattern(at *document.Value, pattern string) *automaton.DFA {
