@@ -155,8 +155,7 @@ func (f *fetch) finish(result transfer.Result, err error) {
 		s.timeline.TransferEnd, s.timeline.KVBytes = time.Now(), f.moved.Total()
 		s.transport = f.moved.Main(f.options.Transfer.Backend)
 		s.schedule(s.timeline.TransferEnd, f.counters.Steps)
-		// Only a draft that this worker has held to the grammar is safe to follow through it.
-		if speculator := f.drafting.speculator; speculator != nil && f.lead.Sampling.Constraint == nil {
+		if speculator := f.drafting.speculator; speculator != nil {
 			speculator.Adopt(&f.lead.Guess, s.promptTokens+1, result.Draft, f.scheduler.Admitted())
 		}
 		f.scheduler.Received(f.lead, result.Seed, result.First, result.Scores)

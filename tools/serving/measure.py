@@ -16,6 +16,7 @@ import agreement
 import handover
 import interference
 import overhead
+import speculation
 from servers import Baton, MeasureError
 
 
@@ -70,6 +71,12 @@ def parse() -> Namespace:
     add = command("handover", handover.__doc__).add_argument
     add("--threads", type=count, default=1, help="of each worker")
     add("--pairs", type=count, default=24, help="of runs")
+
+    add = command("speculation", speculation.__doc__).add_argument
+    add("--threads", type=count, default=2, help="of each server")
+    add("--rounds", type=count, default=7, help="pairs of runs for each kind of text")
+    add("--llama-server", type=existing, help="llama.cpp's server program")
+    add("--gguf", type=existing, help="the model, converted for it")
     return parser.parse_args()
 
 
@@ -95,6 +102,11 @@ def run(args: Namespace) -> str:
             return overhead.measure(baton, args.starts, args.pairs)
         case "handover":
             return handover.measure(baton, args.threads, args.pairs)
+        case "speculation":
+            if bool(args.llama_server) != bool(args.gguf):
+                raise MeasureError("llama.cpp needs both --llama-server and --gguf")
+            llama = (args.llama_server, args.gguf) if args.gguf else None
+            return speculation.measure(baton, llama, args.threads, args.rounds)
     return run_interference(baton, args)
 
 

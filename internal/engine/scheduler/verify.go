@@ -82,7 +82,7 @@ func (s *Scheduler) Outcomes(outcomes []Outcome, p *Plan, tokens []device.Token)
 		drawn := p.draws[i]
 		end += p.Segments[i].Rows
 		o := Outcome{Drafted: drawn.drafts, Sequence: speculate.Sequence{
-			Tokens: seq.Tokens, Kept: p.Segments[i].Rows, Salt: seq.Table.Salt, Constraint: seq.Sampling.Constraint,
+			Tokens: seq.Tokens, Kept: p.Segments[i].Rows, Salt: seq.Table.Salt,
 			Room: min(seq.Table.Room(), seq.Computed+s.policy.Ahead()),
 		}}
 		if drawn.choices > 0 {

@@ -43,8 +43,6 @@ type Sequence struct {
 	// Room is the position before which the segment's blocks may be written.
 	Room int
 	Salt string // sequences may learn from each other only under the same
-	// Constraint may be nil. A draft is cut where it breaks it, so drafters need not look.
-	Constraint device.Constraint
 
 	// Want is the most tokens to draft. It is 0 amid a prompt, at the end, and where drafts do not pay.
 	Want int

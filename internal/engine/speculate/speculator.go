@@ -23,9 +23,6 @@ type Speculator struct {
 	options    Options
 	thresholds []int // the keys of the schedule, in order
 	vocabulary int
-
-	mask []uint64
-	past []int32
 }
 
 // New returns nil if the options have no drafter.
@@ -33,7 +30,7 @@ func New(options Options, vocabulary int) *Speculator {
 	if options.Drafter == nil {
 		return nil
 	}
-	s := &Speculator{options: options, vocabulary: vocabulary, mask: make([]uint64, (vocabulary+63)/64)}
+	s := &Speculator{options: options, vocabulary: vocabulary}
 	for running := range options.Schedule {
 		s.thresholds = append(s.thresholds, running)
 	}
@@ -81,22 +78,7 @@ func (s *Speculator) Draft(step *Step, guesses []*Guess, running int) {
 		if !s.options.Fixed && s.options.Drafter.Cost() == 0 {
 			g.worth = g.likely(g.grade, least, g.length)
 		}
-		if seq.Constraint != nil && g.worth > 0 {
-			g.worth = s.allowed(seq, g.tokens[:g.worth])
-		}
 	}
-}
-
-// allowed is how many tokens of a draft the sequence's constraint permits. It must never be asked what follows another.
-func (s *Speculator) allowed(seq *Sequence, draft []int32) int {
-	s.past = append(s.past[:0], seq.Tokens...)
-	for i, id := range draft {
-		if seq.Constraint.Allow(s.mask, s.past); s.mask[id/64]>>(id%64)&1 == 0 {
-			return i
-		}
-		s.past = append(s.past, id)
-	}
-	return len(draft)
 }
 
 // Adopt makes another worker's draft the guess for a sequence of that length.
