@@ -87,7 +87,7 @@ func (f *largeFleet) decide(b *testing.B) {
 		began := time.Now()
 		call := f.Pick(Context, r, f.addresses...)
 		call.End(false)
-		if times = append(times, time.Since(began)); call.MatchedTokens < len(f.shared) {
+		if times = append(times, time.Since(began)); call.MatchedTokens < max(len(f.shared), 1) {
 			b.Fatalf("%d tokens are found", call.MatchedTokens)
 		}
 	}

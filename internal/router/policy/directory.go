@@ -6,7 +6,7 @@ import (
 )
 
 // Directory says which caches have each block, so that a prompt is matched with a whole fleet
-// in one look-up a block. Caches are known by small numbers. The zero value is empty.
+// in at most one look-up a block. Caches are known by small numbers. The zero value is empty.
 type Directory struct {
 	holders map[uint64]holders
 	crowds  []crowd
@@ -83,29 +83,51 @@ func (c crowd) find(w word) (int, bool) {
 	return slices.BinarySearchFunc(c, w.at, func(w word, at int) int { return w.at - at })
 }
 
+// leap is how many blocks Match passes over while no cache drops out. In a large directory each
+// look-up misses the processor's caches. The engines evict a prefix from its end, so a cache
+// that has a block has those before it.
+const leap = 16
+
 // Match notes in matched, by cache, how many of a prompt's leading blocks each has. It
 // leaves alone the entries of those that have none. Calls to it may run side by side.
 func (d *Directory) Match(hashes []uint64, matched []int32) {
+	if len(hashes) == 0 {
+		return
+	}
 	var one [1]word
-	var running crowd // those that have every block so far
-	for i, hash := range hashes {
-		var having crowd
-		if h, held := d.holders[hash]; h.several {
-			having = d.crowds[h.number]
-		} else if held {
-			one[0] = wordOf(int(h.number))
-			having = one[:]
+	running := slices.Clone(d.having(hashes[0], &one)) // those that have every block so far
+	for start := 1; start < len(hashes) && len(running) > 0; start += leap {
+		end := min(start+leap, len(hashes))
+		if end-start == leap && running.isWithin(d.having(hashes[end-1], &one)) {
+			continue
 		}
-		if i == 0 {
-			running = append(running, having...)
-		} else if !slices.Equal(running, having) {
-			running = running.keep(having, matched, i)
-		}
-		if len(running) == 0 {
-			return
+		for i := start; i < end && len(running) > 0; i++ {
+			running = running.keep(d.having(hashes[i], &one), matched, i)
 		}
 	}
 	running.keep(nil, matched, len(hashes))
+}
+
+// having returns the caches that have a block. One is room for a single cache.
+func (d *Directory) having(hash uint64, one *[1]word) crowd {
+	switch h, held := d.holders[hash]; {
+	case !held:
+		return nil
+	case h.several:
+		return d.crowds[h.number]
+	default:
+		one[0] = wordOf(int(h.number))
+		return one[:]
+	}
+}
+
+func (c crowd) isWithin(other crowd) bool {
+	for _, w := range c {
+		if i, found := other.find(w); !found || w.bits&^other[i].bits != 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // keep narrows c to the members of other, and notes that the rest got as far as blocks.

@@ -47,6 +47,21 @@ func TestDirectoryAgreesWithEachIndex(t *testing.T) {
 	}
 }
 
+func TestDirectoryFindsEachCachesLengthOfALongPrompt(t *testing.T) {
+	var d Directory
+	hashes, want := chain(0, 10*leap), make([]int32, 130)
+	for cache, length := range map[int]int{0: 1, 3: leap, 4: leap + 1, 63: leap + 2, 64: 5*leap + 1, 65: 10*leap - 1, 129: 10 * leap} {
+		x := NewIndex()
+		x.Store(hashes[:length])
+		d.Apply(cache, x.Changes())
+		want[cache] = int32(length)
+	}
+	got := make([]int32, len(want))
+	if d.Match(hashes, got); !slices.Equal(got, want) {
+		t.Errorf("matched %v, want %v", got, want)
+	}
+}
+
 func TestKinFindsTheNearestAmongMany(t *testing.T) {
 	random, prompts := rand.New(rand.NewPCG(2, 0)), make([]Blocks, 500)
 	var k Kin[int]

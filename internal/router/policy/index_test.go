@@ -52,11 +52,11 @@ func TestGuessesAreBounded(t *testing.T) {
 			hashes[i] = uint64(10 + round*len(hashes) + i)
 		}
 		x.Guess(hashes)
+		x.Changes()
 	}
-	if x.Len() > 2*maxGuesses+1 || x.match(hashes) != len(hashes) {
-		t.Errorf("%d blocks, with %d of the latest", x.Len(), x.match(hashes))
+	if _, hasLatest := x.young[hashes[0]]; x.Len() > 2*maxGuesses+1 || !hasLatest || len(x.reported) != 1 {
+		t.Errorf("%d blocks, of which %d are reported; has the latest: %v", x.Len(), len(x.reported), hasLatest)
 	}
-	expectMatch(t, x, 1)
 }
 
 func TestSequence(t *testing.T) {
