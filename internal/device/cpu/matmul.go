@@ -31,6 +31,7 @@ type matMulJob struct {
 	kernels  *kernel.Set
 	products []product
 	serial   int
+	last     *section  // of the latest product, if it was cut into streams
 	rounded  []float32 // inputs as BF16 pairs
 	threads  []multiplier
 }
@@ -114,6 +115,7 @@ func (d *Device) runProducts() {
 		p.cut(j.kernels, len(j.threads), len(j.products))
 		p.firstTask, tasks = tasks, tasks+p.tasks
 	}
+	d.pool.ReadAhead(j.foresee())
 	d.pool.Run(j, tasks)
 	j.products = j.products[:0]
 }

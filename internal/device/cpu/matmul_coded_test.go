@@ -137,3 +137,27 @@ func TestSectionsFollowOneThatShrank(t *testing.T) {
 	copy(r.Row(next, 0), r.normal(next.Cols, 1))
 	sameBits(t, "the weights", r.weights(w), append(append(values, more...), last...))
 }
+
+// BenchmarkCodedMatMul sets the codings beside BF16 weights that are too varied for BF12.
+func BenchmarkCodedMatMul(b *testing.B) {
+	first := func(source device.Source, _ []float32) device.Source { return source }
+	for _, m := range benchShapes {
+		for _, c := range []struct {
+			name    string
+			weights func(r *rig, out, in int) device.Source
+		}{
+			{"BF16", func(r *rig, out, in int) device.Source {
+				halves := make([]uint16, out*in)
+				for i := range halves {
+					halves[i] = uint16(r.random.Uint32())&0x9fff | 0x2000
+				}
+				return sourceOf(device.BF16, halves, out, in)
+			}},
+			{"BF12", func(r *rig, out, in int) device.Source { return first(r.trained(out, in, 0)) }},
+			{"FP8", func(r *rig, out, in int) device.Source { return first(r.minifloat(device.FP8Short, out, in)) }},
+			{"MXFP4", func(r *rig, out, in int) device.Source { return first(r.minifloat(device.MXFP4, out, in)) }},
+		} {
+			b.Run(m.name+"/"+c.name, func(b *testing.B) { benchmarkProducts(b, m, c.weights) })
+		}
+	}
+}

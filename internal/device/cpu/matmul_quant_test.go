@@ -200,25 +200,28 @@ func BenchmarkQuantizedMatMul(b *testing.B) {
 	for _, m := range benchShapes {
 		for _, q := range kernel.Quants {
 			if m.hidden%q.Type.BlockValues() == 0 {
-				b.Run(fmt.Sprintf("%s/%v", m.name, q.Type), func(b *testing.B) { benchmarkQuantized(b, m, q.Type) })
+				b.Run(fmt.Sprintf("%s/%v", m.name, q.Type), func(b *testing.B) {
+					benchmarkProducts(b, m, func(r *rig, out, in int) device.Source { return r.blocks(q.Type, out, in) })
+				})
 			}
 		}
 	}
 }
 
-func benchmarkQuantized(b *testing.B, m modelShape, dtype device.DType) {
+// benchmarkProducts counts the bytes of the sources, whatever they are packed to.
+func benchmarkProducts(b *testing.B, m modelShape, weights func(r *rig, out, in int) device.Source) {
 	type operands struct {
 		dst, x device.Tensor
 		w      device.Matrix
 	}
-	r, values := benchRig(b), 0
+	r, values, bytes := benchRig(b), 0, 0
 	layers := make([][]operands, 2*m.layers) // more of them, since they are smaller
 	for _, s := range [][]int{{m.heads * (m.group + 2) * m.headSize, m.hidden}, {m.hidden, m.hidden}, {2 * m.mlp, m.hidden}, {m.hidden, m.mlp}} {
-		source, dst, x := r.blocks(dtype, s[0], s[1]), must(r.NewTensor(512, s[0])), r.randomTensor(512, s[1])
+		source, dst, x := weights(r, s[0], s[1]), must(r.NewTensor(512, s[0])), r.randomTensor(512, s[1])
 		for i := range layers {
 			layers[i] = append(layers[i], operands{dst, x, must(r.LoadMatrix(source))})
 		}
-		values += s[0] * s[1]
+		values, bytes = values+s[0]*s[1], bytes+source.DType.Bytes(s[0]*s[1])
 	}
 	for _, rows := range []int{1, 16, 512} {
 		b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
@@ -226,7 +229,7 @@ func benchmarkQuantized(b *testing.B, m modelShape, dtype device.DType) {
 			if rows == 512 {
 				layers = layers[:len(layers)/4] // memory's speed does not matter here
 			}
-			fastest(b, 2*rows*values*len(layers), dtype.Bytes(values*len(layers)), func() {
+			fastest(b, 2*rows*values*len(layers), bytes*len(layers), func() {
 				for _, layer := range layers {
 					for _, o := range layer {
 						r.MatMul(o.dst.RowRange(0, rows), o.x.RowRange(0, rows), o.w, device.Vector{})

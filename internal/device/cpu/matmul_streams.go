@@ -1,6 +1,9 @@
 package cpu
 
-import "baton/internal/device/cpu/kernel"
+import (
+	"baton/internal/device/cpu/kernel"
+	"baton/internal/device/cpu/pool"
+)
 
 // A product of few rows waits for memory, which serves a core faster the more
 // streams it reads, if they are long and far apart. So each thread gets a region
@@ -25,6 +28,25 @@ func (p *product) cutStreams(kernels *kernel.Set, threads int) bool {
 	p.streamPanels = ceilDiv(p.regionPanels, streams)
 	p.tasks = ceilDiv(p.w.panels, p.regionPanels) * p.streamPanels
 	return true
+}
+
+// foresee returns the streams that followed the queued product the last time, if
+// any, for helpers to read while a step's small operations leave memory idle.
+func (j *matMulJob) foresee() *pool.Ahead {
+	p, last := &j.products[0], j.last
+	if len(j.products) > 1 || p.streamPanels == 0 { // which experts are queued changes with each token
+		if j.last = nil; last != nil {
+			last.following = nil
+		}
+		return nil
+	}
+	if p.w.streams.Bytes == nil { // set once, since helpers read it at any time
+		p.w.streams = pool.Ahead{Bytes: p.w.bytes, RegionBytes: p.regionPanels * p.w.panelBytes, StreamBytes: p.streamPanels * p.w.panelBytes}
+	}
+	if j.last = p.w; last != nil {
+		last.following = &p.w.streams
+	}
+	return p.w.following
 }
 
 // multiplyStreams gathers a task's columns side by side, as kernels take them, and puts them back.

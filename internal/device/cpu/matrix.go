@@ -6,6 +6,7 @@ import (
 
 	"baton/internal/device"
 	"baton/internal/device/cpu/kernel"
+	"baton/internal/device/cpu/pool"
 )
 
 // matrix is a packed weight: sections of columns, one after another.
@@ -34,6 +35,10 @@ type section struct {
 	coding           *kernel.Coding // nil for plain weights
 	headerBytes      int
 	escapes          []byte
+
+	// See foresee.
+	streams   pool.Ahead
+	following *pool.Ahead
 }
 
 // size keeps the next section aligned.

@@ -27,6 +27,7 @@ type Pool struct {
 	caller  pinnedCaller
 	helpers sync.WaitGroup
 	closed  atomic.Bool
+	ahead   atomic.Pointer[Ahead]
 
 	_       linePadding
 	job     Job          // may be read only while holding a task
@@ -40,6 +41,8 @@ type linePadding [128]byte
 type thread struct {
 	run atomic.Uint64 // unclaimed tasks: the first, then (in the high half) the end
 	waiter
+	_ linePadding
+	reader
 	_ linePadding
 }
 
@@ -119,7 +122,10 @@ func (p *Pool) help(id int, started chan<- error) {
 	started <- err
 	self := &p.threads[id]
 	for !p.closed.Load() {
-		self.await(0, func() bool { return self.hasTasks() || p.closed.Load() })
+		self.await(0, func() bool {
+			p.readAhead(id)
+			return self.hasTasks() || p.closed.Load()
+		})
 		p.work(id)
 	}
 }
