@@ -18,11 +18,9 @@ import (
 // publicFiles are real files from TensorRT-LLM's repository, kept beside the checkout.
 const publicFiles = "../../../shared/configs/trtllm/*.yaml"
 
-// lacking names, for each file that cannot serve yet, a feature that it needs.
-var lacking = map[string]string{"disagg_config_ngram.yaml": "speculative decoding"}
-
-// carriers names, for each file with a parallel layout, what must carry its KV.
+// carriers names, for each file with a parallel layout or a drafter, what must carry its KV.
 var carriers = map[string]string{
+	"disagg_config_ngram.yaml":                                               "shm",
 	"disagg_config_ctxtp2_genpp2.yaml":                                       "shm",
 	"disagg_config_ctxtp2pp2_gentp2pp2.yaml":                                 "shm",
 	"disagg_config_ctxtp2_gentp2_deepseek_v3_lite_attention_dp_overlap.yaml": "shm",
@@ -33,7 +31,7 @@ var carriers = map[string]string{
 
 func TestPublicFiles(t *testing.T) {
 	paths, err := filepath.Glob(publicFiles)
-	if err != nil || len(paths) <= len(lacking)+len(carriers) {
+	if err != nil || len(paths) <= len(carriers) {
 		t.Fatalf("%s matches %d files: %v", publicFiles, len(paths), err)
 	}
 	check := start(t, append([]string{"check"}, paths...)...)
@@ -65,12 +63,6 @@ func TestPublicFiles(t *testing.T) {
 				cmd.Env = append(cmd.Env, "TRTLLM_DISAGG_BENCHMARK_GEN_ONLY=1")
 			}
 			up := testproc.StartCommand(t, cmd)
-			if feature, ok := lacking[name]; ok {
-				if up.Wait() != 1 || !strings.Contains(up.Log(), feature+" is not built yet") || len(up.ChildPIDs()) > 0 {
-					t.Errorf("up should stop at once because %s is not built yet", feature)
-				}
-				return
-			}
 			wantServed(t, up)
 			if carrier, ok := carriers[name]; ok {
 				if got := choicesOf(t, up.URL()); got != references[model] {

@@ -96,7 +96,7 @@ var readersOf = map[string][]string{
 
 func (s *Speculative) check(d *decoder, v *value) {
 	if !s.Enabled() {
-		if !v.get("decoding_type").isSet() && !reflect.DeepEqual(*s, defaultSpeculative()) {
+		if !v.get("decoding_type").isSet() && slices.ContainsFunc(v.children, (*value).isSet) {
 			f, _ := findField(reflect.TypeFor[Speculative](), "decoding_type")
 			d.invalid(v, "needs a decoding_type: write %s", oneOf(f.enum))
 		}

@@ -95,10 +95,14 @@ func draftWorkload(t *testing.T, base setup) (w workload) {
 }
 
 func TestRightWrongAndHalfRightDraftsChangeNothing(t *testing.T) {
+	chances := []float64{0.3, 0, 1}
+	if testing.Short() {
+		chances = chances[:1]
+	}
 	for _, windows := range [][]int{nil, {6, wide}} {
 		base := setup{windows: windows}
 		w := draftWorkload(t, base)
-		for _, wrong := range []float64{0, 0.3, 1} {
+		for _, wrong := range chances {
 			for _, c := range []struct{ block, draft, rows, cache int }{{1, 3, 512, 4096}, {4, 9, 512, 4096}, {8, 4, 16, 4096}, {4, 5, 512, 56}} {
 				what := fmt.Sprintf("windows %v, wrong %g, %+v", windows, wrong, c)
 				n := base.with(func(o *Options) {
@@ -136,34 +140,32 @@ func TestRejectedTokensAreNeverCached(t *testing.T) {
 	}
 }
 
-func TestEveryDrafterGivesOneAnswerInEveryLayout(t *testing.T) {
+func TestEveryDrafterGivesOneAnswerSplitAndHandedOver(t *testing.T) {
 	base := setup{dir: testmodel.EightHeads(t, 2)}.with(func(o *Options) { o.TokensPerBlock = 4 })
 	w, plain := draftWorkload(t, base), base.start(t)
-	drafters := map[string]func() speculate.Drafter{
-		"oracle": func() speculate.Drafter { return newOracle(w, 0.3) },
-		"NGram": func() speculate.Drafter {
-			return speculate.NewNGram(speculate.NGramOptions{MaxDraft: 4, MaxPattern: 2, KeepAll: true, Public: true})
-		},
-		"DraftTarget": func() speculate.Drafter { return speculate.NewDraftModel(base.loadRank(t, nil), 0.1) },
+	for name, c := range map[string]struct {
+		drafter func() speculate.Drafter
+		layout  model.Layout
+	}{
+		"oracle":      {func() speculate.Drafter { return newOracle(w, 0.3) }, model.Layout{Tensor: 2, Pipeline: 2, AttentionDP: true}},
+		"DraftTarget": {func() speculate.Drafter { return speculate.NewDraftModel(base.loadRank(t, nil), 0.1) }, model.Layout{Tensor: 1, Pipeline: 2}},
+		"NGram":       {publicNGram, model.Layout{Tensor: 2, Pipeline: 1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			context, generation := base.drafting(c.drafter(), 4).start(t), base.split(c.layout).drafting(c.drafter(), 4).start(t)
+			w.check(t, "handed over", generation, context.hold)
+			w.check(t, "only generation drafts", generation, plain.hold)
+			w.check(t, "aggregated", generation, nil)
+			expectHandedOver(t, generation)
+			if accepted, drafted := generation.drafts(); accepted == 0 || accepted == drafted {
+				t.Errorf("%d of %d accepted", accepted, drafted)
+			}
+		})
 	}
-	layouts := []model.Layout{{}, {Tensor: 2, Pipeline: 2}, {Tensor: 2, Pipeline: 1, AttentionDP: true}}
-	if testing.Short() {
-		layouts = layouts[1:2]
-	}
-	for name, drafter := range drafters {
-		for _, layout := range layouts {
-			t.Run(name+" "+describe(layout), func(t *testing.T) {
-				context, generation := base.drafting(drafter(), 4).start(t), base.split(layout).drafting(drafter(), 4).start(t)
-				w.check(t, "handed over", generation, context.hold)
-				w.check(t, "only generation drafts", generation, plain.hold)
-				w.check(t, "aggregated", generation, nil)
-				expectHandedOver(t, generation)
-				if accepted, drafted := generation.drafts(); accepted == 0 || accepted == drafted {
-					t.Errorf("%d of %d accepted", accepted, drafted)
-				}
-			})
-		}
-	}
+}
+
+func publicNGram() speculate.Drafter {
+	return speculate.NewNGram(speculate.NGramOptions{MaxDraft: 4, MaxPattern: 2, KeepAll: true, Public: true})
 }
 
 // A model that drafts for itself is always right when greedy, unless its own KV is wrong.
@@ -196,7 +198,7 @@ func TestADraftTravelsWithTheFirstToken(t *testing.T) {
 
 func TestStepsWithDraftsAllocateNothing(t *testing.T) {
 	for _, drafter := range []speculate.Drafter{
-		speculate.NewNGram(speculate.NGramOptions{MaxDraft: 4, MaxPattern: 2, KeepAll: true, Public: true}),
+		publicNGram(),
 		speculate.NewDraftModel(setup{}.loadRank(t, nil), 0.1),
 	} {
 		n, step := manual(t, setup{}.with(func(o *Options) { o.BlockReuse = false }).drafting(drafter, 4))

@@ -130,6 +130,9 @@ func (f *flow) describe(record telemetry.Request) telemetry.Request {
 		if l.visit.Timeline != nil {
 			record.KVBytes = l.visit.Timeline.KVBytes
 		}
+		if t := l.visit.Timeline; t != nil && !record.Streamed { // a stream's timeline ends at its first token
+			record.DraftTokens, record.AcceptedTokens = t.DraftTokens, t.AcceptedTokens
+		}
 	}
 	if first, last := cmp.Or(f.context, f.generation), cmp.Or(f.successor, f.generation, f.context); first != nil {
 		prompt := first.told()
