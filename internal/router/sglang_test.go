@@ -3,6 +3,7 @@ package router
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -77,4 +78,20 @@ func TestAnSGLangWorkerInTheWrongModeStopsTheStart(t *testing.T) {
 
 func TestSGLangsFlagsStayFromTheClient(t *testing.T) {
 	expectError(t, newFleet(t, sglangProtocol, 1, 1).start().get(api.ServerInfoPath), "there is no route")
+}
+
+// A generation worker would refuse these routes, which have no room, so they become chats.
+func TestSGLangsPairsServeResponsesAndMessagesAsChats(t *testing.T) {
+	f := newFleet(t, sglangProtocol, 1, 1)
+	f.generation[0].intercept(func(serve http.HandlerFunc) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			serve(httptest.NewRecorder(), r)
+			write(w, `{"id":"c","model":"m","choices":[{"index":0,"message":{"role":"assistant","content":"Hello"},"finish_reason":"stop"}],"usage":`+usage+`}`)
+		}
+	})
+	r := f.start()
+	_, response := r.post("/v1/responses", `{"model":"m","input":"hi"}`)
+	_, message := r.post("/v1/messages", `{"model":"m","max_tokens":5,"messages":[{"role":"user","content":"hi"}]}`)
+	expect(t, "texts", gjson.Get(response, "output.0.content.0.text").Str+gjson.Get(message, "content.0.text").Str, "HelloHello")
+	expect(t, "hand-overs", f.handOvers.Load(), 2)
 }

@@ -124,7 +124,9 @@ func FuzzAnswers(f *testing.F) {
 				t.Fatalf("made %s", made)
 			}
 		}
-		dialect.ErrorIn(body)
+		if e := dialect.ErrorIn(body); e != nil && e.Status != 0 && e.Status/100 != 4 && e.Status/100 != 5 {
+			t.Fatalf("an error with the status %d", e.Status)
+		}
 		for _, d := range dialects {
 			r := mustPrepare(t, d, api.Completions, `{"prompt":["a","b"],"n":2,"logprobs":1}`)
 			merger := dialect.NewMerger(r)
