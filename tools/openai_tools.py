@@ -2,8 +2,8 @@
 
 Usage: openai_tools.py ROUTER_URL WORKER_URL
 
-That model was not trained for tools, so the loop forces its calls. Each turn must be the
-same whole and streamed through the router, and on a worker alone.
+That model was not trained for tools, so the loop forces its calls and the form of its answer.
+Each turn must be the same whole and streamed through the router, and on a worker alone.
 """
 
 import sys
@@ -27,12 +27,16 @@ class Alarm(pydantic.BaseModel):
     hour: int = pydantic.Field(ge=0, le=23)
 
 
+class Report(pydantic.BaseModel):
+    sky: Literal["sunny", "rainy"]
+
+
 TOOLS = [openai.pydantic_function_tool(Weather), openai.pydantic_function_tool(Alarm)]
 
 
 def turn(
     router: openai.OpenAI, worker: openai.OpenAI, **fields: Any
-) -> ParsedChatCompletionMessage[None]:
+) -> ParsedChatCompletionMessage[Any]:
     """The client checks each call's arguments against its tool's model."""
     fields |= {"model": "any", "tools": TOOLS, "temperature": 0, "max_tokens": 100}
     with router.chat.completions.stream(**fields) as stream:
@@ -82,9 +86,11 @@ def main(router_url: str, worker_url: str) -> None:
             {"role": "tool", "tool_call_id": call.id, "content": result},
         ]
     assert len(ids) == 2
-    messages.append({"role": "user", "content": "In one word: is it sunny or rainy?"})
-    last = turn(router, worker, messages=messages, tool_choice="none")
-    assert not last.tool_calls and "sunny" in (last.content or "").lower(), last
+    messages.append({"role": "user", "content": "Is it sunny or rainy?"})
+    last = turn(
+        router, worker, messages=messages, tool_choice="none", response_format=Report
+    )
+    assert not last.tool_calls and isinstance(last.parsed, Report), last
 
 
 if __name__ == "__main__":
