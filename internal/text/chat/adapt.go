@@ -116,8 +116,8 @@ func instruct(turns []turn, text string, noSystem bool) []turn {
 // spellCalls makes calls the assistant's text and results the user's. Results share a message
 // with each other and with the user's next words, since many templates want roles to alternate.
 func spellCalls(turns []turn, form reply.Form) (spelled []turn) {
-	afterResult := false
-	for _, t := range turns {
+	for i := 0; i < len(turns); i++ {
+		t := turns[i]
 		if len(t.calls) > 0 {
 			calls := make([]reply.Call, len(t.calls))
 			for i, call := range t.calls {
@@ -125,16 +125,19 @@ func spellCalls(turns []turn, form reply.Form) (spelled []turn) {
 			}
 			t.content, t.calls = joinText(t.content, form.Write(calls...)), nil
 		}
-		isResult := t.role == tool
-		if isResult {
-			t = turn{role: user, content: "<tool_response>\n" + t.content + "\n</tool_response>"}
+		if t.role == tool {
+			var texts []string
+			for ; i < len(turns) && turns[i].role == tool; i++ {
+				texts = append(texts, "<tool_response>\n"+turns[i].content+"\n</tool_response>")
+			}
+			if i < len(turns) && turns[i].role == user {
+				texts = append(texts, turns[i].content)
+			} else {
+				i--
+			}
+			t = turn{role: user, content: strings.Join(texts, "\n")}
 		}
-		if last := len(spelled) - 1; afterResult && t.role == user {
-			spelled[last].content += "\n" + t.content
-		} else {
-			spelled = append(spelled, t)
-		}
-		afterResult = isResult
+		spelled = append(spelled, t)
 	}
 	return spelled
 }

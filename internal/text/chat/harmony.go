@@ -21,6 +21,9 @@ const (
 	harmonyInstructions = "# Instructions\n\n"
 )
 
+// maxHarmonyToolsBytes is more than gpt-oss's positions hold. Declaring a schema reads it once for each level of nesting.
+const maxHarmonyToolsBytes = 1 << 20
+
 // harmonyWriter makes a prompt in gpt-oss's format, with the ids of OpenAI's library for it. Unlike the
 // model's template, it takes several calls in a message, and no message's text can pass for a marker.
 type harmonyWriter struct {
@@ -73,14 +76,17 @@ func (w *harmonyWriter) preface(in Input, instructions []turn) error {
 		return fmt.Errorf("reasoning_effort is %.40q, but this model has low, medium and high: choose one of them", effort)
 	case kwargs.Get("builtin_tools.0").Exists():
 		return errors.New("chat_template_kwargs.builtin_tools is not supported: describe them in tools")
+	case len(in.Tools) > maxHarmonyToolsBytes:
+		return fmt.Errorf("tools is %d bytes, limit is %d: send fewer, or shorter ones", len(in.Tools), maxHarmonyToolsBytes)
 	case in.Documents.Kind() == '[':
 		return errors.New("documents has no place in this model's prompt: put them in a message")
 	}
 	about := fmt.Sprintf(harmonySystem, cmp.Or(kwargs.Get("model_identity").Str, harmonyIdentity), in.Now.UTC().Format("2006-01-02"), effort)
-	var text string
-	for _, t := range instructions {
-		text = joinText(text, t.content)
+	texts := make([]string, len(instructions))
+	for i, t := range instructions {
+		texts[i] = t.content
 	}
+	text := joinText(texts...)
 	if text != "" {
 		text = harmonyInstructions + text
 	}

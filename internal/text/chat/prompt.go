@@ -30,8 +30,8 @@ func (p Prompt) Encode(tok *tokenizer.Tokenizer, addSpecialTokens bool, limit in
 	}
 	ids := tok.Encode("", addSpecialTokens)
 	for _, next := range p.pieces {
-		if id, added := tok.Added(next.text); next.special && added {
-			ids = append(ids, id)
+		if next.special {
+			ids = append(ids, tok.Encode(next.text, false)...)
 		} else {
 			ids = tok.AppendPlain(ids, next.text)
 		}

@@ -128,6 +128,7 @@ func TestHarmony(t *testing.T) {
 	for want, in := range map[string]chat.Input{
 		`reasoning_effort is "minimal"`:                  {Messages: hello, ReasoningEffort: "minimal"},
 		"chat_template_kwargs.builtin_tools":             {Messages: hello, Kwargs: jsontext.Value(`{"builtin_tools": ["browser"]}`)},
+		"limit is 1048576":                               {Messages: hello, Tools: jsontext.Value(`[{"a": "` + strings.Repeat("a", 1<<20) + `"}]`)},
 		"documents has no place":                         {Messages: hello, Documents: jsontext.Value(`[{}]`)},
 		`messages[0].role is "ipython"`:                  {Messages: jsontext.Value(`[{"role": "ipython", "content": ""}]`)},
 		"messages[0].tool_call_id names no earlier call": {Messages: jsontext.Value(`[{"role": "tool", "content": ""}]`)},

@@ -95,10 +95,7 @@ func writeTurns(turns []turn) jsontext.Value {
 	return jsontext.Value("[" + strings.Join(messages, ",") + "]")
 }
 
-// joinText puts a blank line between two texts, unless one is empty.
-func joinText(first, second string) string {
-	if first == "" || second == "" {
-		return first + second
-	}
-	return first + "\n\n" + second
+// joinText puts a blank line between the texts that are not empty.
+func joinText(texts ...string) string {
+	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n\n")
 }
