@@ -102,7 +102,7 @@ cache_transceiver_config: {backend: tcp, kv_transfer_timeout_ms: 7}
 			EventBufferMaxSize: 8, EventHashAlgo: "v1_block_key",
 		},
 		ToolParser: "qwen3", ReasoningParser: "deepseek-r1", Quantization: QuantizationNone, WeightCache: DefaultWorker().WeightCache,
-		Fleet: defaultFleet(), Parallel: DefaultWorker().Parallel, MaxQueuedRequests: 4096,
+		Fleet: defaultFleet(), Parallel: DefaultWorker().Parallel, MaxQueuedRequests: 4096, Speculative: defaultSpeculative(),
 		Scheduler:   Scheduler{CapacityStaticBatch, ChunkingEqualProgress, QueuePriority},
 		Transceiver: Transceiver{Backend: BackendTCP, KVTransferTimeoutMS: 7},
 	}

@@ -94,7 +94,9 @@ def complete(url: str, body: Json) -> tuple[float, float, str]:
         f"{url}/v1/completions", json.dumps(body).encode(), headers
     )
     with _direct.open(call, timeout=300) as response:
-        chunks = [(time.perf_counter(), x) for x in response if x.startswith(b"data: {")]
+        chunks = [
+            (time.perf_counter(), x) for x in response if x.startswith(b"data: {")
+        ]
     choices = [c for _, x in chunks for c in json.loads(x[6:]).get("choices", [])]
     if not choices or choices[-1]["finish_reason"] != "length":
         raise MeasureError(f"{url} ended a stream early")
@@ -130,7 +132,11 @@ def compare(plain: str, drafting: str, case: Case, rounds: int, exact: bool) -> 
 
 
 def _cells(result: Json) -> list[str]:
-    return [f"{result['plain']:.0f}", f"{result['drafts']:.0f}", f"{result['ratio']:.2f}"]
+    return [
+        f"{result['plain']:.0f}",
+        f"{result['drafts']:.0f}",
+        f"{result['ratio']:.2f}",
+    ]
 
 
 def _counts(url: str) -> list[float]:
@@ -157,11 +163,18 @@ def _baton_rows(baton: Baton, threads: int, rounds: int) -> list[list[str]]:
     return rows
 
 
-def _llama_rows(program: Path, gguf: Path, threads: int, rounds: int) -> list[list[str]]:
+def _llama_rows(
+    program: Path, gguf: Path, threads: int, rounds: int
+) -> list[list[str]]:
     command = [str(program), "-m", str(gguf), "-t", str(threads), "--host", "127.0.0.1"]
     command += ["-np", str(BATCH), "-c", str(BATCH * 512)]
     lookup = ["--spec-type", "ngram-simple", "--spec-draft-n-max", str(DRAFT)]
-    lookup += ["--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m", str(DRAFT)]
+    lookup += [
+        "--spec-ngram-simple-size-n",
+        "3",
+        "--spec-ngram-simple-size-m",
+        str(DRAFT),
+    ]
     with ExitStack() as stack:
         plain, drafting = (
             stack.enter_context(running([*command, "--port", str(port), *flags], port))

@@ -16,7 +16,7 @@ type Options struct {
 
 // stepRows is what a step costs before its first row, in rows: on a CPU, reading
 // the weights takes about as long as multiplying this many rows by them.
-const stepRows = 8
+const stepRows = 4
 
 // Speculator asks a drafter for the drafts that pay.
 type Speculator struct {

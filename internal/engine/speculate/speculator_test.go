@@ -93,7 +93,7 @@ func TestDraftsFollowAcceptanceAndBatchSize(t *testing.T) {
 		}
 	}
 	s, guess := New(Options{Drafter: &zeros{}, MaxDraft: 4}, 2), &Guess{}
-	if alone, crowded := guess.likely(3, s.breakEven(1), 4), guess.likely(3, s.breakEven(32), 4); alone != 4 || crowded != 0 {
+	if alone, crowded := guess.likely(3, s.breakEven(1), 4), guess.likely(3, s.breakEven(32), 4); alone != 3 || crowded != 0 {
 		t.Errorf("a fair draft has %d tokens alone and %d in a batch of 32", alone, crowded)
 	}
 }
