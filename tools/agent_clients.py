@@ -75,7 +75,7 @@ def messages_format_and_errors(client: anthropic.Anthropic) -> None:
         (client, {"inference_geo": "us"}, "invalid_request_error"),
     ]:
         try:
-            caller.messages.create(**fields, **more)
+            caller.messages.create(**(fields | more))
         except anthropic.APIStatusError as error:
             assert error.response.json()["error"]["type"] == kind, error
         else:
