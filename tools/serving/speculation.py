@@ -18,11 +18,66 @@ from servers import Baton, Json, MeasureError, counter, free_ports, running
 
 DRAFT = 4
 BATCH = 32
-ADJECTIVES = "old quiet narrow red distant small busy cold bright wooden".split()
-PEOPLE = "farmer pilot doctor teacher painter sailor baker judge nurse miner".split()
-VERBS = "found sold painted repaired carried opened measured hid lost cleaned".split()
-THINGS = "boat lamp door basket clock wagon letter ladder mirror kettle".split()
-PLACES = "harbor village station forest market bridge valley school mill tower".split()
+ADJECTIVES = [
+    "old",
+    "quiet",
+    "narrow",
+    "red",
+    "distant",
+    "small",
+    "busy",
+    "cold",
+    "bright",
+    "wooden",
+]
+PEOPLE = [
+    "farmer",
+    "pilot",
+    "doctor",
+    "teacher",
+    "painter",
+    "sailor",
+    "baker",
+    "judge",
+    "nurse",
+    "miner",
+]
+VERBS = [
+    "found",
+    "sold",
+    "painted",
+    "repaired",
+    "carried",
+    "opened",
+    "measured",
+    "hid",
+    "lost",
+    "cleaned",
+]
+THINGS = [
+    "boat",
+    "lamp",
+    "door",
+    "basket",
+    "clock",
+    "wagon",
+    "letter",
+    "ladder",
+    "mirror",
+    "kettle",
+]
+PLACES = [
+    "harbor",
+    "village",
+    "station",
+    "forest",
+    "market",
+    "bridge",
+    "valley",
+    "school",
+    "mill",
+    "tower",
+]
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -126,7 +181,9 @@ def compare(plain: str, drafting: str, case: Case, rounds: int, exact: bool) -> 
         if exact and texts[0] != texts[1]:
             raise MeasureError(f"{case.name}: drafts changed the text")
     ratios = [b / a for a, b in zip(rates[plain], rates[drafting], strict=True)]
-    logging.info("%s: %s", case.name, " ".join(f"{ratio:.2f}" for ratio in ratios))
+    logging.getLogger(__name__).info(
+        "%s: %s", case.name, " ".join(f"{ratio:.2f}" for ratio in ratios)
+    )
     figures = {"plain": rates[plain], "drafts": rates[drafting], "ratio": ratios}
     return {name: median(values) for name, values in figures.items()}
 
