@@ -140,7 +140,7 @@ func TestStartFailsClearly(t *testing.T) {
 		"choose another port":       func(cfg *config.Worker) { cfg.Model, cfg.Port = t.TempDir(), taken.Addr().(*net.TCPAddr).Port },
 		"model.safetensors":         damaged("model.safetensors"),
 		"tokenizer.json":            damaged("tokenizer.json"),
-		"one block of tokens needs": func(cfg *config.Worker) { cfg.KVCache.MaxGPUTotalBytes = 100 },
+		"one block needs": func(cfg *config.Worker) { cfg.KVCache.MaxGPUTotalBytes = 100 },
 		"abacus":                    func(cfg *config.Worker) { cfg.Kernels = "abacus" },
 		"has no tokenizer":          func(cfg *config.Worker) { cfg.SkipTokenizerInit, cfg.ChatTemplate = true, "{{ 1 }}" },
 	} {
