@@ -22,11 +22,16 @@ PIP_INSTALL := "$(PYTHON)" -m pip install --quiet --disable-pip-version-check
 GOLANGCI := $(DEV)/bin/golangci-lint
 GOLANGCI_VERSION := 2.15.0
 NIXL_VERSION := 1.5.2
+SGLANG_VERSION := 1.0.1
 # $(call conda,FOLDER,PACKAGES) installs from conda-forge, unless the folder was made from the same list.
 conda = grep -qsxF '$(2)' "$(DEV)/$(1)/packages" || \
 	{ micromamba create --yes --quiet --prefix "$(DEV)/$(1)" --channel conda-forge $(2) && echo '$(2)' > "$(DEV)/$(1)/packages"; }
+# $(call own_python,FOLDER,ARGUMENTS) installs a tool whose pins clash with the others' into an environment of its own.
+own_python = { test -x "$(DEV)/$(1)/bin/pip" || python3 -m venv "$(DEV)/$(1)"; } && \
+	"$(DEV)/$(1)/bin/pip" install --quiet --disable-pip-version-check $(2)
 INTEGRATION_ENV = PATH="$(DEV)/transports/bin:$$PATH:$(DEV)/bin:$(DEV)/cluster/bin" BATON_TEST_PYTHON="$(PYTHON)" \
-	BATON_TEST_OPEN_MPI="$(DEV)/openmpi/bin" BATON_NIXL_LIBRARY="$(DEV)/nixl/.nixl_cu12.mesonpy.libs/libnixl_capi.so"
+	BATON_TEST_OPEN_MPI="$(DEV)/openmpi/bin" BATON_NIXL_LIBRARY="$(DEV)/nixl/.nixl_cu12.mesonpy.libs/libnixl_capi.so" \
+	BATON_TEST_ROUTERS_PYTHON="$(DEV)/routers/bin/python" BATON_TEST_SGLANG="$(DEV)/engines/sglang"
 
 GO_BUILD = go build -tags '$(TAGS)' -ldflags '-X baton/internal/version.stamped=$(VERSION)'
 emulate = GOOS=linux GOARCH=arm64 go test -short -tags static -exec 'qemu-aarch64 -cpu $(1)'
@@ -34,7 +39,7 @@ emulate = GOOS=linux GOARCH=arm64 go test -short -tags static -exec 'qemu-aarch6
 MODULES = . $(patsubst %/go.mod,%,$(shell find internal -name go.mod))
 INTEGRATION_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?integration' cmd internal)
 
-.PHONY: build run test race test-arm64 integration simulate fuzz lint lint-go lint-python generate tidy-check dist perplexity bench bench-weights bench-scheduler bench-experts bench-attention bench-fleet bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools bench-tools programs golangci
+.PHONY: build run test race test-arm64 integration simulate fuzz lint lint-go lint-python generate tidy-check dist perplexity bench bench-weights bench-scheduler test-vllm routers bench-preprocessing bench-grammar bench-router bench-experts bench-attention bench-fleet bench-failover bench-ranks bench-transfer bench-transports bench-routing bench-serving bench-agreement clean venv python-tools bench-tools programs golangci
 
 build:
 	$(GO_BUILD) -o bin/baton ./cmd/baton
@@ -56,10 +61,15 @@ test-arm64:
 	$(call emulate,cortex-a72) -run 'PassesItsCheck|WithinTheirSlices|QuantizedMatMul/neon' ./internal/device/cpu/...
 
 # Runs only the tests in files that carry the tag; "make test" has the others.
-integration: python-tools programs
+integration: python-tools programs routers
 	$(INTEGRATION_ENV) go test -tags integration -count=1 -timeout 20m \
 		-run "^($$(sed -n 's/^func \(Test[A-Za-z0-9_]*\)(.*/\1/p' $(INTEGRATION_FILES) | paste -s -d '|' -))$$" \
 		$(addprefix ./,$(sort $(dir $(INTEGRATION_FILES))))
+
+# Real vLLM takes 6 GB and some minutes, so CI leaves it out.
+test-vllm:
+	$(call own_python,vllm,--no-deps -r tools/engines/requirements.txt)
+	BATON_TEST_VLLM_PYTHON="$(DEV)/vllm/bin/python" go test -tags engines -count=1 -timeout 20m -v -run TestVLLM ./internal/e2e/engines
 
 simulate:
 	go test ./internal/simulation ./internal/engine ./internal/engine/scheduler -run TestSimulation -count=1 -timeout 0 -seeds $(SEEDS)
@@ -76,7 +86,7 @@ lint: lint-go lint-python
 
 lint-go: golangci
 	set -e; for module in $(MODULES); do \
-		go -C $$module vet -tags integration,timed ./...; \
+		go -C $$module vet -tags integration,timed,engines ./...; \
 		(cd $$module && "$(GOLANGCI)" run --config "$(CURDIR)/.golangci.yml" ./...); \
 	done
 	GOOS=darwin GOARCH=arm64 go vet -tags integration ./...
@@ -125,6 +135,21 @@ bench-attention:
 bench-fleet:
 	go test -run '^$$' -bench 'Fleet|LongChat' -benchtime 300x ./internal/router/placement
 
+bench-preprocessing:
+	go test -run '^$$' -bench GenerationPreprocessing -benchtime 101x ./internal/worker
+
+# The peers go into a folder of their own, without the second PyTorch that they would bring.
+bench-grammar: python-tools
+	$(PIP_INSTALL) --no-deps --upgrade --target "$(DEV)/grammar" llguidance==1.9.1 xgrammar==0.2.9 apache-tvm-ffi==0.1.16
+	go test -c -o bin/grammar.test ./internal/engine/grammar
+	PYTHONPATH="$(DEV)/grammar" "$(PYTHON)" tools/grammar_bench.py --binary bin/grammar.test --cache "$(DEV)/tokenizers" \
+		--schemas ../shared/schemas/jsonschemabench-300.jsonl $(BENCH_FLAGS)
+	go test -run '^$$' -bench Refusals -benchtime 1x ./internal/engine/grammar
+	go test -tags integration -run '^$$' -bench StructuredDecoding -benchtime 21x ./internal/e2e
+
+bench-router: build routers
+	go run ./tools/routers -baton bin/baton -python "$(DEV)/routers/bin/python" -tokenizer "$(MODEL)" $(BENCH_FLAGS)
+
 bench-failover:
 	go test -tags integration -run '^$$' -bench 'Overload|Resume' -benchtime 1x -timeout 20m ./internal/e2e
 
@@ -145,10 +170,8 @@ bench-routing:
 bench-serving: build
 	python3 tools/serving/measure.py $(MEASURE) --model "$(MODEL)" $(BENCH_FLAGS)
 
-# aiperf's pins clash with the other tools', so it has an environment of its own.
 bench-agreement: build
-	test -x "$(DEV)/aiperf/bin/pip" || python3 -m venv "$(DEV)/aiperf"
-	"$(DEV)/aiperf/bin/pip" install --quiet -r tools/serving/requirements.txt
+	$(call own_python,aiperf,-r tools/serving/requirements.txt)
 	python3 tools/serving/measure.py agreement --model "$(MODEL)" --aiperf "$(DEV)/aiperf/bin/aiperf" $(BENCH_FLAGS)
 
 clean:
@@ -170,6 +193,11 @@ programs: venv
 	$(call conda,cluster,etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-helm=4.2.0)
 	test -d "$(DEV)/nixl/nixl_cu12-$(NIXL_VERSION).dist-info" || \
 		$(PIP_INSTALL) --no-deps --upgrade --target "$(DEV)/nixl" nixl-cu12==$(NIXL_VERSION)
+	test -d "$(DEV)/engines/sglang/sglang-$(SGLANG_VERSION).dist-info" || \
+		$(PIP_INSTALL) --no-deps --no-compile --upgrade --target "$(DEV)/engines/sglang" sglang==$(SGLANG_VERSION)
+
+routers:
+	$(call own_python,routers,-r tools/routers/requirements.txt)
 
 golangci:
 	@"$(GOLANGCI)" version 2>/dev/null | grep -qF ' $(GOLANGCI_VERSION) ' || \

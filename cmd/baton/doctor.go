@@ -41,6 +41,9 @@ transport and speed, or why it failed. If FILE lists no workers, its router is a
 			if err := append(findings, cfg.ReadEnvironment(os.Environ())...).Err(); err != nil {
 				return err
 			}
+			if cfg.Dialect != config.DialectTRTLLM {
+				return fmt.Errorf("doctor tries transfers only under dialect trtllm, but the file has %s: try the router's /health_generate", cfg.Dialect)
+			}
 			return doctor.Run(cmd.Context(), cfg, doctor.Options{PromptTokens: promptTokens, Timeout: time.Duration(timeout)}, os.Stdout)
 		},
 	}

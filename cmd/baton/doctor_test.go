@@ -26,6 +26,7 @@ func TestDoctorAndMPIWorkersSayWhatTheyLack(t *testing.T) {
 	wantOneMessage(t, start(t, "doctor"), "-c FILE")
 	wantOneMessage(t, start(t, "doctor", "-c", file, "--prompt_tokens", "0"), "--prompt_tokens is 0")
 	wantOneMessage(t, start(t, "doctor", "-c", file, "--port", closed[strings.LastIndex(closed, ":")+1:]), "the router did not either: cannot reach it")
+	wantOneMessage(t, start(t, "doctor", "-c", "../../examples/vllm.yaml"), "only under dialect trtllm")
 	wantOneMessage(t, start(t, "disaggregated_mpi_worker", model), "-c FILE")
 	wantOneMessage(t, start(t, "disaggregated_mpi_worker", model, "-c", file), "no launcher started this process: use mpirun -n 2")
 

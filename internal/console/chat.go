@@ -126,7 +126,7 @@ func (c *conversation) forget() {
 // ask streams one answer. A turn that fails is left out of the history.
 func (c *conversation) ask(ctx context.Context, prompt string) error {
 	messages := append(slices.Clip(c.history), message{Role: "user", Content: prompt})
-	r, err := c.client.complete(ctx, messages, c.opts, c.answers)
+	r, err := c.client.complete(ctx, messages, c.opts, c.answers, c.notes)
 	if r.text != "" && !strings.HasSuffix(r.text, "\n") {
 		_, _ = fmt.Fprintln(c.answers) // a failure would have shown on the text before it
 	}

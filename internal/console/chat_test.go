@@ -28,6 +28,8 @@ func standInServer(t *testing.T) (url string, bodies <-chan string) {
 		switch gjson.GetBytes(body, "messages|@reverse|0.content").Str {
 		case "refuse":
 			http.Error(w, `{"error":{"message":"prompt is too long"}}`, http.StatusBadRequest)
+		case "think":
+			_, _ = io.WriteString(w, `data: {"choices":[{"delta":{"reasoning_content":"Hm"}}]}`+"\n\n"+hello+"data: [DONE]\n\n")
 		case "cut":
 			_, _ = io.WriteString(w, hello)
 		case "fail":
@@ -71,6 +73,14 @@ func TestOneAnswer(t *testing.T) {
 	}
 	if answers.String() != "Hello\n" || !strings.HasPrefix(notes.String(), "[first token in ") {
 		t.Errorf("wrote %q and %q", answers, notes)
+	}
+}
+
+func TestReasoningIsShownApartFromTheAnswer(t *testing.T) {
+	url, _ := standInServer(t)
+	c, answers, notes := start(t, Options{URL: url})
+	if err := c.ask(t.Context(), "think"); err != nil || answers.String() != "Hel\n" || !strings.HasPrefix(notes.String(), "Hm\n[first token") {
+		t.Errorf("wrote %q and %q, with the error %v", answers, notes, err)
 	}
 }
 

@@ -37,6 +37,7 @@ type reply struct {
 	text         string
 	finishReason string
 	tokens       int
+	isReasoning  bool
 	// firstToken and lastToken count from the moment that the request was sent.
 	firstToken, lastToken time.Duration
 }
@@ -97,8 +98,8 @@ func errorMessage(body string) string {
 	return api.Excerpt(strings.Join(strings.Fields(body), " "), 200)
 }
 
-// complete asks for the next message, and writes its text to out as it comes.
-func (c *client) complete(ctx context.Context, messages []message, opts Options, out io.Writer) (reply, error) {
+// complete asks for the next message, and writes its text and its reasoning as they come.
+func (c *client) complete(ctx context.Context, messages []message, opts Options, out, reasoning io.Writer) (reply, error) {
 	body, err := json.Marshal(struct {
 		Model         string          `json:"model"`
 		Messages      []message       `json:"messages"`
@@ -116,12 +117,12 @@ func (c *client) complete(ctx context.Context, messages []message, opts Options,
 		return reply{}, err
 	}
 	defer func() { _ = stream.Close() }()
-	return readReply(stream, sent, out)
+	return readReply(stream, sent, out, reasoning)
 }
 
 // readReply follows a stream to its end marker. On an error, it returns the
 // text that it has written so far.
-func readReply(stream io.Reader, sent time.Time, out io.Writer) (reply, error) {
+func readReply(stream io.Reader, sent time.Time, out, reasoning io.Writer) (reply, error) {
 	var r reply
 	for events := api.NewEventReader(stream); ; {
 		event, err := events.Next()
@@ -137,16 +138,24 @@ func readReply(stream io.Reader, sent time.Time, out io.Writer) (reply, error) {
 		if !gjson.ValidBytes(event.Data) || chunk.Get("error").Type != gjson.Null {
 			return r, fmt.Errorf("the stream broke before the answer was complete: %s", errorMessage(string(event.Data)))
 		}
-		if _, err := io.WriteString(out, r.add(chunk, time.Since(sent))); err != nil {
+		thought, text := r.add(chunk, time.Since(sent))
+		_, _ = io.WriteString(reasoning, thought) // it is only a note
+		if _, err := io.WriteString(out, text); err != nil {
 			return r, fmt.Errorf("write the answer: %w", err)
 		}
 	}
 }
 
-// add takes in one chunk, and returns its text.
-func (r *reply) add(chunk gjson.Result, elapsed time.Duration) string {
-	text, finishReason := chunk.Get("choices.0.delta.content").Str, chunk.Get("choices.0.finish_reason").Str
-	if text != "" || finishReason != "" {
+// add takes in one chunk, and returns its reasoning, which ends with a line break, and its text.
+func (r *reply) add(chunk gjson.Result, elapsed time.Duration) (thought, text string) {
+	choice := chunk.Get("choices.0")
+	thought, text = choice.Get("delta.reasoning_content").Str, choice.Get("delta.content").Str
+	finishReason := choice.Get("finish_reason").Str
+	r.isReasoning = r.isReasoning || thought != ""
+	if r.isReasoning && (text != "" || finishReason != "") {
+		thought, r.isReasoning = thought+"\n", false
+	}
+	if thought != "" || text != "" || finishReason != "" {
 		r.text += text
 		r.finishReason, r.lastToken = finishReason, elapsed
 		if r.firstToken == 0 {
@@ -154,7 +163,7 @@ func (r *reply) add(chunk gjson.Result, elapsed time.Duration) string {
 		}
 	}
 	r.tokens = max(r.tokens, int(chunk.Get("usage.completion_tokens").Int()))
-	return text
+	return thought, text
 }
 
 // summary returns "[first token in 41 ms, 12 tokens, 85.1 tokens/s]". The rate

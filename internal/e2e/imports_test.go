@@ -15,7 +15,7 @@ func TestImportsPointDown(t *testing.T) {
 		"engine/...": {"worker", "router", "api", "text", "net/http"},
 		"model/...":  {"worker", "router", "api", "engine"},
 		"device/...": {"worker", "router", "api", "engine", "model"},
-		"kvcache":    {"engine", "model", "device", "net"},
+		"kvcache":    {"engine", "model", "device/cpu", "net"},
 	} {
 		listing, err := exec.CommandContext(t.Context(), "go", "list", "-deps", root+importer).CombinedOutput()
 		if err != nil || !strings.Contains(string(listing), root) {
