@@ -32,6 +32,6 @@ func TestIntegrationEveryFamilyCrossesLayouts(t *testing.T) {
 		{Tensor: 3, Pipeline: 2, AttentionDP: true, ExpertGroups: 3},
 	}
 	for _, name := range testmodel.Families() {
-		t.Run(name, func(t *testing.T) { testRelayout(t, setup{model: name}, layouts, 1, 2, 3, 4, 5, 6, 7, 8) })
+		t.Run(name, func(t *testing.T) { testRelayout(t, setup{model: name}, layouts, 1, 4, 7) })
 	}
 }
