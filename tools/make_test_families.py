@@ -25,6 +25,7 @@ OUTPUT = Path(__file__).resolve().parents[1] / "internal/testmodel/testdata"
 WINDOW = 24
 # Beyond it, rounding has probably changed a choice of experts.
 LARGEST_BFLOAT16_DISTANCE = 0.15
+NOISY_RUNS = 8
 LARGEST_E4M3 = 448
 
 Tensors = dict[str, Any]
@@ -323,6 +324,22 @@ def load(family: Family, folder: Path, dtype: Any) -> Any:
     return model
 
 
+def largest_distance_with_noise(model: Any, recorded: dict[str, Any]) -> float:
+    """Disturb each product's input as rounding to bfloat16 might, on some CPU."""
+
+    def disturb(_: Any, inputs: tuple[Any, ...]) -> tuple[Any]:
+        return (inputs[0] * (1 + torch.randn_like(inputs[0]) / 512),)
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(disturb)
+    runs = model(torch.tensor([recorded["prompt"]] * NOISY_RUNS)).logits.log_softmax(-1)
+    return max(
+        float((runs[:, p["length"] - 1, p["ids"]] - torch.tensor(p["logprobs"])).abs().max())
+        for p in recorded["prefixes"]
+    )
+
+
 def make(family: Family, seed: int, folder: Path, spare: Path) -> None:
     """Write one checkpoint and its reference."""
     shutil.rmtree(folder, ignore_errors=True)
@@ -339,11 +356,13 @@ def make(family: Family, seed: int, folder: Path, spare: Path) -> None:
             readable = shutil.copytree(folder, spare / str(seed))
             rewrite(readable, exact)
         rewrite(folder, tensors, quantization_config=settings)
-    recorded = base.reference(
-        load(family, readable, torch.float32), load(family, readable, torch.bfloat16)
-    )
+    model = load(family, readable, torch.float32)
+    recorded = base.reference(model, load(family, readable, torch.bfloat16))
     largest = max(max(p["bfloat16_distances"]) for p in recorded["prefixes"])
     if largest > LARGEST_BFLOAT16_DISTANCE:
+        raise base.PoorSeedError
+    routes = any(".experts." in name for name in model.state_dict())
+    if routes and largest_distance_with_noise(model, recorded) > 2 * largest:
         raise base.PoorSeedError
     (folder / "reference.json").write_text(json.dumps(recorded) + "\n")
 
