@@ -10,7 +10,7 @@ import (
 // Speculative says how tokens are guessed ahead. None of it changes an answer.
 type Speculative struct {
 	// DecodingType names the drafter; empty is plain decoding.
-	DecodingType string `yaml:"decoding_type" enum:"NGram,DraftTarget" unbuilt:"MTP,Eagle3,Eagle,Medusa,Lookahead,AUTO,UserProvided,SaveState,PARD,SA,DFlash"`
+	DecodingType string `yaml:"decoding_type" enum:"NGram,DraftTarget,MTP,Eagle3" unbuilt:"Eagle,Medusa,Lookahead,AUTO,UserProvided,SaveState,PARD,SA,DFlash"`
 	// MaxDraftLen is the most tokens that are guessed in a step; 0 means 4.
 	// Use [Speculative.DraftLen].
 	MaxDraftLen int `yaml:"max_draft_len" range:"1,32"`

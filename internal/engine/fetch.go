@@ -16,6 +16,8 @@ type fetch struct {
 	stream *Stream
 	lead   *scheduler.Sequence // the scheduler leaves its tokens and settings alone while it is remote
 	moved  transfer.Moved
+
+	shadowing shadowing
 }
 
 // startFetch begins to get a generation request's KV. The caller holds e.mu.
@@ -93,6 +95,7 @@ func (f *fetch) begin() transfer.Room {
 	f.stream.timeline.TransferStart = time.Now()
 	return transfer.Room{
 		Ranks: f.ranksOf(f.lead), Blocks: f.lead.Table.Blocks, Cached: f.lead.Computed, ResultTokens: len(f.stream.choices) + cap(f.lead.Scores),
+		Annex: f.awaitAnnex(),
 	}
 }
 
@@ -149,6 +152,7 @@ func (f *fetch) finish(result transfer.Result, err error) {
 			f.scheduler.Recompute(f.lead)
 			return
 		}
+		f.shadowing.settle()
 		f.counters.ReceivedBytes += f.moved.Total()
 		f.received.Add(f.moved)
 		s.handedOver, s.cachedBySender = true, min(max(result.CachedTokens, 0), s.promptTokens)

@@ -84,7 +84,7 @@ func (e *Engine) expose(ticket transfer.Ticket, s *sending, promptTokens int) *t
 	seq := s.sequence
 	return &transfer.Hold{
 		Prompt: seq.Tokens[:promptTokens], Ranks: e.ranksOf(seq), Owner: seq.ID,
-		Blocks: slices.Clone(seq.Table.Blocks), Stored: seq.Computed, Finished: s.finished,
+		Blocks: slices.Clone(seq.Table.Blocks), Stored: seq.Computed, Finished: s.finished, Annex: e.annexAt(seq.Home),
 		End: func(delivery transfer.Delivery, err error) { e.endSending(ticket, s, delivery, err) },
 	}
 }

@@ -24,6 +24,7 @@ type team struct {
 type cacheRoom struct {
 	Blocks     int
 	BlockBytes int64
+	Taps       []int // rank 0's, for its drafter
 }
 
 // newCache makes this rank's KV cache, with as many blocks as every rank has room for.
@@ -40,7 +41,10 @@ func newCache(m *model.Model, options Options) (team, device.Cache, error) {
 	if t.blocks, err = cacheBlocks(options, len(layout.Groups().Windows), blockBytes); err != nil {
 		return t, device.Cache{}, err
 	}
-	rooms, err := ranks.Tell(t.world, cacheRoom{t.blocks, blockBytes})
+	rooms, err := ranks.Tell(t.world, cacheRoom{t.blocks, blockBytes, m.Taps()})
+	if err == nil {
+		err = m.Tap(rooms[0].Taps)
+	}
 	if err != nil {
 		return t, device.Cache{}, err
 	}

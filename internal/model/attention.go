@@ -22,11 +22,16 @@ type heads interface {
 
 // addTo adds the attention of the shard's layer index to the residual x.
 func (a *attention) addTo(x device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
-	s := &m.scratch
-	normed, qkv, attended := s.normed.RowRange(0, x.Rows), s.qkv.RowRange(0, x.Rows), s.attended.RowRange(0, x.Rows)
-
+	normed := m.scratch.normed.RowRange(0, x.Rows)
 	a.norm.apply(m.Device, normed, x)
-	a.heads.project(qkv, normed, m)
+	a.addFrom(x, normed, m, b, cache, index)
+}
+
+// addFrom is addTo for an input that is normed already.
+func (a *attention) addFrom(x, input device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
+	s := &m.scratch
+	qkv, attended := s.qkv.RowRange(0, x.Rows), s.attended.RowRange(0, x.Rows)
+	a.heads.project(qkv, input, m)
 	if m.Shard.Homes() > 1 {
 		if own := m.deal.spans[m.Shard.Index]; own.Len() > 0 {
 			kept := s.keptQKV.RowRange(0, own.Len())

@@ -31,6 +31,7 @@ type Config struct {
 
 	shape   shape
 	storage storage
+	family  architecture
 	build   func(*loader) network
 }
 
@@ -155,6 +156,7 @@ func ParseConfig(data []byte) (*Config, error) {
 		Digest:       hex.EncodeToString(digest[:]),
 		shape:        s,
 		storage:      storage{multimodal: multimodal, compressed: compressed},
+		family:       family,
 		build:        family.build,
 	}, nil
 }

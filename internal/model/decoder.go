@@ -98,7 +98,7 @@ func (c *decoder) network(l *loader, loadNorm normLoader, loadLayer func(index i
 		}
 	}
 	n := network{norm: loadNorm(body+"norm", c.Hidden, float32(c.Epsilon))}
-	n.tokens, n.head = l.vocabulary(body+"embed_tokens", output, c.Tied)
+	l.vocabulary(&n, body+"embed_tokens", output, c.Tied)
 	for i := range l.layers() {
 		n.layers = append(n.layers, loadLayer(i, fmt.Sprintf("%slayers.%d.", body, i)))
 	}

@@ -30,6 +30,8 @@ type deepSeek struct {
 	Scoring       string  `json:"scoring_func"`
 	Normalize     bool    `json:"norm_topk_prob"`
 	Scale         float64 `json:"routed_scaling_factor"`
+
+	MTPLayers int `json:"num_nextn_predict_layers"`
 }
 
 // biasedMethod is V3's: a learned bias takes part in choosing experts, but not in weighing them.
@@ -87,11 +89,18 @@ func (c *deepSeek) routing() (device.Routing, error) {
 }
 
 func (c *deepSeek) build(l *loader) network {
+	rope := c.rope(l)
+	return c.network(l, l.rmsNorm, func(i int, at string) layer { return c.loadLayer(l, i, at, rope) })
+}
+
+func (c *deepSeek) rope(l *loader) device.Rope {
 	rope := l.rope(c.Rope.inverseFrequencies(c.Turning))
 	rope.HeadSize = c.Rank + c.Turning
-	return c.network(l, l.rmsNorm, func(i int, at string) layer {
-		return c.layer(l, at, c.latentHeads(l, at+"self_attn.", rope), c.AttentionBias, c.feedForward(l, i, at+"mlp."))
-	})
+	return rope
+}
+
+func (c *deepSeek) loadLayer(l *loader, index int, at string, rope device.Rope) layer {
+	return c.layer(l, at, c.latentHeads(l, at+"self_attn.", rope), c.AttentionBias, c.feedForward(l, index, at+"mlp."))
 }
 
 func (c *deepSeek) latentHeads(l *loader, at string, rope device.Rope) *latentHeads {

@@ -129,4 +129,3 @@ func (e *Eagle3) build(l *loader, p *Predictor) network {
 		feedForward{norm: l.rmsNorm(at+"post_attention_layernorm", c.Hidden, epsilon), mlp: c.mlp(l, at+"mlp.", c.MLP, c.MLPBias)},
 	}}}
 }
-

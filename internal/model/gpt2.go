@@ -61,7 +61,7 @@ func (c *gpt2) build(l *loader) network {
 	}
 	epsilon := float32(c.Epsilon)
 	n := network{positions: l.positions(prefix + "wpe"), norm: l.layerNorm(prefix+"ln_f", c.Hidden, epsilon)}
-	n.tokens, n.head = l.vocabulary(prefix+"wte", "lm_head", c.Tied)
+	l.vocabulary(&n, prefix+"wte", "lm_head", c.Tied)
 	l.transposed = !l.storage.outputsFirst
 	for i := range l.layers() {
 		at := fmt.Sprintf("%sh.%d.", prefix, i)

@@ -4,11 +4,12 @@ import "baton/internal/device"
 
 // network is a decoder's weights. A part that an architecture lacks stays zero.
 type network struct {
-	tokens, positions device.Matrix
-	tokenScale        []float32 // a lone factor for the embeddings
-	layers            []layer
-	norm              norm
-	head              device.Matrix
+	tokens, positions    device.Matrix
+	tokenScale           []float32 // a lone factor for the embeddings
+	layers               []layer
+	norm                 norm
+	head                 device.Matrix
+	tokensName, headName string // of their modules
 }
 
 type layer struct {

@@ -134,21 +134,24 @@ func (l *loader) stack(span Span, load func(int) linear) device.Stack {
 
 // vocabulary loads the embedding for the first stage and the output layer for the
 // last, both split by token. A tied model has one matrix for the two.
-func (l *loader) vocabulary(embedding, output string, tied bool) (tokens, head device.Matrix) {
-	table := func(name string, isOutput bool) device.Matrix {
-		f := form{in: l.shape.Hidden, quantizeTo: l.storage.quantizeTo}
-		if isOutput && f.quantizeTo != 0 {
-			f.quantizeTo = device.Q8_0
-		}
-		return l.matrix(f, []Span{l.own(l.shape.Vocabulary)}, module(name, l.shape.Vocabulary))
-	}
+func (l *loader) vocabulary(n *network, embedding, output string, tied bool) {
+	n.tokensName, n.headName = embedding, output
 	if l.shard.first() || l.shard.last() && tied {
-		tokens = table(embedding, tied)
+		n.tokens = l.table(embedding, tied)
 	}
-	if l.shard.last() && !tied {
-		return tokens, table(output, true)
+	if tied {
+		n.head, n.headName = n.tokens, embedding
+	} else if l.shard.last() {
+		n.head = l.table(output, true)
 	}
-	return tokens, tokens
+}
+
+func (l *loader) table(name string, isOutput bool) device.Matrix {
+	f := form{in: l.shape.Hidden, quantizeTo: l.storage.quantizeTo}
+	if isOutput && f.quantizeTo != 0 {
+		f.quantizeTo = device.Q8_0
+	}
+	return l.matrix(f, []Span{l.own(l.shape.Vocabulary)}, module(name, l.shape.Vocabulary))
 }
 
 // positions loads learned positions, which each rank of the first stage has whole.

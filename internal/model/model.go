@@ -4,6 +4,7 @@ package model
 
 import (
 	"cmp"
+	"slices"
 
 	"baton/internal/device"
 	"baton/internal/model/weights"
@@ -43,6 +44,7 @@ type Model struct {
 	network
 	scratch                   scratch
 	residual, sampled, logits device.Tensor
+	taps                      taps
 
 	peers Peers
 	parts []device.Tensor // by index, of a gather
@@ -122,6 +124,7 @@ func (m *Model) Run(b *Batch, cache device.Cache, out []device.Token, proceed fu
 	x := m.residual.RowRange(0, len(b.Tokens))
 	if !m.Shard.first() {
 		m.peers.Receive(x)
+		m.passTaps(Peers.Receive, m.Shard.Layers.From, x.Rows)
 	}
 	if x.Rows == 0 {
 		m.gatherColumns(x) // only to wait for the other ranks' copies
@@ -132,6 +135,7 @@ func (m *Model) Run(b *Batch, cache device.Cache, out []device.Token, proceed fu
 		m.sample(out, x, b.Sampling)
 	} else {
 		m.peers.Send(x)
+		m.passTaps(Peers.Send, m.Shard.Layers.To, x.Rows)
 	}
 }
 
@@ -143,23 +147,32 @@ func (m *Model) forward(x device.Tensor, b *Batch, cache device.Cache, proceed f
 	if m.Shard.Homes() > 1 {
 		m.dealByHome(b)
 	}
+	tapsOutput := m.Shard.last() && slices.Contains(m.taps.layers, m.Shard.Layers.To)
 	for i := range m.layers {
+		m.tap(m.Shard.Layers.From+i, x)
 		m.layers[i].attention.addTo(x, m, b, cache, i)
-		if i == len(m.layers)-1 && m.Shard.last() {
+		if i == len(m.layers)-1 && m.Shard.last() && !tapsOutput {
 			// All KV is stored now, so only the rows that are sampled still matter.
-			sampled := m.sampled.RowRange(0, len(b.SampleRows))
-			if sampled.Rows == 0 {
-				return sampled
+			if x = m.keepSampled(x, b); x.Rows == 0 {
+				return x
 			}
-			m.Device.Gather(sampled, x, b.SampleRows)
-			x = sampled
 		}
 		m.layers[i].feedForward.addTo(x, m)
 		if !proceed() {
 			return device.Tensor{}
 		}
 	}
+	if tapsOutput {
+		m.tap(m.Shard.Layers.To, x)
+		return m.keepSampled(x, b)
+	}
 	return x
+}
+
+func (m *Model) keepSampled(x device.Tensor, b *Batch) device.Tensor {
+	sampled := m.sampled.RowRange(0, len(b.SampleRows))
+	m.Device.Gather(sampled, x, b.SampleRows)
+	return sampled
 }
 
 func (m *Model) embed(x device.Tensor, b *Batch) {

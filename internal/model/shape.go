@@ -34,6 +34,15 @@ func (s *shape) valueSize() int {
 	return s.HeadSize
 }
 
+// activeWeights is about how many weights one token is multiplied by.
+func (s *shape) activeWeights() float64 {
+	mlp := s.MLP
+	if s.Routing.Chosen > 0 {
+		mlp = s.Routing.Chosen*s.ExpertMLP + s.SharedMLP
+	}
+	return float64(s.Hidden) * float64(s.Layers*(s.qkvWidth(s.Heads, s.KVHeads)+s.Heads*s.valueSize()+3*mlp)+s.Vocabulary)
+}
+
 // setWindows gives a window to the layers that has picks. A size of 0 is none.
 func (s *shape) setWindows(key string, window device.Window, has func(layer int) bool) error {
 	if window.Size < 0 {

@@ -78,6 +78,11 @@ func Dir(tb testing.TB, name string) string {
 func Copy(tb testing.TB, name string) string {
 	tb.Helper()
 	checkName(tb, name)
+	return copyFolder(tb, name)
+}
+
+func copyFolder(tb testing.TB, name string) string {
+	tb.Helper()
 	model, err := fs.Sub(files, path.Join("testdata", name))
 	if err != nil {
 		tb.Fatal(err)

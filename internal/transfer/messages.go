@@ -20,7 +20,8 @@ const (
 	kindGrant
 	kindDescriptor
 	kindCredit
-	lastKind = kindCredit
+	kindAnnex
+	lastKind = kindAnnex
 )
 
 type hello struct {
@@ -69,7 +70,8 @@ func unpackIDs(packed []byte) []int32 {
 
 // want is what the receiver lacks. Both ends narrow it to each layer's window.
 type want struct {
-	Positions Range `json:"positions"`
+	Positions Range  `json:"positions"`
+	Annex     string `json:"annex,omitzero"`
 }
 
 type acknowledgement struct {

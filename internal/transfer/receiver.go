@@ -92,13 +92,15 @@ type Room struct {
 	Cached int // leading positions that the blocks have already, as far as each layer needs them
 	// ResultTokens is the most first tokens and scores that the result may have.
 	ResultTokens int
+	// Annex is asked for if it has a name. The sender may have none to give.
+	Annex Annex
 }
 
 // Receive fills the room. It returns when nothing writes the blocks any more, and
 // after an error nothing that was written may be used.
 func (r *Receiver) Receive(room Room) (result Result, moved Moved, err error) {
 	lacking := Range{room.Cached, len(r.prompt)}
-	if err := r.control.send(kindWant, want{lacking}); err != nil {
+	if err := r.control.send(kindWant, want{lacking, room.Annex.Name}); err != nil {
 		return Result{}, nil, err
 	}
 	both, ctx := errgroup.WithContext(r.ctx)
@@ -108,8 +110,12 @@ func (r *Receiver) Receive(room Room) (result Result, moved Moved, err error) {
 	})
 	both.Go(func() (err error) {
 		defer context.AfterFunc(ctx, r.control.hangUp)()
+		f, err := r.receiveAnnex(room.Annex, lacking, maxMessageBytes+room.ResultTokens*maxScoredTokenBytes)
+		if err != nil {
+			return err
+		}
 		var last trailer
-		if err = r.control.expect(kindTrailer, &last, maxMessageBytes+room.ResultTokens*maxScoredTokenBytes); err == nil {
+		if err = f.decode(kindTrailer, &last); err == nil {
 			result, err = last.result()
 		}
 		return err

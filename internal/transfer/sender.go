@@ -16,6 +16,8 @@ type Hold struct {
 	Stored int // leading positions that they have by now
 	// Finished yields once, when the prompt has been read.
 	Finished <-chan Finished
+	// Annex, if set, is asked after that, with the blocks that it yielded.
+	Annex func(blocks []int32, wanted Range) Annex
 	// End is called when nothing reads the blocks any more. Its error is nil if the receiver acknowledged.
 	End func(Delivery, error)
 }
@@ -159,6 +161,7 @@ type delivery struct {
 	Delivery
 	hold     *Hold
 	offer    Offer
+	wanted   want
 	finished <-chan Finished // nil but between want and trailer
 	trailed  bool
 }
@@ -206,7 +209,7 @@ func (d *delivery) hear(f frame) error {
 	if err != nil {
 		return d.endpoint.refuse(d.link, err)
 	}
-	d.Asked, d.finished = time.Now(), d.hold.Finished
+	d.Asked, d.wanted, d.finished = time.Now(), wanted, d.hold.Finished
 	return nil
 }
 
@@ -229,6 +232,9 @@ func (d *delivery) finish(finished Finished) error {
 		if err := d.hold.Ranks.Offer(d.offer); err != nil {
 			return err
 		}
+	}
+	if err := d.sendAnnex(finished.Blocks); err != nil {
+		return err
 	}
 	return d.send(kindTrailer, newTrailer(finished.Result))
 }

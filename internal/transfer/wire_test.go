@@ -385,7 +385,7 @@ func FuzzWire(f *testing.F) {
 		kind    kind
 		content any
 	}{
-		{0, kindHello, goodHello}, {0, kindPull, goodPull}, {1, kindWant, want{Range{0, tokens}}}, {2, kindGrant, grant{TCP, 64}},
+		{0, kindHello, goodHello}, {0, kindPull, goodPull}, {1, kindWant, want{Positions: Range{0, tokens}}}, {2, kindGrant, grant{TCP, 64}},
 		{3, kindRefusal, Error{Cut, "why"}}, {4, kindOpen, opened}, {5, kindTrailer, newTrailer(Result{First: []device.Token{{Count: 2}}})},
 	} {
 		f.Add(seed.reader, byte(seed.kind), message(seed.kind, seed.content)[headerBytes:])

@@ -103,6 +103,11 @@ func applyOptions(m *model.Config, cfg config.Worker) error {
 	if dtype, ok := quantizations[cfg.Quantization]; ok {
 		m.Quantize(dtype)
 	}
+	if cfg.Speculative.DecodingType == config.DecodingMTP {
+		if err := m.CheckMTP(); err != nil {
+			return fmt.Errorf("speculative_config.decoding_type MTP: %w", err)
+		}
+	}
 	return m.CheckLayout(layoutOf(cfg))
 }
 

@@ -26,6 +26,14 @@ func (r *rank) speculation(ctx context.Context, target language) (options specul
 		if options.Drafter, err = r.loadDraftModel(ctx, target); err != nil {
 			return options, fmt.Errorf("speculative_config.speculative_model %s: %w", asked.Checkpoint(), err)
 		}
+	case config.DecodingMTP:
+		if options.Drafter, err = r.loadMTP(ctx); err != nil {
+			return options, fmt.Errorf("speculative_config.decoding_type MTP: %w", err)
+		}
+	case config.DecodingEagle3:
+		if options.Drafter, err = r.loadEagle3(ctx); err != nil {
+			return options, fmt.Errorf("speculative_config.speculative_model %s: %w", asked.Checkpoint(), err)
+		}
 	}
 	options.MaxDraft, options.Schedule, options.MaxConcurrency, options.Fixed = asked.DraftLen(), asked.DraftLenSchedule, asked.MaxConcurrency, !asked.Adaptive
 	return options, nil
