@@ -111,7 +111,7 @@ func (w *watched) take() map[[2]int]device.Token {
 	return taken
 }
 
-// expectNearPyTorch lets a few guesses be far off, since rounding may choose another expert, or another token to go on from.
+// expectNearPyTorch allows for the rounding of the KV cache. Accepted drafts leave some lengths without guesses.
 func expectNearPyTorch(t *testing.T, guesses map[[2]int]device.Token, drafts []testmodel.Draft) {
 	t.Helper()
 	compared, near := 0, 0
@@ -125,12 +125,11 @@ func expectNearPyTorch(t *testing.T, guesses map[[2]int]device.Token, drafts []t
 			at := max(slices.IndexFunc(got.Top(), func(c device.Candidate) bool { return c.ID == id }), 0)
 			largest = max(largest, math.Abs(float64(got.Top()[at].LogProb)-want.Logprobs[i]))
 		}
-		if compared++; largest < 0.1 && got.ID == want.Token {
+		if compared++; largest < 0.06 && got.ID == want.Token {
 			near++
 		}
-		t.Logf("DEBUG %d %d %.3f", want.Length, want.Depth, largest)
 	}
-	if compared < len(drafts)/2 || near < compared*3/4 {
+	if compared < len(drafts)/2 || near != compared {
 		t.Errorf("%d of %d guesses are near PyTorch's", near, compared)
 	}
 }
