@@ -1,6 +1,10 @@
 package cpu
 
-import "baton/internal/device/cpu/kernel"
+import (
+	"slices"
+
+	"baton/internal/device/cpu/kernel"
+)
 
 // scoreStride keeps the rows of a tile of scores in different cache sets.
 const scoreStride = spanLength + cacheLine/4
@@ -19,6 +23,7 @@ type attender struct {
 	order         []int         // where each output of a head lies in a result
 	nextTask      attentionTask // that this thread will probably do
 	reader        spanReader
+	idleReaders   []spanReader // of other caches, such as a drafter's
 	_             [cacheLine]byte
 }
 
@@ -31,7 +36,7 @@ func (a *attender) prepare(j *attentionJob) {
 	if a.reader.cache == j.cache {
 		return
 	}
-	a.reader = newSpanReader(j.kernels, j.cache)
+	a.switchReader()
 	a.scores = resize(a.scores, j.kernels.TileRows*scoreStride)
 	a.seen, a.order = resize(a.seen, j.kernels.TileRows), resize(a.order, size)
 	for i, width := 0, j.kernels.PanelWidth; i < size; i++ {
@@ -40,6 +45,14 @@ func (a *attender) prepare(j *attentionJob) {
 			a.order[i] = i - i%width + i%width/2 + i%2*width/2
 		}
 	}
+}
+
+func (a *attender) switchReader() {
+	at := slices.IndexFunc(a.idleReaders, func(r spanReader) bool { return r.cache == a.cache })
+	if at < 0 {
+		at, a.idleReaders = len(a.idleReaders), append(a.idleReaders, newSpanReader(a.kernels, a.cache))
+	}
+	a.reader, a.idleReaders[at] = a.idleReaders[at], a.reader
 }
 
 func (a *attender) loadQueries(b *queryBlock) {
