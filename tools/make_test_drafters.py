@@ -165,7 +165,10 @@ def eagle3_layer(config: Any) -> Any:
 
 def make_eagle3(name: str, target_name: str, *, speculators: bool) -> None:
     """Write a checkpoint as the authors of EAGLE do, or the speculators library."""
-    target, ids = base.load(MODELS / target_name, torch.float32), sequence_of(target_name)
+    target, ids = (
+        base.load(MODELS / target_name, torch.float32),
+        sequence_of(target_name),
+    )
     config = base.llama_like(
         "llama", num_hidden_layers=1, intermediate_size=32, attn_implementation="eager"
     )

@@ -335,7 +335,11 @@ def largest_distance_with_noise(model: Any, recorded: dict[str, Any]) -> float:
             module.register_forward_pre_hook(disturb)
     runs = model(torch.tensor([recorded["prompt"]] * NOISY_RUNS)).logits.log_softmax(-1)
     return max(
-        float((runs[:, p["length"] - 1, p["ids"]] - torch.tensor(p["logprobs"])).abs().max())
+        float(
+            (runs[:, p["length"] - 1, p["ids"]] - torch.tensor(p["logprobs"]))
+            .abs()
+            .max()
+        )
         for p in recorded["prefixes"]
     )
 
