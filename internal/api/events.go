@@ -1,9 +1,10 @@
 package api
 
 import (
-	"bufio"
 	"bytes"
+	"fmt"
 	"io"
+	"slices"
 	"sync"
 )
 
@@ -22,9 +23,15 @@ type Event struct {
 
 // EventReader cuts a stream into whole events. Lines may end in LF or CRLF.
 type EventReader struct {
-	scanner *bufio.Scanner
-	buffer  *eventBuffer // the first that the scanner uses
-	ahead   int          // the length of the next event, if all of it has arrived
+	from io.Reader
+	err  error // of the latest read
+
+	unread   []byte // has arrived beyond the latest event
+	ahead    int    // the length of the next event, if all of it has arrived
+	lastRead int
+	// A stream that brings one short event at a time waits in small. Others borrow large.
+	small [512]byte
+	large *eventBuffer
 }
 
 type eventBuffer [4 << 10]byte
@@ -32,42 +39,49 @@ type eventBuffer [4 << 10]byte
 var eventBuffers = sync.Pool{New: func() any { return new(eventBuffer) }}
 
 // NewEventReader reads events of up to MaxBodyBytes from r.
-func NewEventReader(r io.Reader) *EventReader {
-	events := &EventReader{scanner: bufio.NewScanner(r), buffer: eventBuffers.Get().(*eventBuffer)}
-	events.scanner.Buffer(events.buffer[:], MaxBodyBytes)
-	events.scanner.Split(events.split)
-	return events
-}
-
-// Release lets another reader have r's memory. It is optional, and ends the use of r and its events.
-func (r *EventReader) Release() {
-	if r.buffer != nil {
-		eventBuffers.Put(r.buffer)
-	}
-	*r = EventReader{}
-}
+func NewEventReader(r io.Reader) *EventReader { return &EventReader{from: r, lastRead: -1} }
 
 // Next returns io.EOF at the end of the stream, and drops an event that was cut short.
 func (r *EventReader) Next() (Event, error) {
-	if !r.scanner.Scan() {
-		if err := r.scanner.Err(); err != nil {
-			return Event{}, err
+	for r.ahead == 0 {
+		if r.err != nil {
+			return Event{}, r.err
 		}
-		return Event{}, io.EOF
+		r.readMore()
+		r.ahead = eventLength(r.unread)
 	}
-	raw := r.scanner.Bytes()
+	raw := r.unread[:r.ahead:r.ahead]
+	r.unread = r.unread[r.ahead:]
+	r.ahead = eventLength(r.unread)
 	return Event{Raw: raw, Data: eventData(raw), Followed: r.ahead > 0}, nil
 }
 
-func (r *EventReader) split(buffered []byte, _ bool) (int, []byte, error) {
-	end := r.ahead
-	if end == 0 {
-		if end = eventLength(buffered); end == 0 {
-			return 0, nil, nil
+func (r *EventReader) readMore() {
+	switch held := len(r.unread); {
+	case held >= MaxBodyBytes:
+		r.err = fmt.Errorf("an event is over %d MiB", MaxBodyBytes>>20)
+		return
+	case held == 0 && r.lastRead >= 0 && r.lastRead < len(r.small):
+		r.Release()
+		r.unread = r.small[:0]
+	case held < len(eventBuffer{}):
+		if r.large == nil {
+			r.large = eventBuffers.Get().(*eventBuffer)
 		}
+		r.unread = append(r.large[:0], r.unread...)
+	case held == cap(r.unread):
+		r.unread = slices.Grow(r.unread, min(held, MaxBodyBytes-held))
 	}
-	r.ahead = eventLength(buffered[end:])
-	return end, buffered[:end], nil
+	r.lastRead, r.err = r.from.Read(r.unread[len(r.unread):cap(r.unread)])
+	r.unread = r.unread[:len(r.unread)+r.lastRead]
+}
+
+// Release lets another reader have r's memory. It is optional, and ends the life of r's events.
+func (r *EventReader) Release() {
+	if r.large != nil {
+		eventBuffers.Put(r.large)
+	}
+	r.large, r.unread, r.ahead = nil, nil, 0
 }
 
 // eventLength is that of the first event, or 0 if it is not whole.
