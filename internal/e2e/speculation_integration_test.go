@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -16,7 +17,11 @@ func TestTrainedModelsAcceptDrafts(t *testing.T) {
 	} {
 		t.Run(model, func(t *testing.T) {
 			plain, drafting := startWorker(t, model, "", "--threads", "1"), startWorker(t, model, yaml, "--threads", "1")
-			for i, prompt := range []string{story, "The capital of France is"} {
+			prompts := []string{story, "The capital of France is"}
+			if model == realModel { // NGram needs text that repeats
+				prompts[0] = strings.Repeat("The quiet baker repaired a red lamp near the old mill. ", 4) + "The quiet"
+			}
+			for i, prompt := range prompts {
 				r := request{"prompt": prompt, "max_tokens": 32, "temperature": 0.3 * float64(i), "seed": 1, "logprobs": 1}
 				drafting.expect(r, plain.mustAsk(r).outcome)
 			}
