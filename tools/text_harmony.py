@@ -159,8 +159,8 @@ def to_harmony(conversation: Json) -> list[Message]:
 def record(encoding: harmony.HarmonyEncoding, conversation: Json) -> list[int]:
     whole = harmony.Conversation.from_messages(to_harmony(conversation))
     if conversation.get("add_generation_prompt", True):
-        return encoding.render_conversation_for_completion(whole, Role.ASSISTANT)
-    return encoding.render_conversation(whole)
+        return list(encoding.render_conversation_for_completion(whole, Role.ASSISTANT))
+    return list(encoding.render_conversation(whole))
 
 
 def main(cache: Path, out: Path) -> None:
