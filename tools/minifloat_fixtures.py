@@ -13,14 +13,32 @@ OUTPUT = Path("internal/model/weights/testdata/minifloats/model.safetensors")
 Tensors = dict[str, torch.Tensor]
 
 
-def fp8(name: str, shape: tuple[int, int], block: tuple[int, int], scales: torch.Tensor, suffix: str) -> Tensors:
+def fp8(
+    name: str,
+    shape: tuple[int, int],
+    block: tuple[int, int],
+    scales: torch.Tensor,
+    suffix: str,
+) -> Tensors:
     """Runs through every number but NaN."""
-    numbers = torch.tensor([code for code in range(256) if code & 127 != 127], dtype=torch.uint8)
+    numbers = torch.tensor(
+        [code for code in range(256) if code & 127 != 127], dtype=torch.uint8
+    )
     count = shape[0] * shape[1]
-    codes = numbers[torch.randperm(count) % len(numbers)].view(torch.float8_e4m3fn).reshape(shape)
+    codes = (
+        numbers[torch.randperm(count) % len(numbers)]
+        .view(torch.float8_e4m3fn)
+        .reshape(shape)
+    )
     grid = scales.float().reshape(-(-shape[0] // block[0]), -1)
-    spread = grid.repeat_interleave(block[0], 0).repeat_interleave(block[1], 1)[: shape[0], : shape[1]]
-    return {name: codes, name + suffix: scales, name + ".values": codes.float() * spread}
+    spread = grid.repeat_interleave(block[0], 0).repeat_interleave(block[1], 1)[
+        : shape[0], : shape[1]
+    ]
+    return {
+        name: codes,
+        name + suffix: scales,
+        name + ".values": codes.float() * spread,
+    }
 
 
 def mxfp4(name: str) -> Tensors:
@@ -28,8 +46,16 @@ def mxfp4(name: str) -> Tensors:
     blocks = torch.randint(0, 256, (2, 3, 2, 16), dtype=torch.uint8)
     scales = torch.randint(110, 135, (2, 3, 2), dtype=torch.uint8)
     scales[0, 0] = torch.tensor([0, 252])
-    values = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).transpose(1, 2).contiguous()
-    return {name + "_blocks": blocks, name + "_scales": scales, name + ".values": values}
+    values = (
+        convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+        .transpose(1, 2)
+        .contiguous()
+    )
+    return {
+        name + "_blocks": blocks,
+        name + "_scales": scales,
+        name + ".values": values,
+    }
 
 
 def main() -> None:

@@ -61,7 +61,7 @@ func (r *rig) minifloat(dtype device.DType, out, in int) (device.Source, []float
 func (r *rig) likeFloat32(what string, w device.Matrix, values []float32) {
 	r.tb.Helper()
 	sameBits(r.tb, what+": the weights", r.weights(w), values)
-	const rows = maxBlockRows + 9
+	rows := effort(maxBlockRows, 2*maxBlockRows) + 9
 	x, before := r.tensor(w.In, r.normal(rows*w.In, 1)), r.normal(rows*w.Out, 1)
 	bias, _ := r.randomVector(w.Out)
 	product := func(w device.Matrix, chunk int) []float32 {

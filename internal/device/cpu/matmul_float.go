@@ -32,7 +32,11 @@ func (d *Device) roundInputs() {
 
 // cutFloats chooses the blocks, to make at least so many tasks if it can.
 func (p *product) cutFloats(kernels *kernel.Set, tasks int) {
-	p.blockRows = roundUp(evenPart(p.x.rows, maxBlockRows), kernels.TileRows)
+	mostRows := maxBlockRows
+	if p.w.coding != nil { // more rows share the decoding, and the narrower panels leave an edge room for them
+		mostRows *= kernel.MaxPanelWidth / kernel.CodedPanelWidth
+	}
+	p.blockRows = roundUp(evenPart(p.x.rows, mostRows), kernels.TileRows)
 	rowBlocks, bytes := ceilDiv(p.x.rows, p.blockRows), blockBytes
 	if rowBlocks == 1 {
 		bytes = fewRowsBlockBytes

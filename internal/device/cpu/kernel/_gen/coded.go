@@ -10,7 +10,7 @@ import (
 
 // coding mirrors kernel.Coding, which describes the layouts.
 type coding struct {
-	name                    string
+	suffix                  string // of its kernels' names
 	headerBytes, roundBytes int
 	// open reads a block's header, and decode a round. It calls use with each
 	// step's weights in the tile's two registers for them.
@@ -98,7 +98,7 @@ func (t *codedTile) header(panel, half int) Mem {
 }
 
 func (t *codedTile) generate() {
-	t.function(fmt.Sprintf("tile%dx%d%s", t.rows, t.panels, t.coding.name),
+	t.function(fmt.Sprintf("tile%dx%d%s", t.rows, t.panels, t.suffix),
 		"func(dst *float32, dstStride int, x *float32, xStride int, w *byte, panelBytes, blocks, rounds, groups int,"+
 			"accumulate bool, escapes, plain *byte, plainStep int, next uintptr, leadStep int)")
 	load := func(name string) reg.Register { return Load(Param(name), GP64()) }
