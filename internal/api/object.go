@@ -39,8 +39,9 @@ func ParseObject(body []byte) (Object, error) {
 		return Object{}, Errorf(http.StatusBadRequest, "the request body must be a JSON object")
 	}
 	o := Object{source: body, members: make([]Member, 0, 8)}
-	token, err := decoder.ReadToken()
+	_, err := decoder.ReadToken()
 	for err == nil {
+		var token jsontext.Token
 		if token, err = decoder.ReadToken(); err != nil || token.Kind() == '}' {
 			break
 		}

@@ -32,7 +32,9 @@ func TestOnlyAWaitOnTheWorkerCountsAgainstTheTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const chunks, timeout = 10, time.Minute
 		c := newClient(new(access.Guard), timeout)
-		c.links = link.NewPool(func(context.Context, string) (net.Conn, error) { return simulatedTrickle(chunks, timeout-time.Second), nil }, idleTimeout)
+		c.links = link.NewPool(func(context.Context, string) (net.Conn, error) {
+			return simulatedTrickle(chunks, timeout-time.Second), nil
+		}, idleTimeout)
 		response, err := c.call(t.Context(), newWorker("simulated", func() {}), message{method: http.MethodPost})
 		if err != nil {
 			t.Fatal(err)
