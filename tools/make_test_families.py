@@ -20,6 +20,7 @@ import make_test_models as base
 import safetensors.torch
 import torch
 import transformers
+from transformers.utils import quantization_config
 
 OUTPUT = Path(__file__).resolve().parents[1] / "internal/testmodel/testdata"
 WINDOW = 24
@@ -311,7 +312,7 @@ def load(family: Family, folder: Path, dtype: Any) -> Any:
     """Load what was saved, insisting that transformers finds every tensor."""
     options: dict[str, Any] = {"dtype": dtype, "attn_implementation": "eager"}
     if family.compress is mxfp4:
-        settings: Any = transformers.Mxfp4Config
+        settings: Any = quantization_config.Mxfp4Config
         options["quantization_config"] = settings(dequantize=True)
     model, report = family.auto().from_pretrained(
         folder, output_loading_info=True, **options
