@@ -79,7 +79,7 @@ def _add_work_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--baton-weights",
         choices=CHOICES["weights"],
-        default="f16",
+        default="bf16",
         help="the 16-bit file that Baton serves (default: %(default)s)",
     )
     add(
