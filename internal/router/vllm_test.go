@@ -147,3 +147,17 @@ func TestAVLLMTicketIsSentOnce(t *testing.T) {
 	r.stop()
 	expect(t, "status, and calls with its ticket", [2]int{status, f.calls()[1] - before}, [2]int{http.StatusBadRequest, 1})
 }
+
+// The generation worker that is picked has gone, and no retry is allowed. If a probe
+// finds that out first, the other serves the request. Either way it spends the ticket.
+func TestAVLLMTicketThatWasNotSentIsReleased(t *testing.T) {
+	f := newFleet(t, vllmProtocol, 1, 2)
+	r := f.start(withRetries(0))
+	f.context[0].intercept(func(serve http.HandlerFunc) http.HandlerFunc {
+		f.generation[0].crash()
+		return serve
+	})
+	r.post(api.Completions, plain)
+	eventually(t, "the ticket was spent", func() bool { return f.handOvers.Load() == 1 })
+	expect(t, "calls", f.calls(), [2]int{1, 1})
+}

@@ -155,8 +155,20 @@ func expectFreed(t *testing.T, context server) {
 	expect(t, "leases that ran out", context.vllm("nixl_num_kv_expired_reqs_total"), 0)
 }
 
-// The generation worker that is next in turn goes away as the ticket comes, and no retry is allowed.
+// A probe may notice the loss before the ticket comes. The other worker then serves the request, and nothing is abandoned.
 func testRelease(t *testing.T, context, generation server) {
+	status := http.StatusOK
+	for tries := 0; status == http.StatusOK && tries < 5; tries++ {
+		before := generation.vllm("nixl_bytes_transferred_count")
+		status = abandon(t, context, generation, fmt.Sprintf(`"%d readers of this"`, tries))
+		testproc.Until(t, "the ticket was spent", func() bool { return generation.vllm("nixl_bytes_transferred_count") == before+1 })
+	}
+	expect(t, "status", status, http.StatusBadGateway)
+	expectFreed(t, context)
+}
+
+// abandon has the generation worker that is next in turn go away as the ticket comes, with no retry allowed.
+func abandon(t *testing.T, context, generation server, prompt string) (status int) {
 	leaving := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Connection", "close") }))
 	defer leaving.Close()
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: context.address})
@@ -169,11 +181,8 @@ func testRelease(t *testing.T, context, generation server) {
 	front := httptest.NewServer(proxy)
 	defer front.Close()
 	r := startRouter(t, pair+"max_retries: 0", front.Listener.Addr(), leaving.Listener.Addr().String()+", "+generation.address)
-	before := generation.vllm("nixl_bytes_transferred_count")
-	status, _ := r.post(api.Completions, completion(`"Nobody reads this"`)+`}`)
-	expect(t, "status", status, http.StatusBadGateway)
-	testproc.Until(t, "the ticket was spent", func() bool { return generation.vllm("nixl_bytes_transferred_count") == before+1 })
-	expectFreed(t, context)
+	status, _ = r.post(api.Completions, completion(prompt)+`}`)
+	return status
 }
 
 func testWrongDialect(t *testing.T, first, _ server) {
