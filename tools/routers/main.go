@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -77,6 +78,9 @@ func choose(name string, chosen *[]string, all []string) {
 
 // run goes on after a router fails, since the others' figures are still worth having.
 func run(ctx context.Context, o options) (failures error) {
+	// This program's pauses would count as a router's latency, so it collects between phases, or if it must.
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(2 << 30)
 	text, err := readCorpus("docs")
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"time"
 )
 
@@ -153,6 +154,7 @@ func (t trial) requestsAt(rate float64) int {
 
 func timed(l *load, p *process, send func() error) (phase, error) {
 	l.take()
+	runtime.GC()
 	before, beforeErr := p.cpu()
 	start := time.Now()
 	sendErr := send()
@@ -177,6 +179,7 @@ func (t trial) runDirect(ctx context.Context, rate float64) (phase, error) {
 		return phase{}, err
 	}
 	l.take()
+	runtime.GC()
 	err = l.atRate(ctx, rate, (t.requestsAt(rate)+1)/2)
 	return phase{latencies: l.take()}, err
 }
