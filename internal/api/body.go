@@ -60,8 +60,8 @@ func ReadAnnounced(from io.Reader, length, limit int64) ([]byte, error) {
 
 var errTooLarge = Errorf(http.StatusRequestEntityTooLarge, "the request body is over the limit of %d MiB", MaxBodyBytes>>20)
 
-// CheckJSON accepts one JSON object in UTF-8 that nests at most MaxDepth deep
-// and repeats no key. Parsers disagree on which of two equal keys counts, so a
+// CheckJSON accepts one JSON object in UTF-8 that nests at most MaxDepth deep, has at
+// most MaxMembers, and repeats no key. Parsers disagree on which of two equal keys counts, so a
 // repeat could show the router one request and a worker another.
 func CheckJSON(body []byte) error {
 	_, err := ParseObject(body)

@@ -27,6 +27,9 @@ type Member struct {
 	Raw  []byte
 }
 
+// MaxMembers is far more than any request has. Members are sought one by one, and their list is copied for each edit.
+const MaxMembers = 1024
+
 var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
 
 // ParseObject is CheckJSON, and notes where the members are.
@@ -44,6 +47,9 @@ func ParseObject(body []byte) (Object, error) {
 		var token jsontext.Token
 		if token, err = decoder.ReadToken(); err != nil || token.Kind() == '}' {
 			break
+		}
+		if len(o.members) == MaxMembers {
+			return Object{}, Errorf(http.StatusBadRequest, "the request body has more fields than the limit of %d", MaxMembers)
 		}
 		name, start := token.String(), decoder.InputOffset()
 		if err := skipValue(decoder); err != nil {

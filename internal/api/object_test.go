@@ -45,7 +45,7 @@ func FuzzObject(f *testing.F) {
 		var want map[string]jsontext.Value
 		valid := json.Unmarshal(body, &want) == nil && want != nil
 		o, err := ParseObject(body)
-		if valid != (err == nil) && (err == nil || !strings.Contains(err.Error(), "nests deeper")) {
+		if valid != (err == nil) && (err == nil || !strings.Contains(err.Error(), "than the limit of")) {
 			t.Fatalf("valid is %t, but got %v", valid, err)
 		}
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -78,7 +79,8 @@ func FuzzBodies(f *testing.F) {
 	f.Add(`{"conversation_params":{"conversation_id":"a"} , "prompt_token_ids_b64":"AQAAAA==","n":2,"seed":1,"min_tokens":4}`)
 	handOver := []string{"disaggregated_params", "kv_transfer_params", "bootstrap_host", "bootstrap_port", "bootstrap_room", "routed_dp_rank", "conversation_params"}
 	edited := strings.Fields(`stream stream_options prompt_token_ids prompt_token_ids_b64 max_tokens max_completion_tokens min_tokens n best_of seed
-		rid vllm_xargs ec_transfer_params data_parallel_rank disagg_prefill_dp_rank decode_tp_size encoder_urls encoder_handoff http_worker_ipc`)
+		rid vllm_xargs ec_transfer_params data_parallel_rank disagg_prefill_dp_rank decode_tp_size encoder_urls encoder_handoff http_worker_ipc
+		request_id kv_hints kv_cache_report_mode`)
 	f.Fuzz(func(t *testing.T, body string) {
 		for _, d := range dialects {
 			r, err := prepare(d, api.Chat, body)
@@ -154,6 +156,38 @@ func FuzzAnswers(f *testing.F) {
 			}
 		}
 	})
+}
+
+// Two clients may choose one id. The engines would take it as the name of a request, or of a stored response.
+func TestK2_AClientNamesNoRequestToAnEngine(t *testing.T) {
+	for d, body := range map[dialect.Dialect]string{vllm.Dialect{}: `{"request_id":"a"}`, sglang.Dialect{}: `{"request_id":"a","rid":"a"}`} {
+		r, err := dialect.ParseRequest(d.Rules(), "/v1/responses", nil, []byte(body))
+		expectJSON(t, r.Body.Bytes(), err, `{}`)
+	}
+}
+
+func TestAClientGivesAWorkersCacheNoOrders(t *testing.T) {
+	for _, d := range dialects {
+		r := mustPrepare(t, d, api.Chat, `{"kv_hints":{"actions":[]},"vllm_xargs":{"kv_cache_report_mode":"full","own":1}}`)
+		expectJSON(t, r.Body.Bytes(), nil, `{"vllm_xargs":{"own":1}}`)
+	}
+}
+
+// Taking fields out costs the square of their number, and a body has room for two million.
+func TestTooManyFieldsAreRefused(t *testing.T) {
+	object := func(count int) string {
+		fields := make([]string, count)
+		for i := range fields {
+			fields[i] = fmt.Sprintf(`"bootstrap_%d":0`, i)
+		}
+		return "{" + strings.Join(fields, ",") + "}"
+	}
+	expectJSON(t, mustPrepare(t, vllm.Dialect{}, api.Chat, object(api.MaxMembers)).Body.Bytes(), nil, `{}`)
+	for named, body := range map[string]string{"the request body": object(api.MaxMembers + 1), "vllm_xargs": `{"vllm_xargs":` + object(api.MaxMembers+1) + `}`} {
+		if _, err := prepare(vllm.Dialect{}, api.Chat, body); err == nil || !strings.HasPrefix(err.Error(), named) || !strings.Contains(err.Error(), "limit of 1024") {
+			t.Errorf("%s: got %v", named, err)
+		}
+	}
 }
 
 func TestALongPromptIsNeverCopied(t *testing.T) {

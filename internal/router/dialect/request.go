@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"bytes"
 	"cmp"
 	"math"
 	"net/http"
@@ -17,12 +18,14 @@ const Generate api.Endpoint = "/generate"
 
 const conversationField = "conversation_params"
 
-// handOverFields tell some engine's workers whom to dial, or which rank to use, as do all
-// that begin with "bootstrap_". Workers trust them, so a client's are dropped in every dialect.
+// handOverFields tell some engine's workers whom to dial, which rank to use, or what to do with their
+// cache, as do all that begin with "bootstrap_". Workers trust them, so a client's are dropped in every dialect.
 var handOverFields = []string{
 	"disaggregated_params",
 	"kv_transfer_params", "ec_transfer_params",
 	"routed_dp_rank", "data_parallel_rank", "disagg_prefill_dp_rank", "decode_tp_size", "encoder_urls", "encoder_handoff", "http_worker_ipc",
+	"kv_hints",
+	"kv_cache_report_mode", // vLLM would announce blocks again, and the index would count copies that are never removed
 }
 
 // conversationHeaders name the conversation if the body does not, in this order.
@@ -60,6 +63,13 @@ func ParseRequest(rules *Rules, endpoint api.Endpoint, header http.Header, body 
 		r.Conversation = cmp.Or(r.Conversation, header.Get(name))
 	}
 	r.Body = withoutOwned(object, rules.Owned)
+	if raw := r.Body.Raw(extraArguments); bytes.HasPrefix(raw, []byte("{")) {
+		inner, err := api.ParseObject(raw)
+		if err != nil { // all else has been checked
+			return nil, api.Invalid(extraArguments, "has more fields than the limit of %d", api.MaxMembers)
+		}
+		r.Body = r.Body.With(api.Member{Name: extraArguments, Raw: withoutOwned(inner, nil).Bytes()})
+	}
 	return r, nil
 }
 
@@ -68,14 +78,9 @@ const extraArguments = "vllm_xargs"
 
 func withoutOwned(body api.Object, owned []string) api.Object {
 	var changes []api.Member
-	for name, raw := range body.Members() {
-		switch {
-		case name == conversationField, strings.HasPrefix(name, "bootstrap_"), slices.Contains(handOverFields, name), slices.Contains(owned, name):
+	for name := range body.Members() {
+		if name == conversationField || strings.HasPrefix(name, "bootstrap_") || slices.Contains(handOverFields, name) || slices.Contains(owned, name) {
 			changes = append(changes, Without(name))
-		case name == extraArguments:
-			if inner, err := api.ParseObject(raw); err == nil {
-				changes = append(changes, api.Member{Name: name, Raw: withoutOwned(inner, nil).Bytes()})
-			}
 		}
 	}
 	return body.With(changes...)

@@ -20,7 +20,7 @@ type Dialect struct{}
 var rules = dialect.Rules{
 	Endpoints:  []api.Endpoint{api.Completions, api.Chat, dialect.Generate},
 	InfoPaths:  []string{api.ServerInfoPath, "/get_server_info"},
-	Owned:      []string{"rid"}, // a worker refuses, or aborts, the request that has another's
+	Owned:      []string{"rid", "request_id"}, // a worker refuses, or aborts, the request that has another's
 	Together:   true,
 	SlowHealth: true,
 	Priority:   dialect.RisingPriority,

@@ -13,6 +13,7 @@ type Dialect struct{}
 
 var rules = dialect.Rules{
 	Endpoints:  []api.Endpoint{api.Completions, api.Chat},
+	Owned:      []string{"request_id"}, // a response is stored under it, in place of any other
 	Standalone: true,
 	Priority:   func(priority float64) float64 { return dialect.RisingPriority(-priority) },
 	Trial:      `{"prompt":[0],"max_tokens":1}`,
