@@ -11,6 +11,7 @@ import (
 
 	"baton/internal/access"
 	"baton/internal/api"
+	"baton/internal/api/translate"
 	"baton/internal/config"
 	"baton/internal/router/dialect"
 	"baton/internal/router/failover"
@@ -47,14 +48,14 @@ func (r *router) translates() bool {
 
 // passage is what a flow needs of a request whose route the router does not interpret.
 type passage struct {
-	method, query string
+	method, path, query string
 	// names says that the path names a stored response, and so needs no body.
 	names bool
 	to    *api.Responder
 }
 
 // responseID keeps a client from reaching another path through that of a response.
-var responseID = regexp.MustCompile(`^[\w-]*$`)
+var responseID = regexp.MustCompile(`^[\w-]{0,256}$`)
 
 // passThrough has one generation worker answer a request, less any hand-over fields.
 func (r *router) passThrough(to *api.Responder, received *http.Request) error {
@@ -62,8 +63,10 @@ func (r *router) passThrough(to *api.Responder, received *http.Request) error {
 	if !responseID.MatchString(id) {
 		return api.Errorf(http.StatusNotFound, "no response has such an id")
 	}
-	x := r.newExchange(api.Endpoint(received.URL.Path), received.Header)
-	x.passage = &passage{method: received.Method, query: received.URL.RawQuery, names: id != "", to: to}
+	// Records get the route and not the path: any client may read them, and an id is the key to its response.
+	_, route, _ := strings.Cut(received.Pattern, " ")
+	x := r.newExchange(api.Endpoint(route), received.Header)
+	x.passage = &passage{method: received.Method, path: received.URL.Path, query: received.URL.RawQuery, names: id != "", to: to}
 	if received.Method == http.MethodHead {
 		x.passage.method = http.MethodGet
 	}
@@ -85,7 +88,7 @@ type passed struct {
 // keep no state, so for a request that refers to one, each is asked until one does not answer 404.
 func (f *flow) pass(ctx context.Context) error {
 	f.way = telemetry.FlowAggregated
-	seeks := f.exchange.passage.names || dialect.IsSet(f.request.Body.Raw("previous_response_id"))
+	seeks := f.exchange.passage.names || f.request.Endpoint == translate.ResponsesPath && dialect.IsSet(f.request.Body.Raw("previous_response_id"))
 	var latest *passed
 	for asked := map[string]bool{}; latest == nil || seeks && latest.status == http.StatusNotFound; {
 		l, err := f.pick(ctx, placement.Generation, func(fleet failover.Fleet) ([]failover.Worker, error) {
@@ -116,7 +119,7 @@ func (f *flow) passTo(ctx context.Context, l *leg) (_ *passed, err error) {
 	}
 	defer func() { l.end(ctx, false, err) }()
 	m := f.post(dialect.Call{Body: f.request.Body})
-	m.method, m.query = f.exchange.passage.method, f.exchange.passage.query
+	m.method, m.path, m.query = f.exchange.passage.method, f.exchange.passage.path, f.exchange.passage.query
 	f.exchange.span.Inject(m.header)
 	from, err := f.router.client.open(ctx, l.worker, m)
 	if err != nil {

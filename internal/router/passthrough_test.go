@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"baton/internal/api"
+	"baton/internal/telemetry"
 )
 
 func TestOtherRoutesPassToOneWorker(t *testing.T) {
@@ -67,9 +68,23 @@ func TestAStoredResponseIsFoundOnItsWorker(t *testing.T) {
 	if status, answer := r.post("/v1/responses/resp_1/cancel", ""); status != http.StatusNotFound || answer != "unknown" || f.calls()[1] != 3 {
 		t.Errorf("got %d %s after %v calls", status, answer, f.calls())
 	}
+	r.post("/v1/embeddings", `{"previous_response_id":"resp_1"}`)
+	expect(t, "calls, since no other route seeks", f.calls()[1], 4)
 	f.generation[1].replace(answering(http.StatusOK, "found"))
 	for range 3 {
 		_, answer := r.post("/v1/responses", `{"previous_response_id":"resp_1"}`)
 		expect(t, "answer", answer, "found")
+	}
+}
+
+func TestNoRecordTellsTheIDOfAStoredResponse(t *testing.T) {
+	const path = "/v1/responses/resp_secret/cancel"
+	f := newFleet(t, vllmProtocol, 0, 1)
+	f.generation[0].replace(func(w http.ResponseWriter, r *http.Request) { answering(http.StatusOK, r.URL.Path)(w, r) })
+	r := f.start()
+	_, answer := r.post(path, "")
+	expect(t, "the worker's path", answer, path)
+	if records := r.get(telemetry.RequestsPath); strings.Contains(records, "resp_secret") || !strings.Contains(records, "/v1/responses/{id}/cancel") {
+		t.Errorf("the records are %s", records)
 	}
 }
