@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 )
 
 const (
@@ -46,22 +47,32 @@ func (p *Pool) Do(ctx context.Context, r Request) (*http.Response, error) {
 	if strings.ContainsAny(r.Target, " \r\n") {
 		return nil, &UnsentError{fmt.Errorf("the path %q is not escaped", r.Target)}
 	}
+	response, wasKept, err := p.try(ctx, r)
+	if err != nil && wasKept && r.Method == http.MethodGet { // the server may have closed it just then, and asking twice does no harm
+		response, _, err = p.try(ctx, r)
+	}
+	return response, err
+}
+
+// try also reports whether its connection had served an earlier call.
+func (p *Pool) try(ctx context.Context, r Request) (_ *http.Response, wasKept bool, _ error) {
 	if err := ctx.Err(); err != nil {
-		return nil, &UnsentError{err}
+		return nil, false, &UnsentError{err}
 	}
 	c, err := p.get(ctx, r.Address)
 	if err != nil {
-		return nil, &UnsentError{err}
+		return nil, false, &UnsentError{err}
 	}
+	wasKept = !c.idleSince.IsZero()
 	call := &call{pool: p, conn: c, stopWatching: context.AfterFunc(ctx, c.hangUp)}
 	call.send(r)
 	response, err := c.readHead(r.OnInterim)
 	if err != nil {
 		_ = call.Close() // it never fails
-		return nil, call.explain(err)
+		return nil, wasKept, call.explain(err)
 	}
 	call.body, call.closing, response.Body = response.Body, response.Close, call
-	return response, nil
+	return response, wasKept, nil
 }
 
 // call is the body of a response.
@@ -170,6 +181,7 @@ func (c *call) Close() error {
 	return nil
 }
 
+// wasSent ends a write that is still under way. One that is over may have yet to say so.
 func (c *call) wasSent() bool {
 	if c.sending == nil {
 		return c.sendErr == nil
@@ -178,6 +190,6 @@ func (c *call) wasSent() bool {
 	case err := <-c.sending:
 		return err == nil
 	default:
-		return false
+		return c.conn.SetWriteDeadline(time.Unix(1, 0)) == nil && <-c.sending == nil && c.conn.SetWriteDeadline(time.Time{}) == nil
 	}
 }

@@ -141,6 +141,27 @@ func TestAConnectionIsNotUsedAgainIf(t *testing.T) {
 	})
 }
 
+// The server takes a request on a kept connection, and closes it without an answer.
+func TestI1_OnlyAGetIsSentAgain(t *testing.T) {
+	for method, dials := range map[string]int64{http.MethodGet: 2, http.MethodPost: 1} {
+		var calls atomic.Int32
+		c := serve(t, func(http.ResponseWriter, *http.Request) {
+			if calls.Add(1) == 2 {
+				panic(http.ErrAbortHandler)
+			}
+		})
+		c.text()
+		response, err := c.Do(t.Context(), Request{Address: c.address, Method: method, Target: "/"})
+		if err == nil {
+			_ = response.Body.Close()
+		}
+		if (err == nil) != (method == http.MethodGet) {
+			t.Errorf("%s: got %v", method, err)
+		}
+		c.expectDials(dials)
+	}
+}
+
 func TestLeavingHangsUp(t *testing.T) {
 	for _, byContext := range []bool{false, true} {
 		left := make(chan struct{})

@@ -2,7 +2,7 @@
 //
 // http.Transport runs two goroutines for each connection, and hands every call from one to the
 // other and back. That was a fifth of a router's CPU time, and much of an open stream's memory.
-// Reading and writing headers and bodies is still left to net/http, and timeouts and retries to the caller.
+// Reading and writing headers and bodies is still left to net/http, and timeouts and the retry of a POST to the caller.
 package link
 
 import (
