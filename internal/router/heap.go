@@ -12,6 +12,8 @@ import (
 const (
 	// ballastBytes count as live heap, but are never touched, and so take no memory.
 	ballastBytes = 128 << 20
+	// They come in pieces, since Go clears, and so touches, the whole of an object that begins on a used page.
+	ballastPieces = 128
 
 	usualPercent, crowdedPercent = 40, 10
 	// crowd is the number of live requests from which memory matters more than pauses, until half have gone.
@@ -20,7 +22,7 @@ const (
 
 // collector paces the process's garbage collector.
 type collector struct {
-	ballast []byte
+	ballast [ballastPieces][]byte
 	mu      sync.Mutex
 	crowded bool
 }
@@ -31,7 +33,11 @@ var paceCollector = sync.OnceValue(func() *collector {
 		return nil
 	}
 	debug.SetGCPercent(usualPercent)
-	return &collector{ballast: make([]byte, ballastBytes)}
+	c := new(collector)
+	for i := range c.ballast {
+		c.ballast[i] = make([]byte, ballastBytes/ballastPieces)
+	}
+	return c
 })
 
 // follow is told the number of live requests.
