@@ -60,7 +60,9 @@ func Decode(payload []byte) ([]Event, error) {
 		if r.err != nil {
 			return nil, fmt.Errorf("event %d: %w", i, r.err)
 		}
-		events = append(events, e)
+		if e.Kind == Cleared || positions[e.Kind] != nil { // an unknown one may be three bytes long, and would take fifty times that
+			events = append(events, e)
+		}
 	}
 	return events, r.err
 }

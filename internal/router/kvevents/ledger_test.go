@@ -179,6 +179,12 @@ func TestLedgerFollowsATreeOfPrefixes(t *testing.T) {
 	}
 }
 
+func TestUnknownEventsTakeNoRoom(t *testing.T) {
+	if events, err := Decode(testevents.Batch([]any{"x"}, []any{"AllBlocksCleared"}, testevents.Event{"type": "y"})); len(events) != 1 || err != nil {
+		t.Errorf("got %v, %v", events, err)
+	}
+}
+
 func TestDecodeNamesWhatIsWrong(t *testing.T) {
 	for want, payload := range map[string][]byte{
 		"not a MessagePack array":  []byte("{}"),
