@@ -94,6 +94,7 @@ func (r *router) renewView() {
 		w.roles = roles[w]
 		w.mu.Unlock()
 	}
+	v.Fleet = v.Prepared()
 	v.unfit = v.Check()
 	r.placer.SetWorkers(addressesOf(v.Context), addressesOf(v.Generation))
 	r.placer.SetLanguages(languages)

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 )
@@ -38,7 +39,7 @@ func TestWhoMayReadAPrompt(t *testing.T) {
 		{"c1", "g1/new/avx/draining", "g1 is draining"},
 		{"c1", "", "error: there is no generation worker"},
 	} {
-		offered, err := new(Course).Contexts(Fleet{workers(c[0]), workers(c[1])})
+		offered, err := new(Course).Contexts(Fleet{Context: workers(c[0]), Generation: workers(c[1])})
 		expectOffer(t, fmt.Sprint(c), offered, err, c[2])
 	}
 }
@@ -56,6 +57,38 @@ func TestAnAnswerGoesOnWithItsWeightsAndIfPossibleItsBits(t *testing.T) {
 	for generation, want := range map[string]string{"g1/old g2/new/neon g3": "g3", "g1/old g2/new/neon": "g2", "g1/old g2/": "fingerprint new"} {
 		offered, err := c.Generations(Fleet{Generation: workers(generation)}, nil)
 		expectOffer(t, generation, offered, err, want)
+	}
+}
+
+func TestAPreparedFleetOffersTheSameWorkers(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	anyWorker := func() Worker {
+		return Worker{
+			Address: fmt.Sprint(random.IntN(8)), Fingerprint: []string{"", "old", "new"}[random.IntN(3)], Repeatable: random.IntN(2) == 0,
+			State: []State{Ready, Ready, Doubtful, Draining, Down}[random.IntN(5)],
+		}
+	}
+	for range 2000 {
+		var f Fleet
+		for range random.IntN(4) {
+			f.Context = append(f.Context, anyWorker())
+		}
+		for range random.IntN(4) {
+			f.Generation = append(f.Generation, anyWorker())
+		}
+		c, partner := Course{Standalone: random.IntN(2) == 0}, anyWorker()
+		switch random.IntN(4) {
+		case 0:
+			c.Failed(Failure{Worker: anyWorker(), Cause: Erred}, f)
+		case 1:
+			c.Delivered(anyWorker(), 1)
+		}
+		offers := func(f Fleet) string {
+			return fmt.Sprint(c.Contexts(f)) + fmt.Sprint(c.Generations(f, nil)) + fmt.Sprint(c.Generations(f, &partner))
+		}
+		if got, want := offers(f.Prepared()), offers(f); got != want {
+			t.Fatalf("%v, %v, with %v: got %s, want %s", f, c, partner, got, want)
+		}
 	}
 }
 

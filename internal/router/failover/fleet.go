@@ -44,7 +44,11 @@ func (w Worker) Fits(other Worker) bool {
 }
 
 // Fleet is the workers of each role. One that plays both is in both lists.
-type Fleet struct{ Context, Generation []Worker }
+type Fleet struct {
+	Context, Generation []Worker
+
+	usual offers // see Prepared
+}
 
 // Check says why f can take no new request, if so.
 func (f Fleet) Check() error {
@@ -55,8 +59,8 @@ func (f Fleet) Check() error {
 // Contexts returns the workers that may read the prompt. If there is none and no error,
 // a generation worker is to read it.
 func (c *Course) Contexts(f Fleet) ([]Worker, error) {
-	if len(f.Generation) > 0 && c.takesAll(f.Context, &f.Generation[0]) && f.Generation[0].Serves() {
-		return f.Context, nil
+	if c.isNew() && f.usual.contexts != nil {
+		return f.usual.contexts, nil
 	}
 	generation, serving := keep(f.Generation, Worker.Serves), keep(f.Context, Worker.Serves)
 	switch {
@@ -79,8 +83,8 @@ func (c *Course) Contexts(f Fleet) ([]Worker, error) {
 // Generations returns the workers that may write the answer, or go on with it. Partner is
 // the context worker whose KV they are to take, or nil.
 func (c *Course) Generations(f Fleet, partner *Worker) ([]Worker, error) {
-	if c.takesAll(f.Generation, partner) {
-		return f.Generation, nil
+	if offered := f.usual.generations(partner); c.isNew() && offered != nil {
+		return offered, nil
 	}
 	serving := keep(f.Generation, Worker.Serves)
 	if len(serving) == 0 && partner != nil { // a draining worker still takes a request that is under way
@@ -99,17 +103,6 @@ func (c *Course) Generations(f Fleet, partner *Worker) ([]Worker, error) {
 		return nil, fmt.Errorf("no generation worker has the fingerprint of the context worker at %s (%s)", partner.Address, fingerprints(serving))
 	}
 	return prefer(c.best(fitting), func(w Worker) bool { return w.Address != partner.Address }), nil
-}
-
-// takesAll is the usual case, in one quick pass, which a large fleet needs: nothing has
-// happened to the request, and every worker is ready and is a match for other, if there is one.
-func (c *Course) takesAll(workers []Worker, other *Worker) bool {
-	for i := range workers {
-		if w := &workers[i]; w.State != Ready || other != nil && (w.Fingerprint != other.Fingerprint || w.Address == other.Address) {
-			return false
-		}
-	}
-	return len(workers) > 0 && len(c.failures) == 0 && !c.begun
 }
 
 // successors never offers other weights, which would finish the answer as another model.

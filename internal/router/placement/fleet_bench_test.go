@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"baton/internal/config"
+	"baton/internal/router/failover"
 	"baton/internal/router/kvevents"
 )
 
@@ -22,12 +23,15 @@ const (
 )
 
 // largeFleet is simulated vLLM workers, whose caches are full of prompts, and who have calls in progress.
+// As is usual among so many, not all can take work: the first is down, and the second is full.
 type largeFleet struct {
 	fleet
-	addresses []string
+	// seen has as many generation workers again, which are only filtered.
+	seen failover.Fleet
 	// shared is the start of every prompt.
-	shared  []int32
-	prompts int
+	shared []int32
+	// The prompts from firstUsable on are at workers that can take work.
+	prompts, firstUsable int
 }
 
 func newLargeFleet(b *testing.B, policy string, workers, sharedTokens int) *largeFleet {
@@ -36,13 +40,23 @@ func newLargeFleet(b *testing.B, policy string, workers, sharedTokens int) *larg
 		handlers[i] = newSimulatedEngine(config.DialectVLLM, 1)
 	}
 	f := &largeFleet{fleet: newFleet(b, enginesOf(b, config.DialectVLLM, policy), handlers...).prepared(b), shared: randomIDs(-1, sharedTokens)}
-	f.addresses = f.listed[f.context]
-	for _, address := range f.addresses {
+	for i, address := range f.listed[f.context] {
+		state := failover.Ready
+		if i == 0 {
+			state = failover.Down
+		}
+		f.seen.Context = append(f.seen.Context, failover.Worker{Address: address, State: state})
+		f.seen.Generation = append(f.seen.Generation, failover.Worker{Address: fmt.Sprint("generation:", i), State: state})
 		feed := f.trackers[address].(*engine).feeds[0]
 		for feed.Reset(true); feed.cache.len() < blocksPerWorker; f.prompts++ {
 			feed.Take([]kvevents.Event{f.event(f.prompts)})
 		}
+		if i == 1 {
+			feed.cache.full.Store(true)
+			f.firstUsable = f.prompts
+		}
 	}
+	f.seen = f.seen.Prepared()
 	for i := range workers * callsPerWorker {
 		f.Pick(Context, &Request{read: &prompt{ids: f.prompt(f.prompts + i)}})
 	}
@@ -78,14 +92,32 @@ func heapBytes() float64 {
 	return float64(stats.HeapAlloc)
 }
 
-// decide times picks, each of another prompt that some worker has, so that the processor's caches do not help.
+// route takes the steps of the router's choice of a context worker: who may be picked, the pick, and who may take its KV.
+func (f *largeFleet) route(b *testing.B, r *Request) *Call {
+	var course failover.Course
+	offered, err := course.Contexts(f.seen)
+	if err != nil {
+		b.Fatal(err)
+	}
+	addresses := make([]string, len(offered))
+	for i := range offered {
+		addresses[i] = offered[i].Address
+	}
+	call := f.Pick(Context, r, addresses...)
+	if _, err := course.Generations(f.seen, &offered[slices.Index(addresses, call.Address)]); err != nil {
+		b.Fatal(err)
+	}
+	return call
+}
+
+// decide times decisions, each of another prompt that some worker has, so that the processor's caches do not help.
 func (f *largeFleet) decide(b *testing.B) {
 	var times []time.Duration
 	random := rand.New(rand.NewPCG(0, 0))
 	for b.Loop() {
-		r := &Request{read: &prompt{ids: f.prompt(random.IntN(f.prompts))}}
+		r := &Request{read: &prompt{ids: f.prompt(f.firstUsable + random.IntN(f.prompts-f.firstUsable))}}
 		began := time.Now()
-		call := f.Pick(Context, r, f.addresses...)
+		call := f.route(b, r)
 		call.End(false)
 		if times = append(times, time.Since(began)); call.MatchedTokens < max(len(f.shared), 1) {
 			b.Fatalf("%d tokens are found", call.MatchedTokens)

@@ -17,9 +17,13 @@ type group struct {
 	places  []place            // replaced, and never edited
 	members map[string]*member // by address; also those that have left, until their last call ends
 	live    policy.Kin[*Call]
+	// offered are the addresses of the latest pick, which are nearly always those of the next, and kept their places.
+	offered []string
+	kept    []place
 	// usual is a running mean of the calls, which stands in for those that only an engine knows of.
 	usual      load
 	candidates []policy.Candidate // kept for its room
+	open       []place            // likewise
 	rule
 }
 
@@ -92,6 +96,19 @@ func configuredBlockSize(servers config.Servers) int {
 	return 0
 }
 
+// among returns the places at some addresses, or all if none is given.
+func (g *group) among(addresses []string) []place {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(addresses) == 0 {
+		return g.places
+	}
+	if !slices.Equal(addresses, g.offered) {
+		g.offered, g.kept = slices.Clone(addresses), at(g.places, addresses)
+	}
+	return g.kept
+}
+
 // at returns the places at some addresses. It is quickest if those are in the order of the list.
 func at(places []place, addresses []string) []place {
 	start, matched := 0, 0 // of a run of places that are all wanted; of the addresses
@@ -118,21 +135,30 @@ func at(places []place, addresses []string) []place {
 	return append(kept, places[start:]...)
 }
 
-// withRoom leaves out the places whose engine says that it is full, unless all are.
-func withRoom(places []place) []place {
-	isFull := func(p place) bool { return p.cache.full.Load() }
-	if !slices.ContainsFunc(places, isFull) {
+// withRoom leaves out the places whose engine says that it is full, unless all are. Its result lasts as long as the lock is held.
+func (g *group) withRoom(places []place) []place {
+	start := 0 // of a run of places with room
+	g.open = g.open[:0]
+	for i := range places {
+		if places[i].cache.full.Load() {
+			g.open, start = append(g.open, places[start:i]...), i+1
+		}
+	}
+	if start > 0 {
+		g.open = append(g.open, places[start:]...)
+	}
+	if len(g.open) == 0 {
 		return places
 	}
-	if open := slices.DeleteFunc(slices.Clone(places), isFull); len(open) > 0 {
-		return open
-	}
-	return places
+	return g.open
 }
 
 func (g *group) pick(q *question, places []place) *Call {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.shunsFull {
+		places = g.withRoom(places)
+	}
 	g.describe(q, places)
 	picked := g.policy.Choose(&q.Request, g.candidates)
 	return g.begin(q, places[picked], &g.candidates[picked])

@@ -143,7 +143,7 @@ func (g *group) setMembers(addresses []string, trackers map[string]tracker) {
 	for _, m := range g.members {
 		m.listed = false
 	}
-	g.places = make([]place, 0, len(g.places))
+	g.places, g.offered, g.kept, g.open = make([]place, 0, len(g.places)), nil, nil, nil
 	for _, address := range addresses {
 		t, caches := trackers[address], []*cache{nil}
 		if t != nil {
@@ -183,10 +183,4 @@ func (g *group) forgetIfGone(address string) {
 			remembering.Forget(s.name)
 		}
 	}
-}
-
-func (g *group) list() []place {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.places
 }

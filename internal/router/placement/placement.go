@@ -125,15 +125,9 @@ func (p *Placer) Requests(role Role, address string) int {
 // and never waits for one. It returns nil if there is no such worker. The caller must End the call.
 func (p *Placer) Pick(role Role, r *Request, among ...string) *Call {
 	g := p.group(role)
-	places := g.list()
-	if len(among) > 0 {
-		places = at(places, among)
-	}
+	places := g.among(among)
 	if len(places) == 0 {
 		return nil
-	}
-	if g.shunsFull {
-		places = withRoom(places)
 	}
 	call := g.pick(p.question(g, r, places), places)
 	if g.caches {

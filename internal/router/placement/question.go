@@ -22,7 +22,7 @@ type view struct {
 
 // question does the slow work of a pick, with no lock held.
 func (p *Placer) question(g *group, r *Request, places []place) *question {
-	if !g.readsPrompt || g.needsChoice && len(g.list()) == 1 {
+	if !g.readsPrompt || g.needsChoice && len(g.among(nil)) == 1 {
 		return &question{prompt: &prompt{}}
 	}
 	q := &question{prompt: r.prompt()}

@@ -47,7 +47,7 @@ func (p *Placer) prepareLanguage(ctx context.Context) error {
 // findLanguage prefers a worker's own files, which cannot be the wrong ones.
 func (p *Placer) findLanguage(ctx context.Context, g *group) error {
 	cause := errors.New("no worker offers one")
-	for _, m := range slices.Concat(g.list(), p.context.list(), p.generation.list()) {
+	for _, m := range slices.Concat(g.among(nil), p.context.among(nil), p.generation.among(nil)) {
 		if isEngine(p.options.Config) {
 			break
 		}
