@@ -32,7 +32,8 @@ var paceCollector = sync.OnceValue(func() *collector {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return nil
 	}
-	debug.SetGCPercent(usualPercent)
+	debug.SetGCPercent(-1) // or else the ballast alone would cause ten collections
+	defer debug.SetGCPercent(usualPercent)
 	c := new(collector)
 	for i := range c.ballast {
 		c.ballast[i] = make([]byte, ballastBytes/ballastPieces)
