@@ -81,8 +81,14 @@ func TestAGrammarThatGrowsTooAmbiguousFailsOnlyItsOwnOutput(t *testing.T) {
 		t.Skip("spends a token's budget")
 	}
 	g := compile(t, ebnfOf(`root ::= "b" | (("a" | "aa" | "aaa"){0,900} "a"){0,900}`))
-	if err := newReader(g).Prepare(spell(strings.Repeat("a", 2000))); err == nil || !strings.Contains(err.Error(), "too ambiguous") {
-		t.Errorf("got %v", err)
+	failing := newReader(g)
+	for _, length := range []int{2000, 2001} {
+		if err := failing.Prepare(spell(strings.Repeat("a", length))); err == nil || !strings.Contains(err.Error(), "too ambiguous") {
+			t.Errorf("got %v", err)
+		}
+	}
+	if !failing.admits("aaaa") {
+		t.Error("an output that was taken back, as a draft is, still fails the matcher")
 	}
 	if r := newReader(g); !r.admits("aaaa") || !r.admits("b") || r.admits("ab") {
 		t.Error("the grammar is spoiled for others")

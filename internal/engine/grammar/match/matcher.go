@@ -3,6 +3,7 @@ package match
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Matcher follows one output through a grammar. Its answers depend only on the tokens that it is shown: from one
@@ -18,7 +19,9 @@ type Matcher struct {
 	ids    []int32
 	states []term // before each of ids, and after the last. Those from an older arena are unknown.
 
-	overworked bool // one token took too many steps, so it has given up
+	// overworked is the latest output whose mask took too many steps, or nil. The matcher has
+	// given up on all that begin with it, but on no other: it may have been a draft.
+	overworked []int32
 }
 
 var errDeadEnd = errors.New("has led to a place where none of this model's tokens fits")
@@ -54,7 +57,7 @@ func (m *Matcher) Prepare(past []int32) error {
 	m.grammar.mu.Lock()
 	defer m.grammar.mu.Unlock()
 	switch state, allowed := m.prepare(past); {
-	case m.overworked:
+	case m.hasGivenUp(past):
 		return ErrTooComplex
 	case state == nothing:
 		return fmt.Errorf("does not admit token %d of the output, which was made elsewhere: give all workers one model and one release", len(m.ids))
@@ -66,16 +69,24 @@ func (m *Matcher) Prepare(past []int32) error {
 
 // prepare returns no mask if the output cannot go on.
 func (m *Matcher) prepare(past []int32) (term, *mask) {
-	if m.overworked {
+	if m.hasGivenUp(past) {
 		return nothing, nil
 	}
 	defer m.grammar.noteSize()
 	state := m.seek(past[m.prompt:])
 	allowed := m.arena.maskOf(state)
-	if m.overworked = m.arena.work < 0; m.overworked || !allowed.some && !m.arena.nodes[state].nullable {
+	if m.arena.work < 0 {
+		m.overworked = append([]int32{}, past[m.prompt:]...)
+	}
+	if m.arena.work < 0 || !allowed.some && !m.arena.nodes[state].nullable {
 		return state, nil
 	}
 	return state, allowed
+}
+
+func (m *Matcher) hasGivenUp(past []int32) bool {
+	output := past[m.prompt:]
+	return m.overworked != nil && slices.Equal(output[:min(len(output), len(m.overworked))], m.overworked)
 }
 
 // seek is the state after output. It stops at the first token that does not fit.
