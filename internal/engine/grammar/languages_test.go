@@ -27,6 +27,7 @@ var patterns = []language{
 	{regexOf(`.\u00e9\ud83d\ude00\u{65e5}[\b][^]\cJ\/`), texts("aé😀日\b\n\n/"), texts("\né😀日\b\n\n/", "\u2028é😀日\b\n\n/")},
 	{regexOf(`(?i)k[[a]\p{Greek}`), texts("K[α", "\u212aAΩ"), texts("k]α", "kaa")},
 	{regexOf(`a$b|c[]|d`), texts("d"), texts("ab", "c")},
+	{regexOf(`(?=.*\d)(?!a|[)|]\))(?=.*(x|y)).{3}`), texts("1xa", ")y2"), texts("a1x", "bcx", "b12", "1x", "1xab")},
 	{regexOf(``), texts(""), texts("a")},
 }
 
@@ -86,6 +87,9 @@ func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
 	}{
 		{regexOf(`(a)\1`), "regex", `back-reference \1`},
 		{regexOf(`(?<=a)b`), "regex", "look-around (?<="},
+		{regexOf(`^(?=a).|b`), "regex", "look-around (?="},
+		{regexOf(`(?!a)?.`), "regex", "look-around (?!"},
+		{regexOf(`(?!a`), "regex", "look-around (?!"},
 		{regexOf(`\bx`), "regex", `\b`},
 		{regexOf(`a{2000}`), "regex", "up to 1000"},
 		{regexOf(`[a`), "regex", "missing closing ]"},

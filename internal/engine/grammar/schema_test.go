@@ -111,6 +111,21 @@ func TestJSONHasOneOrderAndBoundedSpace(t *testing.T) {
 	language{jsonOf(`{"type":"integer","format":"int32"}`), texts("2147483647", "-2147483648"), texts("2147483648", "-0")}.check(t)
 }
 
+// These are as pydantic and zod write them.
+func TestGeneratedSchemasAreEnforced(t *testing.T) {
+	for schema, instances := range map[string][2]string{
+		`"pattern":"^(?!^[-+.]*$)[+-]?0*\\d*\\.?\\d*$"`: {`"-1.50" ".5"`, `"" "-." "1e3"`},
+		`"format":"email","pattern":"^(?!\\.)(?!.*\\.\\.)([A-Za-z0-9_'+\\-\\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\\-]*\\.)+[A-Za-z]{2,}$"`: {
+			`"a.b@example.com"`, `".a@example.com" "a!@example.com" "a@example.c"`},
+		`"format":"uuid4"`:         {`"123e4567-e89b-42d3-a456-426614174000"`, `"123e4567-e89b-12d3-a456-426614174000" "123e4567-e89b-42d3-c456-426614174000"`},
+		`"format":"path"`:          {`"../a"`, `"" "\u0000"`},
+		`"format":"base64"`:        {`"YQ=="`, `"YQ"`},
+		`"format":"ipvanyaddress"`: {`"192.0.2.1" "::1"`, `"a"`},
+	} {
+		language{jsonOf(`{"type":"string",` + schema + `}`), texts(strings.Fields(instances[0])...), texts(strings.Fields(instances[1])...)}.check(t)
+	}
+}
+
 func TestKeywordsThatCannotBeEnforcedAreNamed(t *testing.T) {
 	for _, c := range [][3]string{
 		{`{"properties":{"a":{"uniqueItems":true}}}`, "schema.properties.a.uniqueItems", "cannot be enforced"},
@@ -122,7 +137,7 @@ func TestKeywordsThatCannotBeEnforcedAreNamed(t *testing.T) {
 		{`{"minProperties":2}`, "schema.minProperties", "could repeat"},
 		{`{"multipleOf":1.00001}`, "schema.multipleOf", "10000"},
 		{`{"multipleOf":0}`, "schema.multipleOf", "above 0"},
-		{`{"pattern":"^(?!a)"}`, "schema.pattern", "look-around"},
+		{`{"pattern":"(?!a)"}`, "schema.pattern", "look-around"},
 		{`{"patternProperties":{"(":{}}}`, "schema.patternProperties.(", "missing closing )"},
 		{`{"$ref":"https://example.com/a.json"}`, "schema.$ref", "not in this schema"},
 		{`{"$ref":"#/$defs/a"}`, "schema.$ref", "not in this schema"},

@@ -64,7 +64,7 @@ func (t *translator) next(rest string) (text string, length int, err error) {
 	case first == '.' && !strings.Contains(t.flags, "s"):
 		return "[^" + lineEnds + "]", 1, nil
 	case first == '(' && lookAround.MatchString(rest):
-		return "", 0, fmt.Errorf("the look-around %s...) cannot be enforced: write the pattern without it", lookAround.FindString(rest))
+		return "", 0, fmt.Errorf("the look-around %s...) cannot be enforced, unless it looks ahead from the ^ that begins every match: write the pattern without it", lookAround.FindString(rest))
 	case first == '(' && flagGroup.MatchString(rest):
 		t.flags += flagGroup.FindStringSubmatch(rest)[1]
 	}

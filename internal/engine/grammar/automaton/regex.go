@@ -13,12 +13,38 @@ import (
 const maxPatternBytes = 64 << 10
 
 // Regex is the strings that a pattern matches from end to end.
-func Regex(budget *Budget, pattern string) (*DFA, error) { return determinize(budget, pattern, false) }
+func Regex(budget *Budget, pattern string) (*DFA, error) { return compile(budget, pattern, false) }
 
 // Search is the strings in which a pattern matches anywhere.
-func Search(budget *Budget, pattern string) (*DFA, error) { return determinize(budget, pattern, true) }
+func Search(budget *Budget, pattern string) (*DFA, error) { return compile(budget, pattern, true) }
 
 var errExplodes = errors.New("it needs too many states: simplify it, or lower its counts of repetitions")
+
+func compile(budget *Budget, pattern string, anywhere bool) (*DFA, error) {
+	if len(pattern) > maxPatternBytes {
+		return nil, fmt.Errorf("it is %d bytes, limit is %d: shorten it", len(pattern), maxPatternBytes)
+	}
+	lookAheads, rest := cutLookAheads(pattern, anywhere)
+	dfa, err := determinize(budget, rest, anywhere)
+	if err != nil {
+		return nil, err
+	}
+	for _, ahead := range lookAheads {
+		starts, err := determinize(budget, ahead.pattern, true)
+		switch {
+		case err != nil:
+			return nil, err
+		case ahead.negated:
+			dfa = Subtract(budget, dfa, starts)
+		default:
+			dfa = Intersect(budget, dfa, starts)
+		}
+	}
+	if budget.Spent() {
+		return nil, errExplodes
+	}
+	return dfa, nil
+}
 
 func determinize(budget *Budget, pattern string, anywhere bool) (*DFA, error) {
 	program, err := parse(budget, pattern)
@@ -34,9 +60,6 @@ func determinize(budget *Budget, pattern string, anywhere bool) (*DFA, error) {
 }
 
 func parse(budget *Budget, pattern string) (*syntax.Prog, error) {
-	if len(pattern) > maxPatternBytes {
-		return nil, fmt.Errorf("it is %d bytes, limit is %d: shorten it", len(pattern), maxPatternBytes)
-	}
 	translated, err := translate(budget, pattern)
 	if err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ const (
 	octet = `(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
 	ipv4  = octet + `(\.` + octet + `){3}`
 	hex   = `[0-9a-fA-F]`
+	uuid  = hex + `{8}(-` + hex + `{4}){3}-` + hex + `{12}`
 	label = `[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?`
 	atom  = "[\\w!#$%&'*+/=?^`{|}~-]+"
 
@@ -45,20 +46,28 @@ var (
 	references = stringFormat{texts: fixed(uri + `|` + relative)}
 	hostnames  = stringFormat{fixed(label + `(\.` + label + `)*`), 253}
 	emails     = stringFormat{fixed(atom+`(\.`+atom+`)*@`+label+`(\.`+label+`)+`, `[^@]{1,64}@.*`), 254}
+	base64     = stringFormat{texts: fixed(`([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?`)}
 	anyText    = stringFormat{texts: func() *automaton.DFA { return automaton.Anything }}
 
 	stringFormats = map[string]stringFormat{
 		"date": {texts: fixed(date)}, "time": {texts: fixed(clock)}, "date-time": {texts: fixed(date + `[Tt]` + clock)},
 		"duration": {texts: fixed(`P((\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)(` + hours + `)?|` + hours + `|\d+W)`)},
 		"ipv4":     {texts: fixed(ipv4)}, "ipv6": {texts: fixed(ipv6())},
-		"uuid":     {texts: fixed(hex + `{8}(-` + hex + `{4}){3}-` + hex + `{12}`)},
+		"uuid":     {texts: fixed(uuid)},
 		"hostname": hostnames, "idn-hostname": hostnames, "email": emails, "idn-email": emails,
 		"uri": uris, "iri": uris, "url": uris, "uri-reference": references, "iri-reference": references,
 		"json-pointer": {texts: fixed(pointer)}, "relative-json-pointer": {texts: fixed(`(0|[1-9]\d*)(#|` + pointer + `)`)},
-		"byte":   {texts: fixed(`([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?`)},
-		"binary": anyText, "password": anyText,
+		"byte": base64, "binary": anyText, "password": anyText,
+		// These are pydantic's.
+		"uuid1": uuids("1"), "uuid3": uuids("3"), "uuid4": uuids("4"), "uuid5": uuids("5"), "uuid7": uuids("7"),
+		"base64": base64, "path": {texts: fixed(`[^\x00]+`)}, "ipvanyaddress": {texts: fixed(ipv4 + `|` + ipv6())},
 	}
 )
+
+// uuids are those of one version, in the variant that has versions.
+func uuids(version string) stringFormat {
+	return stringFormat{texts: fixed(uuid, `.{14}`+version+`.{4}[89abAB].*`)}
+}
 
 // ipv6 has eight groups, or fewer around "::". The last two may be written as in IPv4.
 func ipv6() string {
