@@ -44,6 +44,11 @@ func must[T any](value T, err error) func(testing.TB) T {
 
 // script makes a model with a chat template and answers. It has the markers of Qwen and of harmony.
 func script(tb testing.TB, template string, positions int, answers ...string) scripted {
+	return scriptOver(tb, scriptedVocabulary, template, positions, answers...)
+}
+
+// scriptOver is script for a model that has more ids than its tokenizer.
+func scriptOver(tb testing.TB, vocabulary int, template string, positions int, answers ...string) scripted {
 	dir := tb.TempDir()
 	write := func(name string, content []byte) { must(0, os.WriteFile(filepath.Join(dir, name), content, 0o600))(tb) }
 	file := must(os.ReadFile(filepath.Join(testmodel.Dir(tb, "gpt2"), "tokenizer.json")))(tb)
@@ -60,9 +65,9 @@ func script(tb testing.TB, template string, positions int, answers ...string) sc
 		next = append(next, tok.Encode(answer+"</s>", false)...)
 	}
 	next = append(next, make([]int32, max(positions-len(next), 8))...)
-	write("model.safetensors", scriptedWeights(tb, next))
+	write("model.safetensors", scriptedWeights(tb, vocabulary, next))
 	write("config.json", must(json.Marshal(fields{
-		"model_type": "gpt2", "dtype": "float32", "eos_token_id": 1, "vocab_size": scriptedVocabulary,
+		"model_type": "gpt2", "dtype": "float32", "eos_token_id": 1, "vocab_size": vocabulary,
 		"n_layer": 1, "n_embd": scriptedWidth, "n_inner": scriptedWidth, "n_head": 4, "n_positions": len(next),
 	}))(tb))
 	s.cfg.Model = dir
@@ -70,9 +75,9 @@ func script(tb testing.TB, template string, positions int, answers ...string) sc
 }
 
 // scriptedWeights makes next[i] by far the likeliest token after position i.
-func scriptedWeights(tb testing.TB, next []int32) []byte {
+func scriptedWeights(tb testing.TB, vocabulary int, next []int32) []byte {
 	const w = scriptedWidth
-	random, embeddings := rand.New(rand.NewPCG(1, 1)), make([]float32, scriptedVocabulary*w)
+	random, embeddings := rand.New(rand.NewPCG(1, 1)), make([]float32, vocabulary*w)
 	for i := range embeddings {
 		embeddings[i] = float32(random.IntN(2)*2 - 1)
 	}
@@ -88,7 +93,7 @@ func scriptedWeights(tb testing.TB, next []int32) []byte {
 		header[name] = fields{"dtype": "F32", "shape": shape, "data_offsets": []int{from, len(data)}}
 	}
 	zero := func(int) float32 { return 0 }
-	add("wte.weight", func(i int) float32 { return embeddings[i] }, scriptedVocabulary, w)
+	add("wte.weight", func(i int) float32 { return embeddings[i] }, vocabulary, w)
 	add("wpe.weight", func(i int) float32 { return 100 * embeddings[int(next[i/w])*w+i%w] }, len(next), w)
 	for _, norm := range []string{"ln_f", "h.0.ln_1", "h.0.ln_2"} {
 		add(norm+".weight", func(int) float32 { return 1 }, w)
