@@ -60,9 +60,7 @@ func writesValidJSON(router server, entry gjson.Result, seed int) bool {
 }
 
 func TestIntegrationTheStructuredOutputExampleWorks(t *testing.T) {
-	_, example, _ := strings.Cut(readFile(t, filepath.Join(checkout, "docs/structured-output.md")), "```sh\n")
-	example, _, _ = strings.Cut(example, "```")
-	output := run(t, "", "sh", "-c", strings.ReplaceAll(example, "http://localhost:8000", startWorker(t, realModel, "").url))
+	output := run(t, "", "sh", "-c", startWorker(t, realModel, "").example(t, "structured-output.md", "sh"))
 	if content := gjson.Get(output, "choices.0.message.content").Str; !gjson.Valid(content) || gjson.Get(content, "city").Str != "Paris" {
 		t.Errorf("printed %s", output)
 	}
