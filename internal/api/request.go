@@ -23,6 +23,8 @@ type Request struct {
 	Conversation
 	ToolUse ToolUse
 	Format  Format
+	// ThinkingBudget is the most tokens that a chat's reasoning may have. Nil is no limit.
+	ThinkingBudget *int
 
 	Choices    int  // n: those that are returned for each prompt
 	Drawn      int  // best_of: those that are generated, at least Choices
@@ -140,6 +142,8 @@ func (r *Request) schema() schema {
 		// In TensorRT-LLM too, this acts only on tokenizers that have no tokenizer.json.
 		"spaces_between_special_tokens": boolean(new(bool)),
 
+		"thinking_token_budget": r.readThinkingBudget,
+
 		"stream":               boolean(&r.Streaming.Enabled),
 		"stream_options":       r.Streaming.readOptions,
 		"disaggregated_params": r.Disaggregated.read,
@@ -207,6 +211,19 @@ func (r *Request) readMaxTokens(f field) error {
 		return Invalid(f.name, "max_tokens and max_completion_tokens differ: send only one of them")
 	}
 	r.PromptOnly = r.MaxTokens == 0
+	return nil
+}
+
+// readThinkingBudget takes -1 for no limit.
+func (r *Request) readThinkingBudget(f field) error {
+	var tokens int
+	if err := count(&tokens, -1)(f); err != nil || tokens < 0 {
+		return err
+	}
+	if r.Endpoint != Chat {
+		return Invalid(f.name, "is only for a chat, whose reasoning is set apart: leave it out, or use %s", Chat)
+	}
+	r.ThinkingBudget = &tokens
 	return nil
 }
 

@@ -117,8 +117,8 @@ func (u *ToolUse) check() error {
 }
 
 func (c *Conversation) readEffort(f field) error {
-	if !slices.Contains([]string{"none", "minimal", "low", "medium", "high", "xhigh"}, f.Str) {
-		return f.want("none, minimal, low, medium, high or xhigh")
+	if !slices.Contains([]string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}, f.Str) {
+		return f.want("none, minimal, low, medium, high, xhigh or max")
 	}
 	c.ReasoningEffort = f.Str
 	return nil

@@ -4,11 +4,10 @@ package api
 // each with the values at which it changes nothing.
 var (
 	unsupportedOnBoth = schema{
-		"use_beam_search":       unsupported("false"),
-		"length_penalty":        unsupported("1"),
-		"early_stopping":        unsupported("false"),
-		"lora_request":          unsupported(),
-		"thinking_token_budget": unsupported(),
+		"use_beam_search": unsupported("false"),
+		"length_penalty":  unsupported("1"),
+		"early_stopping":  unsupported("false"),
+		"lora_request":    unsupported(),
 	}
 
 	unsupportedOnCompletions = schema{

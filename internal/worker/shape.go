@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/tidwall/sjson"
 
 	"baton/internal/api"
+	"baton/internal/engine"
 	"baton/internal/engine/grammar"
 	"baton/internal/text/reply"
 )
@@ -42,7 +44,29 @@ func (j *job) setShape(ctx context.Context, r *run) error {
 	if s.enforcesCalls() {
 		field = "tools"
 	}
-	return j.constrain(ctx, &r.work, field, s.grammar())
+	if err := j.constrain(ctx, &r.work, field, s.grammar()); err != nil {
+		return err
+	}
+	return j.limitReasoning(&r.work, &s)
+}
+
+const budgetField = "thinking_token_budget"
+
+// limitReasoning holds work to the request's budget. A model that does not reason keeps any.
+func (j *job) limitReasoning(work *engine.Request, s *shape) error {
+	switch {
+	case j.request.ThinkingBudget == nil:
+		return nil
+	case j.service.cfg.ReasoningParser == reply.None:
+		return api.Invalid(budgetField, "limits reasoning, but this worker parses none: leave it out, or start the workers without reasoning_parser: none")
+	case s.format.Kind == api.StructuralTagFormat:
+		return api.Invalid(budgetField, "limits reasoning, but a structural_tag describes the whole answer: leave one of them out")
+	}
+	if budget := s.syntax.NewBudget(*j.request.ThinkingBudget, s.opening, len(s.functions) > 0); budget != nil {
+		work.Structure = cmp.Or(work.Structure, &engine.Structure{})
+		work.Structure.Dictate = budget.Next
+	}
+	return nil
 }
 
 func (s *shape) check() error {

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -35,7 +36,7 @@ func readConversation(root value, c *chatRequest) *messages {
 			edit.refuse("is not supported, since Baton does not edit a conversation: leave it out")
 		}
 	}
-	if system := root.get("system").texts(textBlock); system != "" {
+	if system := readSystem(root.get("system")); system != "" {
 		c.say("system", system, root.get("system"))
 	}
 	readTurns(root.get("messages").required(), c)
@@ -49,6 +50,23 @@ func readConversation(root value, c *chatRequest) *messages {
 		}
 	}
 	return &messages{hidesThinking: readThinking(root, c)}
+}
+
+// billingHeader begins a block in which Claude Code labels its requests for Anthropic. It differs
+// from one to the next, so at the start of the prompt it would leave nothing to find in the cache.
+const billingHeader = "x-anthropic-billing-header:"
+
+func readSystem(system value) string {
+	if !system.IsArray() {
+		return system.texts(textBlock)
+	}
+	var texts []string
+	for block := range system.elements() {
+		if text := textBlock(block); !strings.HasPrefix(text, billingHeader) || strings.Contains(strings.TrimSpace(text), "\n") {
+			texts = append(texts, text)
+		}
+	}
+	return strings.Join(texts, "\n")
 }
 
 func textBlock(block value) string {
@@ -139,15 +157,17 @@ func readAnthropicTools(root value, c *chatRequest) {
 	}
 }
 
-// readThinking sets the switch that chat templates have for it, under both of its usual names.
+// readThinking sets the budget, and the switch that chat templates have under two usual names.
 func readThinking(root value, c *chatRequest) (hidden bool) {
 	thinking := root.get("thinking").only("type", "budget_tokens", "display")
 	if !thinking.isSet() {
 		return false
 	}
 	on := thinking.get("type").oneOf("enabled", "adaptive", "disabled") != "disabled"
-	if budget := thinking.get("budget_tokens"); budget.isSet() && budget.Num < root.get("max_tokens").Num-1 {
-		budget.refuse(`is not supported below max_tokens, which alone limits thinking: leave it out, or use {"type": "adaptive"}`)
+	if budget := thinking.get("budget_tokens"); !on {
+		c.set("thinking_token_budget", 0, thinking) // for the templates that have no switch
+	} else if budget.Type != gjson.Number || budget.Num < root.get("max_tokens").Num-1 { // or max_tokens comes first
+		c.pass("thinking_token_budget", budget)
 	}
 	own, arguments := root.get("chat_template_kwargs"), object{"enable_thinking": on, "thinking": on}
 	if own.isSet() && !own.IsObject() {

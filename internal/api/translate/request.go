@@ -25,8 +25,8 @@ type chatRequest struct {
 type (
 	chatMessage struct {
 		Role      string     `json:"role"`
-		Content   string     `json:"content"`
-		Reasoning string     `json:"reasoning_content,omitempty"`
+		Content   lines      `json:"content"`
+		Reasoning lines      `json:"reasoning_content,omitzero"`
 		Calls     []chatTool `json:"tool_calls,omitempty"`
 		CallID    string     `json:"tool_call_id,omitempty"`
 	}
@@ -75,7 +75,7 @@ func (c *chatRequest) set(field string, to any, from value) {
 
 func (c *chatRequest) say(role, content string, from value) *chatMessage {
 	c.origins[fmt.Sprintf("messages[%d]", len(c.messages))] = from.name
-	c.messages = append(c.messages, &chatMessage{Role: role, Content: content})
+	c.messages = append(c.messages, &chatMessage{Role: role, Content: lines(content)})
 	return c.messages[len(c.messages)-1]
 }
 
@@ -87,11 +87,16 @@ func (c *chatRequest) turn(from value) *chatMessage {
 	return c.say("assistant", "", from)
 }
 
-func extend(text *string, more string) {
-	if *text != "" && more != "" {
-		*text += "\n"
+// lines is a text that grows by parts, of which a request may have very many.
+type lines []byte
+
+func (l lines) MarshalText() ([]byte, error) { return l, nil }
+
+func extend(text *lines, more string) {
+	if len(*text) > 0 && more != "" {
+		*text = append(*text, '\n')
 	}
-	*text += more
+	*text = append(*text, more...)
 }
 
 func (m *chatMessage) call(id, name, arguments string) {
@@ -134,6 +139,9 @@ type origins map[string]string
 // blame has an error name the client's field, by the longest start of the chat's that has an origin.
 func (o origins) blame(e *api.Error) {
 	field, _, _ := strings.Cut(e.Message, ": ")
+	if e.Param == "" { // the chat template's errors begin with a field too, but go on as a sentence
+		field, _, _ = strings.Cut(field, " ")
+	}
 	for end := len(field); end > 0; end = strings.LastIndexAny(field[:end], ".[") {
 		if origin, known := o[field[:end]]; known {
 			e.Message, e.Param = origin+e.Message[end:], origin+field[end:]

@@ -15,6 +15,7 @@ var (
 	responsesFields = slices.Concat(extensions, labels, stateful, []string{
 		"input", "instructions", "max_output_tokens", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls",
 		"text", "reasoning", "include", "truncation", "service_tier", "top_logprobs",
+		"client_metadata", // Codex's own label, which a chat has no place for
 	})
 )
 

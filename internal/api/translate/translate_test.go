@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -105,17 +106,17 @@ const (
 		"response_format":{"type":"json_schema","json_schema":{"name":"answer","schema":` + schema + `}}`
 
 	messagesRequest = `{"model":"m","max_tokens":9,"seed":3,"metadata":{"user_id":"u"},"stop_sequences":["x"],"container":null,
-		"system":[{"type":"text","text":"Be"},{"type":"text","text":"brief","cache_control":{"type":"ephemeral"}}],
+		"system":[{"type":"text","text":"x-anthropic-billing-header: cch=1f;"},{"type":"text","text":"Be"},{"type":"text","text":"brief","cache_control":{"type":"ephemeral"}}],
 		"messages":[{"role":"user","content":"Hi"},
 			{"role":"assistant","content":[{"type":"thinking","thinking":"Hm","signature":""},{"type":"text","text":"Well"},
 				{"type":"tool_use","id":"c1","name":"f","input":{"z":1}},{"type":"tool_use","id":"c2","name":"f","input":{}}]},
 			{"role":"user","content":[{"type":"tool_result","tool_use_id":"c1","content":"one"},
 				{"type":"tool_result","tool_use_id":"c2","content":[{"type":"text","text":"two"}],"is_error":true},{"type":"text","text":"And?"}]}],
 		"tools":[{"name":"f","description":"d","input_schema":` + schema + `,"strict":true}],
-		"tool_choice":{"type":"tool","name":"f","disable_parallel_tool_use":true},"thinking":{"type":"adaptive"},
+		"tool_choice":{"type":"tool","name":"f","disable_parallel_tool_use":true},"thinking":{"type":"enabled","budget_tokens":4},
 		"output_config":{"effort":"low","format":{"type":"json_schema","schema":` + schema + `}}}`
 
-	responsesRequest = `{"model":"m","max_output_tokens":9,"seed":3,"user":"u","store":false,"instructions":"Be\nbrief","parallel_tool_calls":false,
+	responsesRequest = `{"model":"m","max_output_tokens":9,"seed":3,"user":"u","client_metadata":{"a":"b"},"store":false,"instructions":"Be\nbrief","parallel_tool_calls":false,
 		"input":[{"role":"user","content":[{"type":"input_text","text":"Hi"}]},
 			{"type":"reasoning","id":"r","summary":[],"content":[{"type":"reasoning_text","text":"Hm"}]},
 			{"type":"message","role":"assistant","status":"completed","content":[{"type":"output_text","text":"Well","annotations":[]}]},
@@ -128,7 +129,7 @@ const (
 
 func TestBothAPIsBecomeTheSameChat(t *testing.T) {
 	for _, c := range []struct{ path, request, more string }{
-		{api.MessagesPath, messagesRequest, `,"stop":["x"],"chat_template_kwargs":{"enable_thinking":true,"thinking":true}`},
+		{api.MessagesPath, messagesRequest, `,"stop":["x"],"thinking_token_budget":4,"chat_template_kwargs":{"enable_thinking":true,"thinking":true}`},
 		{ResponsesPath, responsesRequest, ""},
 	} {
 		chat := &simulatedChat{}
@@ -136,6 +137,32 @@ func TestBothAPIsBecomeTheSameChat(t *testing.T) {
 			t.Errorf("%s: status %d, or a schema has lost its bytes: %s %s", c.path, w.Code, w.Body, chat.body)
 		}
 		expectJSON(t, chat.body, "{"+wantChat+c.more+"}")
+	}
+}
+
+func TestThinkingThatIsDisabledHasNoBudget(t *testing.T) {
+	chat := &simulatedChat{}
+	chat.post(api.MessagesPath, simple(api.MessagesPath, `,"thinking":{"type":"disabled"}`))
+	expectJSON(t, gjson.Get(chat.body, "[thinking_token_budget,chat_template_kwargs.enable_thinking]").Raw, "[0,false]")
+}
+
+func TestATemplatesRefusalNamesTheClientsField(t *testing.T) {
+	chat := &simulatedChat{failure: api.Errorf(http.StatusBadRequest, "reasoning_effort is wrong: leave it out")}
+	got := chat.post(ResponsesPath, simple(ResponsesPath, `,"reasoning":{"effort":"low"}`)).Body.String()
+	expectJSON(t, gjson.Get(got, "error.[param,message]").Raw, `["reasoning.effort","reasoning.effort is wrong: leave it out"]`)
+}
+
+// Joined by copying, these blocks would take gigabytes.
+func TestAMessageMayHaveVeryManyBlocks(t *testing.T) {
+	const blocks = 1 << 14
+	text, chat := strings.Repeat("a", 64), &simulatedChat{}
+	body := `{"model":"m","max_tokens":9,"messages":[{"role":"user","content":[` + strings.Repeat(`,{"type":"text","text":"`+text+`"}`, blocks)[1:] + `]}]}`
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	chat.post(api.MessagesPath, body)
+	runtime.ReadMemStats(&after)
+	if got, spent := strings.Count(chat.body, text), after.TotalAlloc-before.TotalAlloc; got != blocks || spent > 200*uint64(len(body)) {
+		t.Errorf("%d blocks arrived, for %d bytes of memory", got, spent)
 	}
 }
 
@@ -246,7 +273,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 			"messages[0].content[0].content[0].type": turn("user", `{"type":"tool_result","tool_use_id":"c","content":[{"type":"document"}]}`),
 			"messages[0]":                            turn("assistant", `{"type":"text","text":"{"}`),
 			"mcp_servers":                            `,"mcp_servers":[]`, "stream": `,"stream":1`, "stop_sequences": `,"stop_sequences":7`,
-			"thinking.budget_tokens": `,"thinking":{"type":"enabled","budget_tokens":2}`, "output_config.effort": `,"output_config":{"effort":"max"}`,
+			"thinking.budget_tokens": `,"thinking":{"type":"enabled","budget_tokens":"2"}`, "output_config.effort": `,"output_config":{"effort":"some"}`,
 			"tools[0].type": `,"tools":[{"type":"web_search_20250305","name":"web_search"}]`, "tools[0].input_schema": `,"tools":[{"name":"f","input_schema":1}]`,
 			"tool_choice.name": `,"tools":[{"name":"f","input_schema":{}}],"tool_choice":{"type":"tool","name":"g"}`,
 		},
