@@ -3,6 +3,7 @@ package weights
 import (
 	"fmt"
 	"math"
+	"strings"
 	"sync"
 
 	"baton/internal/device"
@@ -25,9 +26,13 @@ type converted struct {
 	dtype device.DType
 }
 
+// choiceBias ends the name of a vector that DeepSeek publishes in float32. Its values
+// differ by less than 16 bits can tell, so rounding it would choose other experts.
+const choiceBias = "e_score_correction_bias"
+
 func (c converted) Source(name string, shape ...int) (device.Source, error) {
 	stored, err := c.Set.Source(name, shape...)
-	if err != nil || stored.DType == c.dtype || stored.DType.Minifloat() {
+	if err != nil || stored.DType == c.dtype || stored.DType.Minifloat() || strings.HasSuffix(name, choiceBias) {
 		return stored, err
 	}
 	if stored.DType.Quantized() {

@@ -89,6 +89,14 @@ func TestConvertChangesValuesAndDigestOnlyWhenItMust(t *testing.T) {
 	}
 }
 
+func TestConvertNeverRoundsTheBiasThatChoosesExperts(t *testing.T) {
+	const name, bias = "model.layers.3.mlp.gate.e_score_correction_bias", 4.9371
+	file := vectorFile(name, "F32", 1, binary.LittleEndian.AppendUint32(nil, math.Float32bits(bias)))
+	if got := values(t, Convert(open(t, folder(t, map[string][]byte{SingleFile: file})), device.BF16), name, 1); got[0] != bias {
+		t.Errorf("%g became %g", bias, got[0])
+	}
+}
+
 func TestConvertRefusesToOverflow(t *testing.T) {
 	for x, fits := range map[float32]bool{65519: true, -65520: false, float32(math.Inf(1)): true} {
 		file := vectorFile("big", "F32", 1, binary.LittleEndian.AppendUint32(nil, math.Float32bits(x)))
