@@ -108,12 +108,15 @@ func (p *Pool) claim(t *Table, room, demand int) bool {
 }
 
 // Grow gives t room for that many tokens, or changes nothing.
-func (p *Pool) Grow(t *Table, room int) bool {
+func (p *Pool) Grow(t *Table, room int) bool { return p.GrowSparing(t, room, 0) }
+
+// GrowSparing is Grow that takes none of the last spare blocks.
+func (p *Pool) GrowSparing(t *Table, room, spare int) bool {
 	if room <= t.room {
 		return true
 	}
 	columns := p.BlocksFor(room) - len(t.Blocks)/p.groups
-	if p.charged+columns*p.fullGroups+p.quota(room, room-t.next)-t.quota > p.options.Blocks {
+	if more := columns*p.fullGroups + p.quota(room, room-t.next) - t.quota; more > 0 && p.charged+more+spare > p.options.Blocks {
 		return false
 	}
 	for i := range columns * p.groups {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"baton/internal/device"
+	"baton/internal/engine/speculate"
 	"baton/internal/kvcache"
 )
 
@@ -47,7 +48,7 @@ type simulation struct {
 	flying    []*Plan    // oldest first
 
 	live, remote, reserved, held, lent []*Sequence
-	finished                           int
+	finished, accepted                 int
 	// routerView is what a follower of the events believes the cache to hold.
 	routerView map[uint64]bool
 	nextEvent  int64
@@ -71,7 +72,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	likely := func() bool { return r.IntN(4) > 0 }
 	policy := Policy{
 		Sequences: 1 + r.IntN(8), Rows: 1 + r.IntN(16), Capacity: Capacity(max(0, r.IntN(5)-2)),
-		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(), Depth: r.IntN(5),
+		ChunkedPrefill: likely(), EqualProgress: !likely(), Priorities: !likely(), Depth: r.IntN(5), MaxDraft: max(0, r.IntN(12)-5),
 	}
 	s.windows = simulatedWindows(r)
 	s.blocks *= len(s.windows)
@@ -275,8 +276,12 @@ func (s *simulation) readEvents() {
 				s.held = append(s.held, seq)
 			}
 		case Gained:
-			s.checkToken(seq, event.Token)
-			if event.Finish != Unfinished {
+			s.checkToken(seq, event.Position, event.Token)
+			if event.Accepted {
+				s.accepted++
+			} else if event.Finish == Unfinished {
+				s.guess(seq)
+			} else {
 				s.live = remove(s.live, seq)
 				s.finished++
 			}
@@ -284,8 +289,18 @@ func (s *simulation) readEvents() {
 	}
 }
 
-func (s *simulation) checkToken(seq *Sequence, token device.Token) {
-	if want := simulatedToken(seq.Tokens[:len(seq.Tokens)-1], seq.Sampling.Choice); token != want || len(seq.Tokens) > seq.MaxLength {
+// guess gives a sequence a draft in which one token of four is wrong. It heeds no end token or limit.
+func (s *simulation) guess(seq *Sequence) {
+	longest, text := s.scheduler.policy.MaxDraft, slices.Clone(seq.Tokens)
+	for range s.random.IntN(longest + 1) {
+		text = append(text, (simulatedToken(text, seq.Sampling.Choice).ID+s.random.Int32N(4)/3)%simulatedVocabulary)
+	}
+	options := speculate.Options{Drafter: &speculate.NGram{}, MaxDraft: longest}
+	speculate.New(options, simulatedVocabulary, nil).Adopt(&seq.Guess, len(seq.Tokens), text[len(seq.Tokens):], 1)
+}
+
+func (s *simulation) checkToken(seq *Sequence, at int, token device.Token) {
+	if want := simulatedToken(seq.Tokens[:at], seq.Sampling.Choice); token != want || len(seq.Tokens) > seq.MaxLength {
 		s.t.Fatalf("%v of at most %d tokens gained %d, want %d", seq.Tokens, seq.MaxLength, token.ID, want.ID)
 	}
 	for position := range cap(seq.Scores) {
@@ -330,6 +345,12 @@ func (s *simulation) audit() {
 	for _, pool := range s.pools {
 		if pool.Pinned() > pool.Charged() || pool.Charged() > s.blocks || len(s.scheduler.admitted)+len(s.held)+len(s.lent) == 0 && pool.Charged() != 0 {
 			s.t.Fatalf("of %d blocks, %d are pinned and %d charged", s.blocks, pool.Pinned(), pool.Charged())
+		}
+	}
+	s.scheduler.tally()
+	for i, pool := range s.pools {
+		if promised := s.scheduler.homes[i].promised; s.scheduler.policy.Capacity != MaxUtilization && pool.Charged()+promised > s.blocks {
+			s.t.Fatalf("of %d blocks, %d are charged and %d more promised", s.blocks, pool.Charged(), promised)
 		}
 	}
 	if owned != s.pools.Pinned() {
@@ -381,16 +402,16 @@ func (s *simulation) run() {
 var seeds = flag.Uint64("seeds", 200, "how many seeds to simulate")
 
 func TestSimulationOfTrafficEndsRightAndLeavesNothing(t *testing.T) {
-	var finished, preemptions int64
+	var finished, accepted, preemptions int64
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			s := newSimulation(t, seed)
 			s.run()
-			finished += int64(s.finished)
+			finished, accepted = finished+int64(s.finished), accepted+int64(s.accepted)
 			preemptions += s.scheduler.Preemptions()
 		})
 	}
-	if finished < 8*int64(*seeds) || preemptions < int64(*seeds) {
-		t.Errorf("the runs were too gentle: %d sequences finished, %d preemptions", finished, preemptions)
+	if finished < 8*int64(*seeds) || min(accepted, preemptions) < int64(*seeds) {
+		t.Errorf("the runs were too gentle: %d sequences finished, %d drafts accepted, %d preemptions", finished, accepted, preemptions)
 	}
 }

@@ -7,11 +7,18 @@ import (
 	"baton/internal/engine/speculate"
 )
 
-// makeDraftRoom gives sequences room for a draft, and for a drafter to write the next. Nobody is preempted for it.
+// makeDraftRoom gives sequences room for a draft, and for a drafter to write the next.
+// It takes no block that has been promised, so nobody is preempted for it.
 func (s *Scheduler) makeDraftRoom() {
+	s.tally()
 	for _, seq := range s.admitted {
-		if !seq.inUse() {
-			s.pools[seq.Home].Grow(&seq.Table, min(len(seq.Tokens)+2*s.policy.MaxDraft+1, seq.mostKV()))
+		room, h := min(len(seq.Tokens)+2*s.policy.MaxDraft+1, seq.mostKV()), &s.homes[seq.Home]
+		if seq.inUse() || room <= seq.Table.Room() {
+			continue
+		}
+		promised := h.promised - s.promised(seq, seq.Table.Room()) + s.promised(seq, room)
+		if s.pools[seq.Home].GrowSparing(&seq.Table, room, promised) {
+			h.promised = promised
 		}
 	}
 }
