@@ -11,7 +11,7 @@ type NGramOptions struct {
 	MaxDraft int
 	// MaxPattern is the most of a sequence's last tokens that are looked up.
 	MaxPattern int
-	// KeepAll weighs every match of a pattern, and takes the one that agrees furthest back.
+	// KeepAll weighs every match of a pattern, and takes the one that agrees furthest back, past one token that differs.
 	KeepAll bool
 	// UseOldest takes the first of equal matches, where otherwise the last is taken.
 	UseOldest bool
@@ -75,7 +75,7 @@ func (n *NGram) draft(seq *Sequence) {
 	if matched == 0 {
 		return
 	}
-	seq.Matched = agreement(seq.Tokens, from, farEnough)
+	seq.Matched = n.agreement(seq.Tokens, from, farEnough)
 	seq.Draft = append(seq.Draft, seq.Tokens[from:min(from+seq.Want, len(seq.Tokens))]...)
 	for i := 0; len(seq.Draft) < seq.Want; i++ { // the match runs into the end, so the text is a loop
 		seq.Draft = append(seq.Draft, seq.Draft[i])
@@ -96,19 +96,28 @@ func (n *NGram) search(tokens []int32) (from, matched int) {
 		if tokens[at] != tokens[last] {
 			continue
 		}
-		if length := agreement(tokens, at+1, limit); length > matched {
+		if length := n.agreement(tokens, at+1, limit); length > matched {
 			from, matched = at+1, length
 		}
 	}
 	return from, matched
 }
 
-// agreement is how many tokens before end, up to limit, equal the last ones.
-func agreement(tokens []int32, end, limit int) (length int) {
-	for length < min(limit, end) && tokens[end-1-length] == tokens[len(tokens)-1-length] {
-		length++
+// agreement is how many of the tokens before end, up to limit, equal the last ones. With KeepAll it
+// passes over one that differs, so that the place in a text is not lost where an edit has changed a word.
+func (n *NGram) agreement(tokens []int32, end, limit int) (equal int) {
+	forgiving := n.options.KeepAll
+	for back := 1; back <= min(limit, end); back++ {
+		switch {
+		case tokens[end-back] == tokens[len(tokens)-back]:
+			equal++
+		case forgiving:
+			forgiving = false
+		default:
+			return equal
+		}
 	}
-	return length
+	return equal
 }
 
 // phraseSlots bounds the public pool. A pattern takes its slot from any other.
