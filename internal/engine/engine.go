@@ -136,7 +136,7 @@ func newEngine(m *model.Model, options Options) (*Engine, error) {
 		holds:   newHolds(options.TransferTimeout),
 		history: newHistory(options),
 	}
-	e.drafting.speculator = speculate.New(options.Speculation, m.Config.Vocabulary)
+	e.drafting.speculator = speculate.New(options.Speculation, m.Config.Vocabulary, m.Config.ActiveWeights)
 	e.openPools()
 	e.plan = &e.flights.ring[0].plan
 	e.progress.origin = time.Now()

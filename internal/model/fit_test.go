@@ -12,6 +12,9 @@ import (
 	"baton/internal/testmodel"
 )
 
+const qwen30B = `"qwen3_moe","vocab_size":151936,"hidden_size":2048,"intermediate_size":6144,"num_hidden_layers":48,
+	"num_attention_heads":32,"num_key_value_heads":4,"head_dim":128,"num_experts":128,"moe_intermediate_size":768`
+
 // Only a right list of tensors gives the numbers of parameters that the publishers state.
 func TestPublishedShapesHaveTheirPublishedSizes(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -20,8 +23,7 @@ func TestPublishedShapesHaveTheirPublishedSizes(t *testing.T) {
 	}{
 		"Gemma 3 4B, text": {3.88, `"gemma3","text_config":{"hidden_size":2560,"intermediate_size":10240,"num_hidden_layers":34,"sliding_window":1024}`},
 		"Mixtral 8x7B":     {46.7, `"mixtral","vocab_size":32000,"hidden_size":4096,"intermediate_size":14336,"num_hidden_layers":32,"num_attention_heads":32`},
-		"Qwen3-30B-A3B": {30.5, `"qwen3_moe","vocab_size":151936,"hidden_size":2048,"intermediate_size":6144,"num_hidden_layers":48,
-			"num_attention_heads":32,"num_key_value_heads":4,"head_dim":128,"num_experts":128,"moe_intermediate_size":768`},
+		"Qwen3-30B-A3B":    {30.5, qwen30B},
 		"Llama 4 Scout, text": {107.8, `"llama4","text_config":{"vocab_size":202048,"hidden_size":5120,"intermediate_size":8192,"intermediate_size_mlp":16384,
 			"num_hidden_layers":48,"num_attention_heads":40,"max_position_embeddings":10485760,
 			"rope_scaling":{"rope_type":"llama3","factor":16,"low_freq_factor":1,"high_freq_factor":1,"original_max_position_embeddings":8192}}`},
@@ -34,6 +36,16 @@ func TestPublishedShapesHaveTheirPublishedSizes(t *testing.T) {
 		cfg := must(model.ParseConfig([]byte(`{"model_type":` + c.config + "}")))(t)
 		if got := float64(must(cfg.ExpectedBytes(device.F32, cfg.Shard(model.Whole, 0)))(t)) / 4e9; math.Abs(got/c.billions-1) > 0.002 {
 			t.Errorf("%s has %.2f billion parameters, want %g", name, got, c.billions)
+		}
+	}
+}
+
+// Qwen3-30B-A3B has 30.5 billion weights and 3.3 active ones, both with an embedding of 0.3 that a step hardly reads.
+func TestAStepReadsMoreExpertsTheMoreRowsItHas(t *testing.T) {
+	cfg := must(model.ParseConfig([]byte(`{"model_type":` + qwen30B + "}")))(t)
+	for rows, want := range map[int]float64{1: 3.03, 2: 4.73, model.MaxRows: 30.2} {
+		if got := cfg.ActiveWeights(rows) / 1e9; math.Abs(got/want-1) > 0.01 {
+			t.Errorf("%d rows read %.2f billion weights, want %g", rows, got, want)
 		}
 	}
 }

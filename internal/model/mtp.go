@@ -18,6 +18,14 @@ func (c *Config) CheckMTP() error {
 	return nil
 }
 
+// MTPModules is how many modules for multi-token prediction the config declares.
+func (c *Config) MTPModules() int {
+	if family, ok := c.family.(*deepSeek); ok {
+		return family.MTPLayers
+	}
+	return 0
+}
+
 // LoadMTP loads the first module for multi-token prediction, which a DeepSeek checkpoint keeps as one more layer.
 func LoadMTP(target *Model, set weights.Set) (*Predictor, error) {
 	if err := target.Config.CheckMTP(); err != nil {

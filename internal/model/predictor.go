@@ -64,9 +64,12 @@ func (p *Predictor) CacheLayout(tokensPerBlock int) device.CacheLayout {
 // Homes is that of the target's layout.
 func (p *Predictor) Homes() int { return p.target.Shard.Homes() }
 
-// Cost is the weights that a guess reads, as a share of those that a rank of the target reads for a token.
-func (p *Predictor) Cost() float64 {
-	return p.model.Config.shape.activeWeights() * float64(p.target.Shard.Tensor) / p.target.Config.shape.activeWeights()
+// Cost is the target's DraftCost of a guess.
+func (p *Predictor) Cost() float64 { return p.target.DraftCost(p.model.Config) }
+
+// DraftCost is the weights that a whole drafter reads for a token, as a share of those that a rank of m does.
+func (m *Model) DraftCost(drafter *Config) float64 {
+	return drafter.ActiveWeights(1) * float64(m.Shard.Tensor) / m.Config.ActiveWeights(1)
 }
 
 // Follow runs a batch whose row i has the state of row rows[i] of the target's last batch, and the token that came after that.

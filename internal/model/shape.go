@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"math"
 
 	"baton/internal/device"
 )
@@ -34,13 +35,16 @@ func (s *shape) valueSize() int {
 	return s.HeadSize
 }
 
-// activeWeights is about how many weights one token is multiplied by.
-func (s *shape) activeWeights() float64 {
-	mlp := s.MLP
-	if s.Routing.Chosen > 0 {
-		mlp = s.Routing.Chosen*s.ExpertMLP + s.SharedMLP
+// ActiveWeights is about how many weights a step of so many rows reads. Only experts make it grow with the rows.
+func (c *Config) ActiveWeights(rows int) float64 {
+	s := &c.shape
+	mlp := float64(s.MLP)
+	if r := &s.Routing; r.Chosen > 0 {
+		unchosen := math.Pow(1-float64(r.Chosen)/float64(r.Experts), float64(rows))
+		mlp = (1-unchosen)*float64(r.Experts*s.ExpertMLP) + float64(s.SharedMLP)
 	}
-	return float64(s.Hidden) * float64(s.Layers*(s.qkvWidth(s.Heads, s.KVHeads)+s.Heads*s.valueSize()+3*mlp)+s.Vocabulary)
+	layer := float64(s.qkvWidth(s.Heads, s.KVHeads)+s.Heads*s.valueSize()) + 3*mlp
+	return float64(s.Hidden) * (float64(s.Layers)*layer + float64(s.Vocabulary))
 }
 
 // setWindows gives a window to the layers that has picks. A size of 0 is none.

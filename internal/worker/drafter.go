@@ -69,21 +69,11 @@ func (r *rank) loadDraftModel(ctx context.Context, target language) (speculate.D
 	if err != nil {
 		return nil, err
 	}
-	cost, err := r.costOf(draft)
+	cost := r.model.DraftCost(draft)
 	if cost >= 1 && r.cfg.Speculative.Adaptive {
 		r.log.Warn("the draft model is no smaller than a rank of the target, so its drafts never pay and none are made: choose a smaller speculative_model")
 	}
-	return speculate.NewDraftModel(m, cost), err
-}
-
-// costOf compares the weights that a step reads, which is what decoding waits for.
-func (r *rank) costOf(draft *model.Config) (float64, error) {
-	own, err := draft.ExpectedBytes(draft.DType, draft.Shard(model.Whole, 0))
-	if err != nil {
-		return 0, err
-	}
-	target, err := r.config.ExpectedBytes(draft.DType, r.config.Shard(model.Whole, 0))
-	return float64(own) * float64(r.model.Shard.Tensor) / float64(target), err
+	return speculate.NewDraftModel(m, cost), nil
 }
 
 // checkVocabulary compares the tokens themselves where both models have a tokenizer.

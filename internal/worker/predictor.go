@@ -18,6 +18,9 @@ func (r *rank) loadMTP(ctx context.Context) (speculate.Drafter, error) {
 		return nil, err
 	}
 	defer func() { _ = set.Close() }() // the files were only read
+	if modules := r.config.MTPModules(); modules > 1 {
+		r.log.Warn("only the checkpoint's first MTP module is used, for every token of a draft: answers are the same, but fewer drafts may be right", "modules", modules)
+	}
 	predictor, err := model.LoadMTP(r.model, interruptible{set, ctx.Err})
 	return speculate.NewPredicting(predictor, config.DecodingMTP), err // workers that can pair have the same module
 }

@@ -23,14 +23,15 @@ type Speculator struct {
 	options    Options
 	thresholds []int // the keys of the schedule, in order
 	vocabulary int
+	weights    func(rows int) float64
 }
 
-// New returns nil if the options have no drafter.
-func New(options Options, vocabulary int) *Speculator {
+// New returns nil if the options have no drafter. weights is how many a step of the target reads.
+func New(options Options, vocabulary int, weights func(rows int) float64) *Speculator {
 	if options.Drafter == nil {
 		return nil
 	}
-	s := &Speculator{options: options, vocabulary: vocabulary}
+	s := &Speculator{options: options, vocabulary: vocabulary, weights: weights}
 	for running := range options.Schedule {
 		s.thresholds = append(s.thresholds, running)
 	}
@@ -54,7 +55,12 @@ func (s *Speculator) Longest(running int) int {
 
 // breakEven is the chance of acceptance at which a draft token adds as much to a step's tokens as to its time.
 func (s *Speculator) breakEven(running int) float64 {
-	return float64(running)/float64(stepRows+running) + s.options.Drafter.Cost()
+	return float64(running)*(s.stepTime(running+1)/s.stepTime(running)-1) + s.options.Drafter.Cost()
+}
+
+// stepTime counts in rows. With experts, each row also brings weights of its own to read.
+func (s *Speculator) stepTime(rows int) float64 {
+	return stepRows*s.weights(rows)/s.weights(1) + float64(rows)
 }
 
 // Draft renews the guess of each of a step's sequences. Their Want comes as the most tokens that they could use.

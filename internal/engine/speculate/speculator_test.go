@@ -18,6 +18,7 @@ func stepOf(salt string, tokens ...int32) *Step {
 
 func TestNGramOptionsChooseTheMatch(t *testing.T) {
 	text := []int32{1, 2, 10, 11, 12, 5, 1, 2, 20, 21, 22, 1, 2, 30, 31, 32, 2, 40, 5, 1, 2}
+	edited := []int32{3, 4, 5, 1, 10, 11, 12, 6, 1, 20, 21, 22, 3, 4, 6, 1} // 5 has become 6
 	for _, c := range []struct {
 		options      NGramOptions
 		tokens, want []int32
@@ -27,6 +28,8 @@ func TestNGramOptionsChooseTheMatch(t *testing.T) {
 		{NGramOptions{MaxPattern: 1}, text, []int32{40, 5, 1}},
 		{NGramOptions{MaxPattern: 3}, text, []int32{20, 21, 22}},
 		{NGramOptions{MaxPattern: 2, KeepAll: true}, text, []int32{20, 21, 22}},
+		{NGramOptions{MaxPattern: 2, KeepAll: true}, edited, []int32{10, 11, 12}},
+		{NGramOptions{MaxPattern: 2}, edited, []int32{20, 21, 22}},
 		{NGramOptions{MaxPattern: 2}, []int32{7, 8, 7}, []int32{8, 7, 8}},
 		{NGramOptions{MaxPattern: 2}, []int32{7, 8, 9}, nil},
 	} {
@@ -53,8 +56,10 @@ func TestThePublicPoolKeepsSaltsApart(t *testing.T) {
 	}
 }
 
+func dense(int) float64 { return 1 }
+
 func TestTheScheduleAndMaxConcurrencyBoundDrafts(t *testing.T) {
-	s := New(Options{Drafter: &zeros{}, MaxDraft: 4, Schedule: map[int]int{8: 1, 4: 2}, MaxConcurrency: 9}, 2)
+	s := New(Options{Drafter: &zeros{}, MaxDraft: 4, Schedule: map[int]int{8: 1, 4: 2}, MaxConcurrency: 9}, 2, dense)
 	for running, want := range map[int]int{1: 4, 3: 4, 4: 2, 7: 2, 8: 1, 9: 1, 10: 0} {
 		if got := s.Longest(running); got != want {
 			t.Errorf("with %d running, drafts of %d, want %d", running, got, want)
@@ -77,7 +82,7 @@ func (z *zeros) Draft(step *Step) {
 
 func TestDraftsFollowAcceptanceAndBatchSize(t *testing.T) {
 	for _, cost := range []float64{0, 0.1} {
-		s, guess, tokens := New(Options{Drafter: &zeros{cost: cost}, MaxDraft: 3}, 2), &Guess{}, []int32{0}
+		s, guess, tokens := New(Options{Drafter: &zeros{cost: cost}, MaxDraft: 3}, 2, dense), &Guess{}, []int32{0}
 		// offered is the draft tokens of the last 100 of 600 steps.
 		offered := func(token int32, running int) (total int) {
 			for step := range 600 {
@@ -92,14 +97,22 @@ func TestDraftsFollowAcceptanceAndBatchSize(t *testing.T) {
 			t.Errorf("cost %g: %d tokens while wrong, and %d once right again", cost, wrong, right)
 		}
 	}
-	s, guess := New(Options{Drafter: &zeros{}, MaxDraft: 4}, 2), &Guess{}
+	s, guess := New(Options{Drafter: &zeros{}, MaxDraft: 4}, 2, dense), &Guess{}
 	if alone, crowded := guess.likely(3, s.breakEven(1), 4), guess.likely(3, s.breakEven(32), 4); alone != 3 || crowded != 0 {
 		t.Errorf("a fair draft has %d tokens alone and %d in a batch of 32", alone, crowded)
 	}
 }
 
+func TestRowsThatReadMoreExpertsNeedLikelierDrafts(t *testing.T) {
+	halfInExperts := func(rows int) float64 { return float64(1 + rows) }
+	s, guess := New(Options{Drafter: &zeros{}, MaxDraft: 4}, 2, halfInExperts), &Guess{}
+	if fair, good := guess.likely(2, s.breakEven(1), 4), guess.likely(4, s.breakEven(1), 4); fair != 0 || good != 3 {
+		t.Errorf("a short match gets %d rows and a long one %d, want 0 and 3", fair, good)
+	}
+}
+
 func TestADraftFromElsewhereIsCutToTheVocabulary(t *testing.T) {
-	s, guess := New(Options{Drafter: &zeros{}, MaxDraft: 3}, 10), &Guess{}
+	s, guess := New(Options{Drafter: &zeros{}, MaxDraft: 3}, 10, dense), &Guess{}
 	for _, draft := range [][]int32{{1, 2, 3, 4}, {1, 2, 3, -1}, {1, 2, 10}, {1, 2, -1}} {
 		if s.Adopt(guess, 5, draft, 1); !slices.Equal(guess.Offer(5), draft[:len(draft)-1]) || guess.Offer(6) != nil {
 			t.Errorf("%v is offered as %v", draft, guess.Offer(5))
