@@ -93,5 +93,7 @@ func TestSGLangsPairsServeResponsesAndMessagesAsChats(t *testing.T) {
 	_, response := r.post("/v1/responses", `{"model":"m","input":"hi"}`)
 	_, message := r.post("/v1/messages", `{"model":"m","max_tokens":5,"messages":[{"role":"user","content":"hi"}]}`)
 	expect(t, "texts", gjson.Get(response, "output.0.content.0.text").Str+gjson.Get(message, "content.0.text").Str, "HelloHello")
+	_, refusal := r.post("/v1/messages", `{"model":"m","max_tokens":50,"thinking":{"type":"enabled","budget_tokens":4},"messages":[{"role":"user","content":"hi"}]}`)
+	expectError(t, refusal, "thinking.budget_tokens")
 	expect(t, "hand-overs", f.handOvers.Load(), 2)
 }

@@ -40,6 +40,9 @@ func (Dialect) Prepare(r *dialect.Request, paired bool) error {
 	if p := r.Part(0); batchSize(p) > api.MaxSequences {
 		return api.Invalid(cmp.Or(p.BatchField(), embedsField), "has more prompts than the limit of %d: split the request", api.MaxSequences)
 	}
+	if r.Body.Get(budgetField).Num > 0 { // which a request to /v1/messages may have become
+		return api.Invalid(budgetField, "is not among the fields that SGLang's workers read: leave it out")
+	}
 	if r.Endpoint != dialect.Generate {
 		return r.SplitChoices()
 	}
@@ -49,7 +52,7 @@ func (Dialect) Prepare(r *dialect.Request, paired bool) error {
 	return nil
 }
 
-const embedsField = "input_embeds"
+const embedsField, budgetField = "input_embeds", "thinking_token_budget"
 
 // batchSize is 0 for a prompt that is not in a list.
 func batchSize(p *dialect.Prompt) int {
