@@ -4,7 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
-	"strings"
+	"unsafe"
 )
 
 // PackIDs writes token ids as prompt_token_ids_b64 has them: little-endian int32, in base64.
@@ -17,23 +17,14 @@ func PackIDs(ids []int32) string {
 }
 
 // UnpackIDs reads what PackIDs writes.
-func UnpackIDs(text string) ([]int32, error) { return unpackIDs([]byte(lineBreaks.Replace(text))) }
+func UnpackIDs(text string) ([]int32, error) { return unpackIDs([]byte(text)) }
 
-var lineBreaks = strings.NewReplacer("\r", "", "\n", "")
-
-// unpackIDs decodes a little at a time, since fresh memory for all of it would cost as much as the decoding.
+// unpackIDs decodes straight into the ids, since a generation worker is waited for. Baton's platforms are all little-endian.
 func unpackIDs(text []byte) ([]int32, error) {
-	var packed [3 << 10]byte
-	ids := make([]int32, 0, len(text)*3/16)
-	for len(text) > 0 {
-		piece := text[:min(len(text), 4<<10)]
-		n, err := base64.StdEncoding.Decode(packed[:], piece)
-		if text = text[len(piece):]; err != nil || n%4 != 0 {
-			return nil, errors.New("must be little-endian int32 values in standard base64")
-		}
-		for i := 0; i < n; i += 4 {
-			ids = append(ids, int32(binary.LittleEndian.Uint32(packed[i:i+4])))
-		}
+	ids := make([]int32, base64.StdEncoding.DecodedLen(len(text))/4+1)
+	n, err := base64.StdEncoding.Decode(unsafe.Slice((*byte)(unsafe.Pointer(&ids[0])), 4*len(ids)), text)
+	if err != nil || n%4 != 0 {
+		return nil, errors.New("must be little-endian int32 values in standard base64")
 	}
-	return ids, nil
+	return ids[: n/4 : n/4], nil
 }
