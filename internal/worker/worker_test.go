@@ -137,12 +137,12 @@ func TestStartFailsClearly(t *testing.T) {
 		}
 	}
 	for says, change := range map[string]func(*config.Worker){
-		"choose another port":       func(cfg *config.Worker) { cfg.Model, cfg.Port = t.TempDir(), taken.Addr().(*net.TCPAddr).Port },
-		"model.safetensors":         damaged("model.safetensors"),
-		"tokenizer.json":            damaged("tokenizer.json"),
-		"one block needs": func(cfg *config.Worker) { cfg.KVCache.MaxGPUTotalBytes = 100 },
-		"abacus":                    func(cfg *config.Worker) { cfg.Kernels = "abacus" },
-		"has no tokenizer":          func(cfg *config.Worker) { cfg.SkipTokenizerInit, cfg.ChatTemplate = true, "{{ 1 }}" },
+		"choose another port": func(cfg *config.Worker) { cfg.Model, cfg.Port = t.TempDir(), taken.Addr().(*net.TCPAddr).Port },
+		"model.safetensors":   damaged("model.safetensors"),
+		"tokenizer.json":      damaged("tokenizer.json"),
+		"one block needs":     func(cfg *config.Worker) { cfg.KVCache.MaxGPUTotalBytes = 100 },
+		"abacus":              func(cfg *config.Worker) { cfg.Kernels = "abacus" },
+		"has no tokenizer":    func(cfg *config.Worker) { cfg.SkipTokenizerInit, cfg.ChatTemplate = true, "{{ 1 }}" },
 	} {
 		cfg := configure(t, "llama")
 		change(&cfg)

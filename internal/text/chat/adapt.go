@@ -17,6 +17,8 @@ type gaps struct {
 	parallel  bool // it takes only one call in a message
 	system    bool // it leaves out or refuses a system message
 	developer bool // it does not know that role
+	// These say that it takes one message of that role, but not two in a row.
+	systems, users bool
 }
 
 func findGaps(t *Template) gaps {
@@ -28,11 +30,15 @@ func findGaps(t *Template) gaps {
 	without, err := t.Render(hello)
 	hello.Tools = trialTools
 	with, toolsErr := t.Render(hello)
+	const instructions, greeting = `{"role": "system", "content": "trial_value"}`, `{"role": "user", "content": "trial_value"}`
+	hasSystem := shows(`[` + instructions + `, ` + trialGreeting + `]`)
 	return gaps{
+		systems:   hasSystem && !shows(`[{"role": "system", "content": "Hello"}, `+instructions+`, `+trialGreeting+`]`),
+		users:     shows(`[`+greeting+`]`) && !shows(`[`+trialGreeting+`, `+greeting+`]`),
 		tools:     err == nil && toolsErr == nil && with == without,
 		calls:     !shows(trialCalls(trialCall)),
 		parallel:  !shows(trialCalls(strings.NewReplacer("trial_value", "here", "call00001", "call00000").Replace(trialCall) + "," + trialCall)),
-		system:    !shows(`[{"role": "system", "content": "trial_value"}, ` + trialGreeting + `]`),
+		system:    !hasSystem,
 		developer: !strings.Contains(t.source, developer),
 	}
 }
@@ -61,6 +67,9 @@ func (t *Template) adapt(in Input) (Input, error) {
 	if n.spell {
 		turns = spellCalls(turns, t.Parsers.Form())
 	}
+	if n.join {
+		turns = t.gaps.joinRuns(turns)
+	}
 	if n.teach {
 		turns = instruct(turns, lesson(in.Tools, t.Parsers.Form()), t.gaps.system)
 	}
@@ -69,19 +78,40 @@ func (t *Template) adapt(in Input) (Input, error) {
 }
 
 // needs is the steps of adapt that a conversation needs.
-type needs struct{ rename, part, split, spell, teach bool }
+type needs struct{ rename, part, split, spell, join, teach bool }
 
 func (t *Template) needs(in Input) (n needs) {
 	parses := t.Parsers.Tools != reply.None
 	n.teach = parses && t.gaps.tools && in.Tools.Kind() == '['
+	previous := ""
 	for _, message := range gjson.ParseBytes(in.Messages).ForEach {
 		role, calls := message.Get("role").Str, message.Get("tool_calls.#").Int()
-		n.rename = n.rename || t.gaps.developer && role == developer
+		if t.gaps.developer && role == developer {
+			n.rename, role = true, system
+		}
+		n.join, previous = n.join || role == previous && t.gaps.takesOne(role), role
 		n.part = n.part || t.calls.nullContent && calls > 0
 		n.split = n.split || !t.gaps.calls && t.gaps.parallel && calls > 1
 		n.spell = n.spell || parses && t.gaps.calls && (calls > 0 || role == tool)
 	}
 	return n
+}
+
+func (g gaps) takesOne(role string) bool {
+	return role == system && g.systems || role == user && g.users
+}
+
+// joinRuns makes one message of those in a row that the template takes only one of. Agents send many such.
+func (g gaps) joinRuns(turns []turn) (joined []turn) {
+	for len(turns) > 0 {
+		t, texts := turns[0], []string{turns[0].content}
+		for turns = turns[1:]; len(turns) > 0 && turns[0].role == t.role && g.takesOne(t.role); turns = turns[1:] {
+			texts = append(texts, turns[0].content)
+		}
+		t.content = joinText(texts...)
+		joined = append(joined, t)
+	}
+	return joined
 }
 
 // lesson tells a model of its tools, and of how to call them.

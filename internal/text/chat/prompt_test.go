@@ -74,6 +74,15 @@ func TestAModelIsTaughtTheToolsThatItsTemplateLeavesOut(t *testing.T) {
 	expectPrompt(t, untaught, chat.Input{Messages: hello, Tools: payTool}, "[user]Hi")
 }
 
+func TestMessagesInARowAreJoinedForATemplateThatTakesOne(t *testing.T) {
+	const oneSystem = `{% for m in messages %}{% if m.role == 'system' and not loop.first %}{{ raise_exception('No.') }}{% endif %}[{{ m.role }}]{{ m.content }}{% endfor %}`
+	const users = `{"role": "user", "content": "c"}, {"role": "user", "content": "d"}]`
+	in := chat.Input{Messages: jsontext.Value(`[{"role": "system", "content": "a"}, {"role": "developer", "content": "b"}, ` + users)}
+	expectPrompt(t, load(t, tinyModel, plainTemplate), in, "[system]a[system]b[user]c[user]d")
+	expectPrompt(t, load(t, tinyModel, oneSystem), in, "[system]a\n\nb[user]c[user]d")
+	expectPrompt(t, load(t, tinyModel, strictTemplate), chat.Input{Messages: jsontext.Value(`[` + users)}, "[user]c\n\nd")
+}
+
 func TestParallelCallsAreSplitForATemplateThatTakesOne(t *testing.T) {
 	expectPrompt(t, load(t, tinyModel, oneCallTemplate), chat.Input{Messages: twoCalls, Tools: payTool},
 		`1[user]Pay[assistant]Yes.{"zone": "a"}[tool]paid[assistant]{}[tool]noon[user]Thanks`)
