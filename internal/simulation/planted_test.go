@@ -20,7 +20,7 @@ func TestIntegrationPlantedBugsAreCaught(t *testing.T) {
 			"done && !seq.inUse() {\n\t\ts.free(seq, done)", "done {\n\t\ts.free(seq, done)", "wrong answer|have an owner|panic"},
 		{"a sequence that is cancelled in a step keeps its blocks", "engine/scheduler/scheduler.go",
 			"cancelled && !seq.inUse() {\n\t\ts.free(seq, done)", "cancelled && !seq.inUse() {\n\t\ts.leave(seq, done)", "have an owner"},
-		{"a fork does not get the end of its prompt", "kvcache/pool.go", "rest > 0 {", "rest > 1 {", "wrong answer"},
+		{"a fork does not get the end of its prompt", "kvcache/table.go", "rest > 0 {", "rest > 1 {", "wrong answer"},
 		{"a lease does not end on time", "kvcache/leases.go", "end.After(now)", "!end.Before(now)", "outlives its lease"},
 		{"a stream is resumed under other weights", "router/failover/fleet.go", " && w.Fingerprint == c.author.Fingerprint", "", "wrong answer"},
 		{"a request may kill one worker too many", "router/failover/course.go", ">= MaxDeaths", "> MaxDeaths", "deaths without a token"},
