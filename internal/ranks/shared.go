@@ -26,6 +26,8 @@ const (
 const spinLimit = 500 * time.Microsecond
 
 // side is what one end of a shared link tells the other, each on its own cache lines.
+// It is written with Swap: outside the Go heap, the race detector's Store lets a later
+// Load pass it, and a rank could then park just as its peer decides not to wake it.
 type side struct {
 	sent     atomic.Uint64
 	_        [120]byte
@@ -110,7 +112,7 @@ func (l *sharedLink) send(piece []byte, spin bool) error {
 		return err
 	}
 	copy(l.out[sent%l.slots*pieceBytes:][:pieceBytes], piece)
-	l.ours.sent.Store(sent + 1)
+	l.ours.sent.Swap(sent + 1)
 	return l.wake()
 }
 
@@ -120,13 +122,13 @@ func (l *sharedLink) receive(piece []byte, spin bool) error {
 		return err
 	}
 	copy(piece, l.in[received%l.slots*pieceBytes:][:pieceBytes])
-	l.ours.received.Store(received + 1)
+	l.ours.received.Swap(received + 1)
 	return l.wake()
 }
 
 func (l *sharedLink) await(spin bool, ready func() bool) error {
 	for !ready() && (!spin || !pool.Spin(spinLimit, spinLimit, ready)) {
-		l.ours.parked.Store(true)
+		l.ours.parked.Swap(true)
 		if ready() && l.ours.parked.CompareAndSwap(true, false) {
 			break
 		}
