@@ -130,7 +130,9 @@ func (f *flow) newPair(first *leg, together bool) message {
 }
 
 func (f *flow) generationCall(l *leg) (message, error) {
-	call, err := f.wire.GenerationCall(l.peer())
+	peer := l.peer()
+	peer.IDsSuffice = l.worker.current().isBaton
+	call, err := f.wire.GenerationCall(peer)
 	return f.post(call), err
 }
 

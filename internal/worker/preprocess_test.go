@@ -42,8 +42,8 @@ func BenchmarkGenerationPreprocessing(b *testing.B) {
 			for b.Loop() {
 				answer := first.read(first.open(request.with(contextOnly), ""))
 				relayed := handOn(request, answer)
-				if form == "prompt_token_ids_b64" {
-					relayed["prompt_token_ids"], relayed[form] = nil, api.PackIDs(ids)
+				if form == "prompt_token_ids_b64" { // as Baton's router sends it
+					relayed["prompt_token_ids"], relayed[form], relayed["messages"] = nil, api.PackIDs(ids), []fields{}
 				}
 				response := second.call(http.MethodPost, string(api.Chat), string(must(json.Marshal(relayed))(b)), "")
 				expect(b, "prompt tokens", second.outcomeOf(response).PromptTokens, tokens)

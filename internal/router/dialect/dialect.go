@@ -74,6 +74,8 @@ type Peer struct {
 	Rank, Ranks int
 	// PackIDs asks a context worker for a chat's ids in base64.
 	PackIDs bool
+	// IDsSuffice is a generation worker that reads no messages once it has a chat's ids, as Baton's are.
+	IDsSuffice bool
 }
 
 // ID names an attempt to its workers, in whichever form they take. No other attempt has either.

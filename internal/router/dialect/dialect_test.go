@@ -190,6 +190,23 @@ func TestTooManyFieldsAreRefused(t *testing.T) {
 	}
 }
 
+func TestAWorkerThatHasTheIDsGetsMessagesOnlyIfItNeedsThem(t *testing.T) {
+	const messages = `[{"role":"user","content":"Hi"}]`
+	for _, c := range []struct {
+		suffice    bool
+		echo, want string
+	}{{true, "false", "[]"}, {true, "true", messages}, {false, "false", messages}} {
+		d := trtllm.Dialect{}
+		a := d.Begin(mustPrepare(t, d, api.Chat, `{"messages":`+messages+`,"echo":`+c.echo+`}`).Part(0), id)
+		a.ContextCall(peer, false)
+		if _, err := a.TakeAnswer([]byte(heldAnswer)); err != nil {
+			t.Fatal(err)
+		}
+		call, err := a.GenerationCall(dialect.Peer{IDsSuffice: c.suffice})
+		expectJSON(t, call.Body.Raw("messages"), err, c.want)
+	}
+}
+
 func TestALongPromptIsNeverCopied(t *testing.T) {
 	body := []byte(`{"stream":true,"messages":[{"content":"` + strings.Repeat("a", 1<<16) + `"}],"bootstrap_host":"a"}`)
 	for _, d := range dialects {

@@ -83,6 +83,9 @@ func (a *attempt) GenerationCall(to dialect.Peer) (dialect.Call, error) {
 	case a.prompt.Endpoint == api.Chat && packed.Str != "":
 		prompt = []api.Member{dialect.Without(promptIDsField), dialect.Raw(packedIDsField, packed.Raw)}
 	} // Older workers return no ids for chat; the generation worker then renders again.
+	if to.IDsSuffice && a.prompt.Endpoint == api.Chat && prompt != nil && !a.prompt.Body.Get("echo").Bool() {
+		prompt = append(prompt, dialect.Raw("messages", "[]")) // the client would wait while they are checked
+	}
 	params := a.paramsFor(to.Profile)
 	return a.call(params.JSON, prompt...), params.Err
 }
