@@ -57,10 +57,10 @@ func TestForeignWorkersGetOnlyTheirOwnSchema(t *testing.T) {
 
 func TestBatonWorkersShareOneEntry(t *testing.T) {
 	r, contextWorker, generationWorker := startPair(t, baton, holding, answering(http.StatusOK, done))
-	const members = `{"messages":[{"role":"user"}],"stream":true,"stream_options":{"include_usage":true}`
-	r.post(api.Chat, members+`}`)
+	const streaming = `,"stream":true,"stream_options":{"include_usage":true}`
+	r.post(api.Chat, `{"messages":[{"role":"user"}]`+streaming+`}`)
 	first, second := receive(t, contextWorker.calls), receive(t, generationWorker.calls)
-	expect(t, "generation leg", second.body, members+`,`+handedOn+`,"prompt_token_ids":[1,2]}`)
+	expect(t, "generation leg", second.body, `{"messages":[]`+streaming+`,`+handedOn+`,"prompt_token_ids":[1,2]}`)
 	expect(t, "second header", second.header.Get(api.RequestHeader), first.header.Get(api.RequestHeader))
 	if entry, err := api.ParseEntry(first.header.Get(api.RequestHeader)); err != nil || !strings.HasPrefix(entry.ID, "chatcmpl-") || entry.Ticket == "mine" {
 		t.Errorf("the entry is %+v, %v", entry, err)
