@@ -57,7 +57,7 @@ race:
 # Emulated arithmetic is slow, so the portable set and the longest cases are left out.
 test-arm64:
 	$(call emulate,neoverse-n1) -skip 'ChunksThreadsAndBlocks|/portable' ./internal/device/cpu/...
-	$(call emulate,neoverse-n1) -run 'AgreesWithTransformers|^TestOneAnswer$$/neon/gpt2' ./internal/model ./internal/engine
+	$(call emulate,neoverse-n1) -run 'AgreesWithTransformers|^TestOneAnswer$$/gpt2' ./internal/model ./internal/engine
 	$(call emulate,cortex-a72) -run 'PassesItsCheck|WithinTheirSlices|QuantizedMatMul/neon' ./internal/device/cpu/...
 
 # Runs only the tests in files that carry the tag; "make test" has the others.
