@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"bytes"
-	"fmt"
 	"testing"
 
 	"baton/internal/device"
@@ -68,11 +67,7 @@ func TestWindowsSinksAndLatentsMatchTheirDefinitionInAnyChunksAndBlocks(t *testi
 			}
 			for _, tokensPerBlock := range []int{4, 32, 2 * spanLength, 16}[:effort(2, 4)] {
 				p := r.page(s, tokensPerBlock)
-				for from, to := 0, 0; from < s.length; from = to {
-					to = min(s.length, from+[]int{1, 1, 1, 2, 5, 7, 60}[r.random.IntN(7)])
-					what := fmt.Sprintf("%v, blocks of %d, positions %d to %d", s, tokensPerBlock, from, to)
-					sameBits(t, what, p.step(from, to), want[from*width:to*width])
-				}
+				r.checkInChunks(t, p, tokensPerBlock, 60, want)
 			}
 		}
 	})

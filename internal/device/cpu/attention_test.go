@@ -203,17 +203,23 @@ func TestAttendBitsIgnoreChunksThreadsAndBlocks(t *testing.T) {
 		}
 		for _, s := range sequences[:effort(1, len(sequences))] {
 			want := single.page(s, 32).step(0, s.length)
-			width := len(want) / s.length
 			for tokensPerBlock := 1; tokensPerBlock <= 4*spanLength; tokensPerBlock *= effort(8, 2) {
 				p := []*rig{r.rig, single, r.rig}[tokensPerBlock%7%3].page(s, tokensPerBlock)
-				for from, to := 0, 0; from < s.length; from = to {
-					to = min(s.length, from+[]int{1, 1, 1, 2, 5, 7, 40}[r.random.IntN(7)])
-					what := fmt.Sprintf("%v, blocks of %d, positions %d to %d", s, tokensPerBlock, from, to)
-					sameBits(t, what, p.step(from, to), want[from*width:to*width])
-				}
+				r.checkInChunks(t, p, tokensPerBlock, 40, want)
 			}
 		}
 	})
+}
+
+// checkInChunks steps through p's sequence in random chunks, of up to longest rows, and expects the bits of want.
+func (r *rig) checkInChunks(t *testing.T, p *paged, tokensPerBlock, longest int, want []float32) {
+	t.Helper()
+	width := len(want) / p.s.length
+	for from, to := 0, 0; from < p.s.length; from = to {
+		to = min(p.s.length, from+[]int{1, 1, 1, 2, 5, 7, longest}[r.random.IntN(7)])
+		what := fmt.Sprintf("%v, blocks of %d, positions %d to %d", p.s, tokensPerBlock, from, to)
+		sameBits(t, what, p.step(from, to), want[from*width:to*width])
+	}
 }
 
 func TestAttendBitsIgnoreOtherSegments(t *testing.T) {
