@@ -66,7 +66,7 @@ integration: python-tools programs routers
 		-run "^($$(sed -n 's/^func \(Test[A-Za-z0-9_]*\)(.*/\1/p' $(INTEGRATION_FILES) | paste -s -d '|' -))$$" \
 		$(addprefix ./,$(sort $(dir $(INTEGRATION_FILES))))
 
-# Real vLLM takes 6 GB and some minutes, so CI leaves it out.
+# Real vLLM takes 8 GB and some minutes, so CI leaves it out.
 test-vllm:
 	$(call own_python,vllm,--no-deps -r tools/engines/requirements.txt)
 	BATON_TEST_VLLM_PYTHON="$(DEV)/vllm/bin/python" go test -tags engines -count=1 -timeout 20m -v -run TestVLLM ./internal/e2e/engines
