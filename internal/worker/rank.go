@@ -1,12 +1,14 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 
 	"baton/internal/config"
+	"baton/internal/device"
 	"baton/internal/device/cpu"
 	"baton/internal/model"
 	"baton/internal/model/hub"
@@ -166,6 +168,24 @@ func (r *rank) close() (err error) {
 	}
 	if r.mapped != nil {
 		err = errors.Join(err, r.mapped.Close())
+	}
+	return err
+}
+
+// likeness is what must be equal on all ranks, or their answers would be wrong.
+type likeness struct {
+	Config, Weights, DType, Kernels string
+	TokensPerBlock                  int
+	KVType                          device.KVType
+}
+
+// compare also waits until every rank has loaded.
+func (r *rank) compare(fingerprint transfer.Fingerprint) error {
+	all, err := ranks.Tell(r.world, likeness{fingerprint.Config, fingerprint.Weights, r.cfg.DType, r.dev.Info().Kernels, r.cfg.KVCache.TokensPerBlock, kvType(r.cfg.KVCache)})
+	for rank, other := range all {
+		if other.Weights = cmp.Or(other.Weights, all[0].Weights); other != all[0] {
+			return fmt.Errorf("rank %d has %+v, but rank 0 has %+v: give every host the same model files and options, and choose --kernels that all of them have", rank, other, all[0])
+		}
 	}
 	return err
 }

@@ -126,3 +126,14 @@ func (j *job) releaseHold(body []byte) {
 		j.service.engine.Release(ticket)
 	}
 }
+
+// releaseHold answers alike whether or not the hold exists: it may be yet to come.
+func releaseHold(s *service, to *api.Responder, r *http.Request) error {
+	ticket, err := transfer.ParseTicket(r.PathValue("ticket"))
+	if err != nil {
+		return api.Invalid("ticket", "%v", err)
+	}
+	s.engine.Release(ticket)
+	to.AnswerEmpty(http.StatusNoContent)
+	return nil
+}

@@ -2,13 +2,18 @@ package worker
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/v2"
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/device"
+	"baton/internal/engine"
 )
 
 // status waits for no lock of the engine's, so that it can tell of one that is stuck.
@@ -95,4 +100,24 @@ func (s *server) setRole(loaded *service, role string) {
 		s.registration.SetRole(strings.ToUpper(role))
 		s.log.Info("the role has changed", "from", before, "to", role)
 	}
+}
+
+// trialTimeout bounds /health_generate, whose request queues like any other.
+const trialTimeout = time.Minute
+
+func healthGenerate(s *service, to *api.Responder, r *http.Request) error {
+	if err := s.ready(); err != nil {
+		return err
+	}
+	stream, err := s.engine.Submit(engine.Request{Prompt: []int32{0}, MaxTokens: 1, Sampling: device.Sampling{TopP: 1}, Priority: 1})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	ctx, cancel := context.WithTimeoutCause(r.Context(), trialTimeout, fmt.Errorf("no token came within %v", trialTimeout))
+	defer cancel()
+	if _, err := stream.Next(ctx); err != nil {
+		return err
+	}
+	return to.AnswerText("The worker generated a token.")
 }
