@@ -130,7 +130,7 @@ bench-experts:
 	go test -run '^$$' -bench ExpertsAgainstDense -benchtime 100x ./internal/model
 
 bench-attention:
-	go test -run '^$$' -bench AttentionKinds -benchtime 30x ./internal/device/cpu
+	go test -run '^$$' -bench AttentionKinds -benchtime 1s ./internal/device/cpu
 
 bench-fleet:
 	go test -run '^$$' -bench 'Fleet|LongChat' -benchtime 300x ./internal/router/placement
