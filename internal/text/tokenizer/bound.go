@@ -1,5 +1,7 @@
 package tokenizer
 
+import "cmp"
+
 // MinTokens returns a number that len(Encode(text, ...)) is never below. It neither splits words
 // nor merges, so it lets a server refuse a hopeless text for a small part of Encode's cost.
 func (t *Tokenizer) MinTokens(text string) int {
@@ -20,21 +22,17 @@ type byteShares [256]int64
 
 const wholeToken = 1 << 20
 
-func newByteShares(vocab vocabulary, model *bpe, pre *preTokenizer) (shares byteShares) {
+func newByteShares(vocab *vocabulary, model *bpe, pre *preTokenizer) (shares byteShares) {
 	if pre.removesText {
 		return shares
 	}
 	var longest [256]int
-	var text []byte
-	for _, e := range vocab.entries {
-		isSpelled := false
+	for i, e := range vocab.entries {
+		text := e.text
 		if model.byteLevel {
-			text, isSpelled = appendFromByteAlphabet(text[:0], e.text)
+			text = cmp.Or(vocab.unspelled()[i].text, text)
 		}
-		if !isSpelled {
-			text = append(text[:0], e.text...)
-		}
-		for _, b := range text {
+		for _, b := range []byte(text) {
 			longest[b] = max(longest[b], len(text))
 		}
 	}

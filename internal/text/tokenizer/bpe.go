@@ -105,11 +105,7 @@ func (m *bpe) indexWords(vocab *vocabulary) {
 		return
 	}
 	m.words = make(map[string]int32, len(vocab.ids))
-	spelled := vocab.respelled(func(dst []byte, text string) []byte {
-		dst, _ = appendFromByteAlphabet(dst, text)
-		return dst
-	})
-	for _, word := range spelled {
+	for _, word := range vocab.unspelled() {
 		if word.text != "" {
 			m.words[word.text] = word.id
 		}

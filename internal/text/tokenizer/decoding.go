@@ -56,6 +56,24 @@ func newFallbackDecoding(steps []decoderSpec) (decoding, error) {
 	return d, nil
 }
 
+// tokensOf is the bytes of a vocabulary's tokens, by id.
+func (d *decoding) tokensOf(vocab *vocabulary) []token {
+	tokens := make([]token, vocab.size)
+	if d.byteLevel {
+		for i, e := range vocab.unspelled() {
+			if e.text == "" {
+				e.text = strings.Clone(vocab.entries[i].text) // or it would keep the whole spelled vocabulary alive
+			}
+			tokens[e.id].bytes = e.text
+		}
+		return tokens
+	}
+	for _, e := range vocab.respelled(d.appendBytes) {
+		tokens[e.id].bytes = e.text
+	}
+	return tokens
+}
+
 // appendBytes appends the bytes of a token that the file spells as text.
 func (d *decoding) appendBytes(dst []byte, text string) []byte {
 	if d.byteLevel {

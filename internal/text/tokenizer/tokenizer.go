@@ -96,7 +96,7 @@ func parse(data []byte, config *Config) (*Tokenizer, error) {
 		t.model.indexWords(&f.Model.Vocab)
 	}
 	t.buildVocabulary(&f, config)
-	t.shares = newByteShares(f.Model.Vocab, t.model, &t.preTokenizer)
+	t.shares = newByteShares(&f.Model.Vocab, t.model, &t.preTokenizer)
 	if err := cmp.Or(<-merged, t.frame.check(t.Size())); err != nil {
 		return nil, err
 	}
@@ -124,10 +124,7 @@ func (t *Tokenizer) buildStages(f *file) (err error) {
 // token that the model lacks takes the next free id.
 func (t *Tokenizer) buildVocabulary(f *file, config *Config) {
 	ids := f.Model.Vocab.ids
-	t.tokens = make([]token, f.Model.Vocab.size)
-	for _, e := range f.Model.Vocab.respelled(t.decoder.appendBytes) {
-		t.tokens[e.id].bytes = e.text
-	}
+	t.tokens = t.decoder.tokensOf(&f.Model.Vocab)
 	t.eos = noToken
 	for _, added := range config.addedTokens(f.AddedTokens) {
 		id, known := ids[added.Content]

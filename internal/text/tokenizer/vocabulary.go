@@ -1,9 +1,7 @@
 package tokenizer
 
 import (
-	"bytes"
 	"encoding/json/jsontext"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,7 +14,8 @@ import (
 type vocabulary struct {
 	entries []entry
 	ids     map[string]int32
-	size    int // the highest id, plus one
+	size    int     // the highest id, plus one
+	plain   []entry // what unspelled has found
 }
 
 type entry struct {
@@ -88,90 +87,13 @@ func (v *vocabulary) respelled(spell func(dst []byte, text string) []byte) []ent
 	return entries
 }
 
-// mergeList holds the two tokens of each merge.
-type mergeList struct{ textList }
-
-func (m *mergeList) len() int { return len(m.ends) / 2 }
-
-// UnmarshalJSONFrom accepts both "a b" and ["a", "b"].
-func (m *mergeList) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
-	if dec.PeekKind() != '[' {
-		return errors.New("want a list of merges")
+// unspelled gives each entry the bytes that it spells in the byte alphabet, or none if it is not written in that.
+func (v *vocabulary) unspelled() []entry {
+	if v.plain == nil {
+		v.plain = v.respelled(func(dst []byte, text string) []byte {
+			dst, _ = appendFromByteAlphabet(dst, text)
+			return dst
+		})
 	}
-	return eachMember(dec, func() error {
-		if dec.PeekKind() != '[' {
-			return m.readJoined(dec)
-		}
-		before := len(m.ends)
-		err := eachMember(dec, func() error { return m.read(dec) })
-		if err == nil && len(m.ends) != before+2 {
-			return errors.New("want two tokens in a merge")
-		}
-		return err
-	})
-}
-
-func (m *mergeList) readJoined(dec *jsontext.Decoder) error {
-	start := len(m.bytes)
-	if err := m.read(dec); err != nil {
-		return err
-	}
-	left, right, _ := bytes.Cut(m.bytes[start:], []byte(" "))
-	m.bytes = append(m.bytes[:start+len(left)], right...)
-	m.ends = append(m.ends[:len(m.ends)-1], start+len(left), len(m.bytes))
-	return nil
-}
-
-// textList is many short texts, end to end.
-type textList struct {
-	bytes []byte
-	ends  []int
-}
-
-// read appends the decoder's next value, which must be a string.
-func (l *textList) read(dec *jsontext.Decoder) error {
-	quoted, err := dec.ReadValue()
-	if err != nil {
-		return err
-	}
-	if quoted.Kind() != '"' {
-		return fmt.Errorf("%s is %.20s, want a token's text", dec.StackPointer(), quoted)
-	}
-	l.bytes, err = jsontext.AppendUnquote(l.bytes, quoted)
-	l.ends = append(l.ends, len(l.bytes))
-	return err
-}
-
-func (l *textList) start(i int) int {
-	if i == 0 {
-		return 0
-	}
-	return l.ends[i-1]
-}
-
-// name gives the entries their texts, which share one string.
-func (l *textList) name(entries []entry) {
-	all := string(l.bytes)
-	for i := range entries {
-		entries[i].text = all[l.start(i):l.ends[i]]
-	}
-}
-
-// span is count texts from the first, joined.
-func (l *textList) span(first, count int) []byte {
-	return l.bytes[l.start(first):l.ends[first+count-1]]
-}
-
-// eachMember reads an object or a list, of which read takes each member.
-func eachMember(dec *jsontext.Decoder, read func() error) error {
-	if _, err := dec.ReadToken(); err != nil {
-		return err
-	}
-	for kind := dec.PeekKind(); kind != '}' && kind != ']'; kind = dec.PeekKind() {
-		if err := read(); err != nil {
-			return err
-		}
-	}
-	_, err := dec.ReadToken()
-	return err
+	return v.plain
 }
