@@ -1,23 +1,17 @@
 package router
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"net/http"
-	"slices"
 
 	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/api/translate"
 	"baton/internal/config"
-	"baton/internal/discovery"
-	"baton/internal/router/dialect"
 	"baton/internal/telemetry"
 	"baton/internal/ui"
 )
-
-const clusterInfoPath = "/cluster_info"
 
 func (r *router) handler() http.Handler {
 	mux := api.NewGuardedMux(r.guard, r.metrics.registry)
@@ -104,60 +98,4 @@ func fail(w http.ResponseWriter, request *http.Request, to *api.Responder, e *ap
 	} else {
 		api.WriteErrorAt(request.URL.Path, w, e)
 	}
-}
-
-// describe answers /v1/models or /server_info as the first worker that can does.
-func (r *router) describe(to *api.Responder, request *http.Request) (err error) {
-	err = unavailable(errors.New("no worker is ready"))
-	for _, w := range r.checkedView(request.Context()).workers {
-		if !w.current().snapshot(w.address).Serves() {
-			continue
-		}
-		var description []byte
-		if description, err = r.descriptionBy(request.Context(), w, request.URL.Path); err == nil {
-			return to.AnswerRaw(description)
-		}
-	}
-	return err
-}
-
-func (r *router) descriptionBy(ctx context.Context, w *worker, path string) ([]byte, error) {
-	description, err := r.client.get(ctx, w, path)
-	if err != nil {
-		return nil, err
-	}
-	if description, err = dialect.DescriptionForClient(description); err != nil {
-		return nil, w.failed(err)
-	}
-	return description, nil
-}
-
-// byRole is how TensorRT-LLM's /cluster_info keys what it tells of a store.
-type byRole[T any] struct {
-	Context    T `json:"context_servers"`
-	Generation T `json:"generation_servers"`
-}
-
-// clusterInfo answers before the router is ready too, since that is what it tells.
-func (r *router) clusterInfo(w http.ResponseWriter, _ *http.Request) {
-	var info struct {
-		Ready   bool                        `json:"is_ready"`
-		Workers *byRole[[]discovery.Member] `json:"current_workers,omitzero"`
-		Minimal *byRole[int]                `json:"minimal_instances,omitzero"`
-		Servers struct {
-			Context    []string `json:"context"`
-			Generation []string `json:"generation"`
-		} `json:"server_lists"`
-	}
-	v := r.view()
-	info.Ready = r.ready.Load() && r.unready(v) == nil
-	info.Servers.Context, info.Servers.Generation = addressesOf(v.Context), addressesOf(v.Generation)
-	if cluster := r.cfg.Cluster; cluster != nil {
-		in := func(role discovery.Role) []discovery.Member {
-			return slices.DeleteFunc(slices.Clone(v.members), func(m discovery.Member) bool { return m.Role != role })
-		}
-		info.Workers = &byRole[[]discovery.Member]{in(discovery.Context), in(discovery.Generation)}
-		info.Minimal = &byRole[int]{cluster.MinimalInstances.Context, cluster.MinimalInstances.Generation}
-	}
-	_ = api.WriteJSON(w, http.StatusOK, info) // fails only if the client has gone
 }

@@ -8,12 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/cespare/xxhash/v2"
-	"github.com/tidwall/gjson"
-
 	"baton/internal/api"
-	"baton/internal/blockhash"
-	"baton/internal/router/policy"
 )
 
 const (
@@ -24,8 +19,6 @@ const (
 	bytesPerToken = 4
 	// usualAnswerTokens stands in for an answer's length, which nobody knows beforehand.
 	usualAnswerTokens = 256
-	// openingTokens and openingMessages are what tells one chat from another.
-	openingTokens, openingMessages = 256, 2
 
 	// generatePath is SGLang's own route.
 	generatePath = "/generate"
@@ -82,63 +75,10 @@ func readPrompt(endpoint api.Endpoint, body api.Object) *prompt {
 	return p
 }
 
-// isList reports whether some JSON is an array with something in it.
-func isList(raw []byte) bool { return bytes.HasPrefix(raw, []byte("[")) && firstElement(raw) != ']' }
-
-func firstElement(list []byte) byte { return bytes.TrimLeft(list[1:], " \t\r\n")[0] }
-
-// first takes the first prompt of a list of them.
-func first(raw []byte) []byte {
-	if isList(raw) && (firstElement(raw) == '"' || firstElement(raw) == '[') {
-		return []byte(gjson.GetBytes(raw, "0").Raw)
-	}
-	return raw
-}
-
 func (p *prompt) readIDs() {
 	if p.ids == nil && p.sentIDs {
 		p.ids = p.kept(parseIDs(p.written))
 	}
-}
-
-// parseIDs reads a JSON list of ids. Whatever else is in it gives ids that match nothing.
-func parseIDs(list []byte) []int32 {
-	ids := make([]int32, 0, bytes.Count(list, []byte(","))+1)
-	id, sign := int32(0), int32(1)
-	for _, c := range list {
-		if digit := c - '0'; digit <= 9 {
-			id = id*10 + int32(digit)
-		} else if c == ',' {
-			ids, id, sign = append(ids, sign*id), 0, 1
-		} else if c == '-' {
-			sign = -1
-		}
-	}
-	return append(ids, sign*id)
-}
-
-func (p *prompt) count(name string, otherwise int) int { return countIn(p.body.Get(name), otherwise) }
-
-func countIn(value gjson.Result, otherwise int) int {
-	if value.Type == gjson.Number && value.Num >= 1 {
-		return int(min(value.Num, math.MaxInt32))
-	}
-	return otherwise
-}
-
-func (p *prompt) flag(name string, otherwise bool) bool {
-	if value := p.body.Get(name); value.IsBool() {
-		return value.Bool()
-	}
-	return otherwise
-}
-
-// raw is a field as a worker gives it to the template, for which an empty list is none.
-func (p *prompt) raw(name string) jsontext.Value {
-	if field := p.body.Raw(name); isList(field) || !bytes.HasPrefix(field, []byte("[")) {
-		return field
-	}
-	return nil
 }
 
 // keep is how many of the prompt's last tokens a worker will use.
@@ -204,36 +144,4 @@ func (p *prompt) plainText() string {
 		text.WriteString(message.Get("role").Str + ":" + message.Get("content").String() + "\n")
 	}
 	return text.String()
-}
-
-// opening names a chat by how it starts.
-func (p *prompt) opening() uint64 {
-	if !p.chat {
-		return 0
-	}
-	sum, seen := xxhash.New(), 0
-	for _, message := range p.body.Get("messages").ForEach {
-		_, _ = sum.WriteString(message.Get("content").Raw) // it cannot fail
-		if seen++; seen == openingMessages {
-			break
-		}
-	}
-	return sum.Sum64() ^ blockhash.Block(0, p.ids[:min(len(p.ids), openingTokens)], p.salt)
-}
-
-// blocks hashes the prompt once for each naming among the workers.
-func (p *prompt) blocks(n naming, known *adapters) (b policy.Blocks) {
-	if i := slices.IndexFunc(p.hashed, func(v view) bool { return v.naming == n }); i >= 0 {
-		return p.hashed[i].blocks
-	}
-	switch model := p.body.Get("model").Str; n.method() {
-	case byBlockKey:
-		b = policy.NewBlocks(p.ids, n.size(), p.salt)
-	case byRunningHash:
-		b = policy.NewRunningBlocks(p.ids, n.size(), blockhash.Start(known.named(model), p.salt))
-	default:
-		b = policy.NewTextBlocks(blockhash.Start(model, p.salt), p.tokens(), p.parts()...)
-	}
-	p.hashed = append(p.hashed, view{naming: n, blocks: b})
-	return b
 }
