@@ -7,6 +7,7 @@ The last digits of the reference log-probabilities may depend on the CPU.
 """
 
 import contextlib
+import functools
 import json
 import shutil
 import sys
@@ -19,6 +20,7 @@ import tokenizers
 import torch
 import transformers
 
+OUTPUT = Path(__file__).resolve().parents[1] / "internal/testmodel/testdata"
 VOCABULARY = 384
 SPECIAL_TOKENS = ["<s>", "</s>", "<|system|>", "<|user|>", "<|assistant|>", "<|end|>"]
 BOS, EOS, END_OF_TURN = 0, 1, 5
@@ -135,11 +137,11 @@ def llama_like(model_type: str, **fields: Any) -> Any:
     return config(model_type, **(shared | fields))
 
 
-def recipes() -> list[Recipe]:
-    """List the checkpoints."""
+def llama3_rope() -> dict[str, Any]:
+    """Scale the rotations of a head of 16 as Llama 3 does."""
     # The wavelengths are 6, 12, 24, 46, 89, 172, 334 and 648 positions: two are kept
     # (under 64/4), two are blended and four are stretched (over 64).
-    llama3_rope = {
+    return {
         "rope_type": "llama3",
         "rope_theta": 200.0,
         "factor": 8.0,
@@ -147,9 +149,13 @@ def recipes() -> list[Recipe]:
         "high_freq_factor": 4.0,
         "original_max_position_embeddings": 64,
     }
+
+
+def recipes() -> list[Recipe]:
+    """List the checkpoints."""
     llama3 = llama_like(
         "llama",
-        rope_parameters=llama3_rope,
+        rope_parameters=llama3_rope(),
         tie_word_embeddings=False,
         attention_bias=True,
         mlp_bias=True,
@@ -246,7 +252,7 @@ def reference(exact: Any, coarse: Any) -> dict[str, Any]:
     return {"prompt": prompt, "prefixes": prefixes, "greedy": greedy}
 
 
-def make(recipe: Recipe, seed: int, folder: Path) -> None:
+def make(recipe: Recipe, folder: Path, seed: int) -> None:
     """Write one checkpoint and its reference."""
     if folder.exists():
         shutil.rmtree(folder)
@@ -261,25 +267,29 @@ def make(recipe: Recipe, seed: int, folder: Path) -> None:
     (folder / "reference.json").write_text(json.dumps(recorded) + "\n")
 
 
-def make_with_first_good_seed(recipe: Recipe, folder: Path) -> None:
-    """Try seeds in order."""
+def try_seeds(name: str, attempt: Callable[[int], None]) -> None:
+    """Try seeds in order, until one is not poor."""
     for seed in range(SEEDS):
         with contextlib.suppress(PoorSeedError):
-            make(recipe, seed, folder)
+            attempt(seed)
             return
-    raise ValueError(f"no seed gives {recipe.name} a varied output")
+    raise ValueError(f"no seed gives {name} a varied output")
+
+
+def set_up() -> None:
+    """Compute quietly, without gradients, and on one thread so that sums repeat."""
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    logging: Any = transformers.logging
+    logging.disable_progress_bar()
 
 
 def main() -> None:
     """Write every checkpoint."""
-    default = Path(__file__).resolve().parents[1] / "internal/testmodel/testdata"
-    output = Path(sys.argv[1]) if len(sys.argv) > 1 else default
-    torch.set_num_threads(1)
-    logging: Any = transformers.logging
-    logging.disable_progress_bar()
-    with torch.no_grad():
-        for recipe in recipes():
-            make_with_first_good_seed(recipe, output / recipe.name)
+    output = Path(sys.argv[1]) if len(sys.argv) > 1 else OUTPUT
+    set_up()
+    for recipe in recipes():
+        try_seeds(recipe.name, functools.partial(make, recipe, output / recipe.name))
 
 
 if __name__ == "__main__":
