@@ -107,17 +107,17 @@ func (s snapshot) settled(name string) bool {
 }
 
 // usable reports whether the snapshot has every file that is not optional.
-func (s snapshot) usable(skipWeights bool) bool {
-	return s.has(configFile) && (skipWeights || s.hasWeights())
+func (s snapshot) usable(o Options) bool {
+	return s.has(configFile) && (o.SkipWeights || s.hasWeights(o))
 }
 
 // complete reports whether the hub has nothing to add.
-func (s snapshot) complete(skipWeights bool) bool {
-	return s.usable(skipWeights) && !slices.ContainsFunc(optionalFiles, func(name string) bool { return !s.settled(name) })
+func (s snapshot) complete(o Options) bool {
+	return s.usable(o) && !slices.ContainsFunc(optionalFiles, func(name string) bool { return !s.settled(name) })
 }
 
-func (s snapshot) hasWeights() bool {
-	if s.has(weights.SingleFile) {
+func (s snapshot) hasWeights(o Options) bool {
+	if s.has(weights.SingleFile) || o.OrTorchFile && s.has(weights.TorchFile) && !s.has(weights.IndexFile) {
 		return true
 	}
 	shards, err := s.shards()

@@ -29,7 +29,7 @@ func (f fetcher) fill(ctx context.Context, s snapshot, config remoteFile, hurry 
 			return err
 		}
 	}
-	if f.SkipWeights || s.hasWeights() {
+	if f.SkipWeights || s.hasWeights(f.Options) {
 		return nil
 	}
 	return f.getWeights(ctx, s)
@@ -44,6 +44,11 @@ func (f fetcher) getWeights(ctx context.Context, s snapshot) error {
 	}
 	if err := f.getIfPresent(ctx, s, weights.IndexFile, false); err != nil {
 		return err
+	}
+	if !s.has(weights.IndexFile) && f.OrTorchFile {
+		if err := f.getIfPresent(ctx, s, weights.TorchFile, false); err != nil || s.has(weights.TorchFile) {
+			return err
+		}
 	}
 	if !s.has(weights.IndexFile) {
 		return fmt.Errorf("%s serves no %s or %s for it: %w", f.client.endpoint.Host, weights.SingleFile, weights.IndexFile, errNoSafetensors)

@@ -26,6 +26,8 @@ type Options struct {
 	Revision string
 	// SkipWeights fetches only the configuration and the tokenizer, unless a GGUF file holds them.
 	SkipWeights bool
+	// OrTorchFile takes weights.TorchFile from a repository that has no safetensors.
+	OrTorchFile bool
 	// Progress, if set, gets a bar when it is a terminal, and otherwise a few lines.
 	Progress io.Writer
 	// CheckConfig, if set, may refuse a model from the hub or its cache by its
@@ -124,11 +126,11 @@ const cachedPatience = 800 * time.Millisecond
 
 func (f fetcher) fetch(ctx context.Context) (snapshot, error) {
 	cached := f.repo.snapshotOf(f.Revision)
-	usable := cached.usable(f.SkipWeights)
+	usable := cached.usable(f.Options)
 	switch {
 	case f.client.offline && !usable:
 		return snapshot{}, f.notCached()
-	case f.client.offline, cached.commit == f.Revision && cached.complete(f.SkipWeights):
+	case f.client.offline, cached.commit == f.Revision && cached.complete(f.Options):
 		return cached, f.checkConfig(cached)
 	}
 
@@ -146,13 +148,13 @@ func (f fetcher) fetch(ctx context.Context) (snapshot, error) {
 // update finds the revision's commit, and gets what the cache lacks of it.
 func (f fetcher) update(ctx context.Context, cached snapshot) (snapshot, error) {
 	// Without its tokenizer a snapshot is of little use, so it is worth a longer wait.
-	ready := cached.usable(f.SkipWeights) && cached.settled(tokenizerFile)
+	ready := cached.usable(f.Options) && cached.settled(tokenizerFile)
 	config, err := f.client.lookUp(ctx, f.Revision, configFile, ready)
 	if err != nil {
 		return snapshot{}, err
 	}
 	current := snapshot{f.repo, config.commit}
-	if current == cached && current.complete(f.SkipWeights) {
+	if current == cached && current.complete(f.Options) {
 		return current, f.checkConfig(current)
 	}
 
@@ -167,7 +169,7 @@ func (f fetcher) update(ctx context.Context, cached snapshot) (snapshot, error) 
 	}
 	// The revision moves last, and never away from weights to none, so that what
 	// worked offline goes on working.
-	if f.Revision == current.commit || cached.hasWeights() && !current.hasWeights() {
+	if f.Revision == current.commit || cached.hasWeights(f.Options) && !current.hasWeights(f.Options) {
 		return current, nil
 	}
 	return current, f.repo.writeRef(f.Revision, current.commit)

@@ -19,7 +19,7 @@ import (
 
 var loadable = map[string]device.DType{"F32": device.F32, "F16": device.F16, "BF16": device.BF16}
 
-// checkpoint is a Set of safetensors files.
+// checkpoint is a Set of safetensors files, or of a TorchFile.
 type checkpoint struct {
 	path    string // of the single file or the index
 	shards  []*shard
@@ -32,8 +32,8 @@ type tensor struct {
 	shard *shard
 }
 
-// Open checks the structure of a GGUF file, or of the safetensors checkpoint in a
-// folder, single or sharded, without reading the tensors.
+// Open checks the structure of a GGUF file, a TorchFile, or the safetensors checkpoint
+// in a folder, single or sharded, without reading the tensors.
 func Open(path string) (Set, error) {
 	if gguf.Is(path) {
 		return openGGUF(path)
@@ -41,30 +41,36 @@ func Open(path string) (Set, error) {
 	return openCheckpoint(path)
 }
 
-func openCheckpoint(dir string) (Set, error) {
+func openCheckpoint(path string) (Set, error) {
+	c := &checkpoint{path: path, tensors: map[string]tensor{}}
+	c.digest = sync.OnceValues(func() (string, error) { return hashShards("safetensors", c.shards) })
+	add := c.addFolder
+	if filepath.Base(path) == TorchFile {
+		add = c.addShard
+	}
+	if err := add(path); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (c *checkpoint) addFolder(dir string) error {
 	files, err := os.ReadDir(dir)
 	if err != nil {
-		return nil, fmt.Errorf("read the model's folder: %w", err)
+		return fmt.Errorf("read the model's folder: %w", err)
 	}
 	has := func(name string) bool {
 		return slices.ContainsFunc(files, func(f os.DirEntry) bool { return f.Name() == name })
 	}
-	c := &checkpoint{tensors: map[string]tensor{}}
-	c.digest = sync.OnceValues(func() (string, error) { return hashShards("safetensors", c.shards) })
 	switch {
 	case has(SingleFile):
 		c.path = filepath.Join(dir, SingleFile)
-		err = c.addShard(c.path)
+		return c.addShard(c.path)
 	case has(IndexFile):
 		c.path = filepath.Join(dir, IndexFile)
-		err = c.addIndexedShards(dir)
-	default:
-		err = noCheckpoint(dir, files)
+		return c.addIndexedShards(dir)
 	}
-	if err != nil {
-		return nil, errors.Join(err, c.Close())
-	}
-	return c, nil
+	return noCheckpoint(dir, files)
 }
 
 func noCheckpoint(dir string, files []os.DirEntry) error {

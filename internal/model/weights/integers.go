@@ -5,9 +5,9 @@ import (
 	"errors"
 )
 
-// ReadIntegers reads a list of so many 64-bit integers from the safetensors checkpoint in a folder.
-func ReadIntegers(dir, name string, count int) (values []int64, err error) {
-	set, err := openCheckpoint(dir)
+// ReadIntegers reads a list of so many 64-bit integers from a checkpoint, which is named as for Open.
+func ReadIntegers(path, name string, count int) (values []int64, err error) {
+	set, err := openCheckpoint(path)
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,11 @@ func openShard(path string) (*shard, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := readHeader(file, info.Size())
+	list := readHeader
+	if filepath.Base(path) == TorchFile {
+		list = readTorchIndex
+	}
+	entries, err := list(file, info.Size())
 	if err != nil {
 		return nil, errors.Join(corrupt(path, err), file.Close())
 	}
