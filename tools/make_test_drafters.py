@@ -6,6 +6,7 @@ Run it after make_test_families.py, whose models are the targets. Each draft is
 computed from scratch over the whole sequence, with no cache.
 """
 
+import collections
 import copy
 import json
 import shutil
@@ -20,6 +21,7 @@ import safetensors.torch
 import torch
 import transformers
 from transformers.models.llama import modeling_llama
+from transformers.models.qwen3 import modeling_qwen3
 
 MODELS = families.OUTPUT
 OUTPUT = MODELS / "drafters"
@@ -62,13 +64,13 @@ def layer_inputs(target: Any, ids: list[int]) -> list[Any]:
     return kept
 
 
-def drafts(ids: list[int], states: Any, predict: Predict, d2t: Any) -> list[Any]:
+def drafts(ids: list[int], states: Any, turns: list[Predict], d2t: Any) -> list[Any]:
     """Draft after each generated token. Ids are the drafter's own, before d2t."""
     recorded = []
     for length in range(base.PROMPT_LENGTH + 1, len(ids) + 1):
         tokens, known = ids[1:length], states[: length - 1]
         for depth in range(DEPTH):
-            logits, state = predict(torch.tensor(tokens), known)
+            logits, state = turns[depth % len(turns)](torch.tensor(tokens), known)
             top = logits.log_softmax(-1).topk(base.TOP)
             token = int(top.indices[0] + d2t[top.indices[0]])
             recorded.append(
@@ -92,7 +94,11 @@ def save(name: str, config: Any, tensors: Tensors, recorded: list[Any]) -> None:
         key: value.bfloat16() if value.is_floating_point() else value
         for key, value in tensors.items()
     }
-    safetensors.torch.save_file(stored, folder / "model.safetensors", {"format": "pt"})
+    if name.endswith("pickled"):
+        torch.save(collections.OrderedDict(stored), folder / "pytorch_model.bin")
+    else:
+        path = folder / "model.safetensors"
+        safetensors.torch.save_file(stored, path, {"format": "pt"})
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     (folder / "drafts.json").write_text(json.dumps(recorded) + "\n")
 
@@ -106,10 +112,8 @@ def round_latents(model: Any) -> None:
         )
 
 
-def make_mtp(name: str, target_name: str) -> None:
-    """Write a DeepSeek checkpoint with one more layer, for multi-token prediction."""
-    folder, ids = MODELS / target_name, sequence_of(target_name)
-    target = base.load(folder, torch.float32)
+def mtp_module(target: Any) -> tuple[Tensors, Predict]:
+    """Make one module for multi-token prediction, with its tensors' published names."""
     config = copy.deepcopy(target.config)
     config.num_hidden_layers, config.first_k_dense_replace = 1, 0
     auto: Any = transformers.AutoModelForCausalLM
@@ -119,7 +123,6 @@ def make_mtp(name: str, target_name: str) -> None:
         block.to(torch.bfloat16).save_pretrained(spare)
         block = base.load(Path(spare), torch.float32)
         saved = safetensors.torch.load((Path(spare) / "model.safetensors").read_bytes())
-    round_latents(target)
     round_latents(block)
     hidden = config.hidden_size
     own = {
@@ -137,21 +140,38 @@ def make_mtp(name: str, target_name: str) -> None:
         state = block.model(inputs_embeds=fused[None]).last_hidden_state[0, -1]
         return target.lm_head(state), state
 
-    states = target.model(torch.tensor([ids])).last_hidden_state[0]
-    at = f"model.layers.{target.config.num_hidden_layers}."
+    return own, predict
+
+
+def make_mtp(name: str, target_name: str, modules: int) -> None:
+    """Write a DeepSeek checkpoint with more layers, for multi-token prediction."""
+    folder, ids = MODELS / target_name, sequence_of(target_name)
+    target = base.load(folder, torch.float32)
+    round_latents(target)
     tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    turns = []
+    for index in range(modules):
+        own, predict = mtp_module(target)
+        at = f"model.layers.{target.config.num_hidden_layers + index}."
+        tensors |= {at + key: value for key, value in own.items()}
+        turns.append(predict)
+    states = target.model(torch.tensor([ids])).last_hidden_state[0]
     save(
         name,
         json.loads((folder / "config.json").read_text())
-        | {"num_nextn_predict_layers": 1},
-        tensors | {at + key: value for key, value in own.items()},
-        drafts(ids, states, predict, torch.zeros(base.VOCABULARY, dtype=torch.long)),
+        | {"num_nextn_predict_layers": modules},
+        tensors,
+        drafts(ids, states, turns, torch.zeros(base.VOCABULARY, dtype=torch.long)),
     )
 
 
 def eagle3_layer(config: Any) -> Any:
-    """Make a Llama layer whose attention reads a token and a state side by side."""
-    layer = modeling_llama.LlamaDecoderLayer(config, 0)
+    """Make a layer whose attention reads a token and a state side by side."""
+    layer: Any = (
+        modeling_qwen3.Qwen3DecoderLayer(config, 0)
+        if config.model_type == "qwen3"
+        else modeling_llama.LlamaDecoderLayer(config, 0)
+    )
     for projection in ("q_proj", "k_proj", "v_proj"):
         outputs = getattr(layer.self_attn, projection).out_features
         wide = torch.nn.Linear(2 * config.hidden_size, outputs, bias=False)
@@ -163,14 +183,34 @@ def eagle3_layer(config: Any) -> Any:
     return layer
 
 
-def make_eagle3(name: str, target_name: str, *, speculators: bool) -> None:
+def eagle3_states(target: Any, ids: list[int], own: Tensors, variant: Any) -> Any:
+    """Return the state at each position, and give own the weights that this takes."""
+    if not variant.get("eagle_config", {}).get("use_aux_hidden_state", True):
+        del own["fc.weight"]
+        return target.model(torch.tensor([ids])).last_hidden_state[0]
+    # In a target of three layers, the usual three taps are the inputs of them all.
+    taps = torch.cat(layer_inputs(target, ids)[:3], -1)
+    if variant.get("norm_before_fc"):
+        own["input_norm.weight"] = norm_weight(taps.shape[1])
+        taps = rms(taps, own["input_norm.weight"])
+    for index, tap in enumerate(taps.chunk(3, -1) if variant.get("fc_norm") else ()):
+        own[f"fc_norm.{index}.weight"] = norm_weight(tap.shape[1])
+        tap.copy_(rms(tap, own[f"fc_norm.{index}.weight"]))
+    return taps @ own["fc.weight"].T
+
+
+def make_eagle3(name: str, target_name: str, kind: str, **variant: Any) -> None:
     """Write a checkpoint as the authors of EAGLE do, or the speculators library."""
     target, ids = (
         base.load(MODELS / target_name, torch.float32),
         sequence_of(target_name),
     )
     config = base.llama_like(
-        "llama", num_hidden_layers=1, intermediate_size=32, attn_implementation="eager"
+        kind,
+        num_hidden_layers=1,
+        intermediate_size=32,
+        head_dim=16,
+        attn_implementation="eager",
     )
     layer, hidden = eagle3_layer(config), config.hidden_size
     rotary = modeling_llama.LlamaRotaryEmbedding(config)
@@ -182,16 +222,13 @@ def make_eagle3(name: str, target_name: str, *, speculators: bool) -> None:
         "d2t": guessable - torch.arange(DRAFT_VOCABULARY),
         "t2d": torch.isin(torch.arange(base.VOCABULARY), guessable),
     }
+    speculators = name.endswith("speculators")
     at = "layers.0." if speculators else "midlayer."
     own |= {at + key: value for key, value in layer.state_dict().items()}
     settings = config.to_diff_dict()
     if speculators:
         own["embed_tokens.weight"] = noise(base.VOCABULARY, hidden)
-        settings = {
-            "transformer_layer_config": settings,
-            "norm_before_residual": True,
-            "eagle_aux_hidden_state_layer_ids": [0, 1, 2],
-        }
+        settings = {"transformer_layer_config": settings}
     table = own.get("embed_tokens.weight", target.model.embed_tokens.weight)
 
     def predict(tokens: Any, states: Any) -> tuple[Any, Any]:
@@ -202,14 +239,17 @@ def make_eagle3(name: str, target_name: str, *, speculators: bool) -> None:
             position_embeddings=rotary(joined, torch.arange(rows)[None]),
             attention_mask=torch.full((1, 1, rows, rows), -torch.inf).triu(1),
         )
-        state = ((normed if speculators else states) + attended[0])[-1]
+        residual = normed if variant.get("norm_before_residual") else states
+        state = (residual + attended[0])[-1]
         state = state + layer.mlp(layer.post_attention_layernorm(state))
-        return own["lm_head.weight"] @ rms(state, own["norm.weight"]), state
+        output = rms(state, own["norm.weight"])
+        following = output if variant.get("norm_output") else state
+        return own["lm_head.weight"] @ output, following
 
-    # In a target of three layers, the usual three taps are the inputs of them all.
-    states = torch.cat(layer_inputs(target, ids)[:3], -1) @ own["fc.weight"].T
-    recorded = drafts(ids, states, predict, own["d2t"])
-    save(name, settings | {"draft_vocab_size": DRAFT_VOCABULARY}, own, recorded)
+    states = eagle3_states(target, ids, own, variant)
+    recorded = drafts(ids, states, [predict], own["d2t"])
+    settings |= variant | {"draft_vocab_size": DRAFT_VOCABULARY}
+    save(name, settings, own, recorded)
 
 
 def main() -> None:
@@ -220,9 +260,20 @@ def main() -> None:
     logging.disable_progress_bar()
     shutil.rmtree(OUTPUT, ignore_errors=True)
     with torch.no_grad():
-        make_mtp("mtp", "deepseek_v3")
-        make_eagle3("eagle3", "gemma3_text", speculators=False)
-        make_eagle3("eagle3_speculators", "llama", speculators=True)
+        make_mtp("mtp", "deepseek_v3", modules=1)
+        make_eagle3("eagle3", "gemma3_text", "llama")
+        make_eagle3(
+            "eagle3_speculators",
+            "llama",
+            "llama",
+            norm_before_residual=True,
+            eagle_aux_hidden_state_layer_ids=[0, 1, 2],
+        )
+        make_mtp("mtp_two", "deepseek_v3", modules=2)
+        norms = {"norm_before_fc": True, "fc_norm": True, "norm_output": True}
+        make_eagle3("eagle3_normed", "gemma3_text", "qwen3", **norms)
+        no_taps = {"use_aux_hidden_state": False}
+        make_eagle3("eagle3_pickled", "llama", "llama", eagle_config=no_taps)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ import (
 
 // Speculative says how tokens are guessed ahead. None of it changes an answer.
 type Speculative struct {
-	// DecodingType names the drafter; empty is plain decoding.
-	DecodingType string `yaml:"decoding_type" enum:"NGram,DraftTarget,MTP,Eagle3" unbuilt:"Eagle,Medusa,Lookahead,AUTO,UserProvided,SaveState,PARD,SA,DFlash"`
+	// DecodingType names the drafter; empty is plain decoding. Eagle is an older name for Eagle3.
+	DecodingType string `yaml:"decoding_type" enum:"NGram,DraftTarget,MTP,Eagle3,Eagle" unbuilt:"Medusa,Lookahead,AUTO,UserProvided,SaveState,PARD,SA,DFlash"`
 	// MaxDraftLen is the most tokens that are guessed in a step; 0 means 4.
 	// Use [Speculative.DraftLen].
 	MaxDraftLen int `yaml:"max_draft_len" range:"1,32"`
@@ -42,6 +42,9 @@ type Speculative struct {
 	WeightsPath string `yaml:"pytorch_weights_path"`
 	// NumNextNPredictLayers is MTP's name for max_draft_len.
 	NumNextNPredictLayers int `yaml:"num_nextn_predict_layers" range:"1,32"`
+	// CapturedLayers are the target's layers whose outputs Eagle3 reads, in place of those in its
+	// checkpoint's config. A lone -1 is the target's own output.
+	CapturedLayers []int `yaml:"eagle3_layers_to_capture" range:"-1,"`
 }
 
 // The values of decoding_type.
@@ -72,12 +75,14 @@ func (s Speculative) Checkpoint() string { return cmp.Or(s.Model, s.ModelDir, s.
 
 var foreignSpeculativeKeys = union(
 	noEffect("a drafter always runs in the worker's own step", "eagle3_one_model mtp_eagle_one_model use_mtp_vanilla"),
-	noEffect("drafts are checked under every kind of sampling", "allow_advanced_sampling"),
+	noEffect("drafts are checked under every kind of sampling", "allow_advanced_sampling greedy_sampling"),
+	noEffect("the checkpoint says how many layers it has", "num_eagle_layers"),
 	noEffect("each sequence's drafts follow their acceptance while adaptive is on", "acceptance_window acceptance_length_threshold"),
 	noEffect("a draft is one run of max_draft_len tokens, not a tree", "max_total_draft_tokens dynamic_tree_max_topK max_non_leaves_per_layer"),
-	noEffect("a draft token is accepted only if it is the one that was sampled", "use_relaxed_acceptance_for_thinking relaxed_topk relaxed_delta"),
+	noEffect("a draft token is accepted only if it is the one that was sampled", "use_relaxed_acceptance_for_thinking relaxed_topk relaxed_delta posterior_threshold"),
 	notBuilt("a tree of drafts", "eagle_choices medusa_choices"),
 	notBuilt("a tree of drafts", "use_dynamic_tree", "false"),
+	notBuilt("an Eagle3 layer of that architecture", "eagle3_model_arch", "llama3"),
 	notBuilt("a load format of the drafter's own", "load_format", "auto"),
 )
 
@@ -92,6 +97,7 @@ var readersOf = map[string][]string{
 	"speculative_model_dir":    {DecodingDraftTarget, DecodingEagle3},
 	"pytorch_weights_path":     {DecodingDraftTarget, DecodingEagle3},
 	"num_nextn_predict_layers": {DecodingMTP},
+	"eagle3_layers_to_capture": {DecodingEagle3},
 }
 
 func (s *Speculative) check(d *decoder, v *value) {
@@ -101,6 +107,12 @@ func (s *Speculative) check(d *decoder, v *value) {
 			d.invalid(v, "needs a decoding_type: write %s", oneOf(f.enum))
 		}
 		return
+	}
+	if s.DecodingType == "Eagle" {
+		s.DecodingType = DecodingEagle3
+	}
+	if slices.Sort(s.CapturedLayers); len(s.CapturedLayers) > 1 && (s.CapturedLayers[0] < 0 || len(slices.Compact(slices.Clone(s.CapturedLayers))) < len(s.CapturedLayers)) {
+		d.invalid(v.get("eagle3_layers_to_capture"), "has a layer twice, or -1 beside others: list different layers from 0, or -1 alone")
 	}
 	for key, readers := range readersOf {
 		if at := v.get(key); at.isSet() && !slices.Contains(readers, s.DecodingType) {

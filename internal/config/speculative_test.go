@@ -16,6 +16,10 @@ func TestSpeculativeOptionsAndTheirOlderNames(t *testing.T) {
 	if s := mustLoadWorker(t, "speculative_config: {decoding_type: DraftTarget, speculative_model_dir: small}").Speculative; s.Checkpoint() != "small" {
 		t.Errorf("got %+v", s)
 	}
+	w = mustLoadWorker(t, "speculative_config: {decoding_type: Eagle, speculative_model: head, eagle3_layers_to_capture: [9, 1, 5]}")
+	if s := w.Speculative; s.DecodingType != DecodingEagle3 || !reflect.DeepEqual(s.CapturedLayers, []int{1, 5, 9}) {
+		t.Errorf("got %+v", s)
+	}
 }
 
 func TestSpeculativeMistakesAreNamed(t *testing.T) {
@@ -30,6 +34,9 @@ func TestSpeculativeMistakesAreNamed(t *testing.T) {
 		"decoding_type: NGram, draft_len_schedule: {0: 1}":                    "want a batch size from 1",
 		"decoding_type: NGram, draft_len_schedule: {1: 9}":                    "max_draft_len is 4",
 		"decoding_type: NGram, max_draft_len: 2, prompt_lookup_num_tokens: 3": "keep one of the two",
+
+		"decoding_type: Eagle3, speculative_model: head, eagle3_layers_to_capture: [1, 1]":  "a layer twice",
+		"decoding_type: Eagle3, speculative_model: head, eagle3_layers_to_capture: [1, -1]": "-1 alone",
 	} {
 		_, findings := LoadWorker(yamlFile("speculative_config: {" + keys + "}"))
 		wantFindings(t, findings, Invalid, want)

@@ -36,6 +36,7 @@ type shadowing struct {
 	shadow  *speculate.Shadow
 	table   []int32
 	lacking transfer.Range
+	asked   bool
 }
 
 // awaitAnnex asks for the drafter's KV, unless a window leaves no blocks for some of it. The caller holds e.mu.
@@ -44,8 +45,9 @@ func (f *fetch) awaitAnnex() transfer.Annex {
 	if s == nil {
 		return transfer.Annex{}
 	}
-	*in = shadowing{s, s.Table(nil, f.lead.Home, f.lead.Table.Blocks, len(f.lead.Tokens)), transfer.Range{From: f.lead.Computed, To: len(f.lead.Tokens)}}
-	if slices.Contains(in.table, device.NoBlock) {
+	in.shadow, in.table = s, s.Table(nil, f.lead.Home, f.lead.Table.Blocks, len(f.lead.Tokens))
+	in.lacking = transfer.Range{From: f.lead.Computed, To: len(f.lead.Tokens)}
+	if in.asked = !slices.Contains(in.table, device.NoBlock); !in.asked {
 		return transfer.Annex{}
 	}
 	return transfer.Annex{Name: s.Name, TokenBytes: s.TokenBytes(), Move: func(wire []byte, r transfer.Range) {
@@ -58,5 +60,13 @@ func (f *fetch) awaitAnnex() transfer.Annex {
 func (in *shadowing) settle() {
 	if in.lacking.Len() > 0 {
 		in.shadow.Blank(in.table, in.lacking.From)
+	}
+}
+
+// warnOfNoAnnex tells the operator, once, why drafts are worse than they could be.
+func (f *fetch) warnOfNoAnnex(sender string) {
+	if in := &f.shadowing; in.asked && in.lacking.Len() > 0 && !f.drafting.warned.Swap(true) {
+		f.options.Log.Warn("a prompt came without the drafter's KV, so its drafts see only the output: give the context workers this worker's speculative_config",
+			"context_worker", sender)
 	}
 }

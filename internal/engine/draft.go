@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"baton/internal/engine/scheduler"
@@ -22,6 +23,7 @@ type drafting struct {
 	outcomes   []scheduler.Outcome
 	guesses    []*speculate.Guess
 	step       speculate.Step
+	warned     atomic.Bool // that a prompt came without the drafter's KV
 
 	// Guarded by Engine.mu.
 	ended []int32 // the sequences that the drafter has yet to hear the end of

@@ -70,6 +70,7 @@ func (f *fetch) run(ctx context.Context, claim *Claim) (transfer.Result, error) 
 		return transfer.Result{}, err
 	}
 	f.moved = moved
+	f.warnOfNoAnnex(claim.address)
 	return result, f.check(result)
 }
 

@@ -1,12 +1,15 @@
 package engine
 
 import (
+	"bytes"
 	"fmt"
+	"log/slog"
 	"math"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -17,7 +20,7 @@ import (
 	"baton/internal/testmodel"
 )
 
-var predictors = []string{"mtp", "eagle3", "eagle3_speculators"}
+var predictors = []string{"mtp_two", "eagle3", "mtp", "eagle3_speculators", "eagle3_normed", "eagle3_pickled"}
 
 // predicting is a setup whose engines draft with one of the predictors.
 type predicting struct {
@@ -28,20 +31,23 @@ type predicting struct {
 
 func newPredicting(t *testing.T, name string) predicting {
 	p := predicting{name: name, drafter: testmodel.ReadDrafter(t, name)}
-	if p.dir = testmodel.Dir(t, p.drafter.Target); name == "mtp" {
+	if p.dir = testmodel.Dir(t, p.drafter.Target); p.isMTP() {
 		p.dir = p.drafter.Dir
 	}
 	return p
 }
 
+func (p predicting) isMTP() bool { return strings.HasPrefix(p.name, "mtp") }
+
 func (p predicting) loadPredictor(t *testing.T, m *model.Model) *model.Predictor {
-	set, own := must(weights.Open(p.dir))(t), must(weights.Open(p.drafter.Dir))(t)
+	path := weights.OrTorchFile(p.drafter.Dir)
+	set, own := must(weights.Open(p.dir))(t), must(weights.Open(path))(t)
 	defer func() { _, _ = set.Close(), own.Close() }()
-	if p.name == "mtp" {
-		return must(model.LoadMTP(m, set))(t)
+	if p.isMTP() {
+		return must(model.LoadMTP(m, set, 3))(t)
 	}
-	eagle := must(model.ParseEagle3(must(os.ReadFile(filepath.Join(p.drafter.Dir, "config.json")))(t), m.Config))(t)
-	return must(eagle.Load(m, own, set, must(weights.ReadIntegers(p.drafter.Dir, "d2t", eagle.Config.Vocabulary))(t)))(t)
+	eagle := must(model.ParseEagle3(must(os.ReadFile(filepath.Join(p.drafter.Dir, "config.json")))(t), m.Config, nil))(t)
+	return must(eagle.Load(m, own, set, must(weights.ReadIntegers(path, "d2t", eagle.Config.Vocabulary))(t)))(t)
 }
 
 // startWatched starts an engine whose first draft token is often the next of answer, so that steps keep several rows.
@@ -84,19 +90,19 @@ type watched struct {
 
 func (w *watched) Follow(b *model.Batch, rows []int32, cache device.Cache, out []device.Token) {
 	w.at = [2]int{int(b.Positions[len(rows)-1]) + 2, 0}
-	w.watch(w.Predictor.Follow, b, rows, cache, out)
+	w.watch(b, out, func() { w.Predictor.Follow(b, rows, cache, out) })
 }
 
-func (w *watched) Extend(b *model.Batch, rows []int32, cache device.Cache, out []device.Token) {
-	w.at[1]++
-	w.watch(w.Predictor.Extend, b, rows, cache, out)
+func (w *watched) Extend(depth int, b *model.Batch, rows []int32, cache device.Cache, out []device.Token) {
+	w.at[1] = depth
+	w.watch(b, out, func() { w.Predictor.Extend(depth, b, rows, cache, out) })
 }
 
-func (w *watched) watch(run func(*model.Batch, []int32, device.Cache, []device.Token), b *model.Batch, rows []int32, cache device.Cache, out []device.Token) {
+func (w *watched) watch(b *model.Batch, out []device.Token, run func()) {
 	for i := range b.Sampling {
 		b.Sampling[i].LogProbs, b.Sampling[i].Alternatives = true, device.MaxAlternatives
 	}
-	if run(b, rows, cache, out); len(out) == 1 {
+	if run(); len(out) == 1 {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.guesses[w.at] = out[0]
@@ -111,13 +117,14 @@ func (w *watched) take() map[[2]int]device.Token {
 	return taken
 }
 
-// expectNearPyTorch allows for the rounding of the KV cache. Accepted drafts leave some lengths without guesses.
+// expectNearPyTorch allows for the rounding of the KV cache, which may break a tie the other way.
+// Accepted drafts leave some lengths without guesses.
 func expectNearPyTorch(t *testing.T, guesses map[[2]int]device.Token, drafts []testmodel.Draft) {
 	t.Helper()
-	compared, near := 0, 0
+	compared, partedAt := 0, 0
 	for _, want := range drafts {
 		got, made := guesses[[2]int{want.Length, want.Depth}]
-		if !made {
+		if !made || want.Length == partedAt {
 			continue
 		}
 		largest := 0.0
@@ -125,12 +132,15 @@ func expectNearPyTorch(t *testing.T, guesses map[[2]int]device.Token, drafts []t
 			at := max(slices.IndexFunc(got.Top(), func(c device.Candidate) bool { return c.ID == id }), 0)
 			largest = max(largest, math.Abs(float64(got.Top()[at].LogProb)-want.Logprobs[i]))
 		}
-		if compared++; largest < 0.06 && got.ID == want.Token {
-			near++
+		if got.ID != want.Token && want.Logprobs[0]-want.Logprobs[1] < 0.02 {
+			partedAt = want.Length
+		}
+		if compared++; largest > 0.06 || got.ID != want.Token && want.Length != partedAt {
+			t.Errorf("at length %d and depth %d the guess is %d, PyTorch's is %d, and log-probabilities differ by %g", want.Length, want.Depth, got.ID, want.Token, largest)
 		}
 	}
-	if compared < len(drafts)/2 || near != compared {
-		t.Errorf("%d of %d guesses are near PyTorch's", near, compared)
+	if compared < len(drafts)/2 {
+		t.Errorf("only %d of %d guesses were made", compared, len(drafts))
 	}
 }
 
@@ -209,8 +219,10 @@ func TestPredictorsChangeNoAnswer(t *testing.T) {
 
 // What earlier requests have left in the blocks must not show where the prompt came without the predictor's KV.
 func TestAPredictorPassesOverKVThatItNeverGot(t *testing.T) {
-	p, r := newPredicting(t, "eagle3_speculators"), request(0, 45, 8)
-	p.adjust = func(o *Options) { o.BlockReuse, o.MaxCacheTokens = false, 64 }
+	p, r := newPredicting(t, "mtp_two"), request(0, 45, 8)
+	var logged bytes.Buffer
+	log := slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	p.adjust = func(o *Options) { o.BlockReuse, o.MaxCacheTokens, o.Log = false, 64, log }
 	context := p.start(t)
 	generation, w := p.startWatched(t, model.Whole, 8, nil)
 	generation.answer(t, context.hold(t, r))
@@ -221,6 +233,9 @@ func TestAPredictorPassesOverKVThatItNeverGot(t *testing.T) {
 	expectSameGuesses(t, "in used blocks", w.take(), fresh)
 	if expectHandedOver(t, generation); len(fresh) == 0 {
 		t.Error("nothing was guessed")
+	}
+	if strings.Count(logged.String(), "without the drafter's KV") != 1 {
+		t.Errorf("want one warning, got %q", &logged)
 	}
 }
 

@@ -18,6 +18,8 @@ type heads interface {
 	project(qkv, x device.Tensor, m *Model)
 	// attend computes the heads of dst, for sequences whose KV this rank keeps.
 	attend(dst, qkv device.Tensor, m *Model, b *Batch, cache device.Cache, index int)
+	// remember only stores the KV of x, on a rank that has every head. qkv is scratch.
+	remember(qkv, x device.Tensor, m *Model, b *Batch, cache device.Cache, index int)
 }
 
 // addTo adds the attention of the shard's layer index to the residual x.
@@ -45,6 +47,11 @@ func (a *attention) addFrom(x, input device.Tensor, m *Model, b *Batch, cache de
 		m.gatherHeads(attended)
 	}
 	a.out.addTo(x, attended, m)
+}
+
+// remember is addFrom for rows whose output nobody wants, in a model that is not split.
+func (a *attention) remember(input device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
+	a.heads.remember(m.scratch.qkv.RowRange(0, input.Rows), input, m, b, cache, index)
 }
 
 // projectHeads computes this rank's heads. Under attention DP it needs them all, though it has the weights of some columns.
@@ -77,8 +84,18 @@ type groupedHeads struct {
 func (h *groupedHeads) project(qkv, x device.Tensor, m *Model) { m.projectHeads(qkv, x, &h.qkv) }
 
 func (h *groupedHeads) attend(dst, qkv device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
-	dev, keysAt := m.Device, dst.Cols
-	valuesAt := (keysAt + qkv.Cols) / 2
+	h.keep(qkv, dst.Cols, m, b, cache, index)
+	m.Device.AttendWithSinks(dst, qkv.ColRange(0, dst.Cols), cache, index, b.Segments, h.scale, h.sinks)
+}
+
+func (h *groupedHeads) remember(qkv, x device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
+	h.project(qkv, x, m)
+	h.keep(qkv, m.Config.shape.Heads*m.Config.shape.HeadSize, m, b, cache, index)
+}
+
+// keep readies the queries and keys, and stores the keys and values.
+func (h *groupedHeads) keep(qkv device.Tensor, keysAt int, m *Model, b *Batch, cache device.Cache, index int) {
+	dev, valuesAt := m.Device, (keysAt+qkv.Cols)/2
 	q, k, v := qkv.ColRange(0, keysAt), qkv.ColRange(keysAt, valuesAt), qkv.ColRange(valuesAt, qkv.Cols)
 	if h.queryNorm.exists() {
 		h.queryNorm.apply(dev, q, q)
@@ -91,7 +108,6 @@ func (h *groupedHeads) attend(dst, qkv device.Tensor, m *Model, b *Batch, cache 
 		dev.Scale(q, h.sharpening.factors(m.scratch.factors[:0], b.Positions))
 	}
 	m.store(cache, index, k, v, b)
-	dev.AttendWithSinks(dst, q, cache, index, b.Segments, h.scale, h.sinks)
 }
 
 // sharpening makes queries grow with the logarithm of their position, which keeps attention from flattening in long sequences.

@@ -61,15 +61,26 @@ func (h *latentHeads) project(qkv, x device.Tensor, m *Model) {
 func (h *latentHeads) attend(dst, qkv device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
 	dev, latentAt := m.Device, qkv.Cols-h.latent.weight.Out
 	q, key := qkv.ColRange(0, latentAt), qkv.ColRange(latentAt, qkv.Cols)
-	latent, absorbed, mixed := key.ColRange(0, h.values.In), m.scratch.absorbed.RowRange(0, q.Rows), m.scratch.mixed.RowRange(0, q.Rows)
+	absorbed, mixed := m.scratch.absorbed.RowRange(0, q.Rows), m.scratch.mixed.RowRange(0, q.Rows)
 
-	h.latentNorm.apply(dev, latent, latent)
-	dev.Rotate(key, h.rope, b.Positions)
-	dev.Scale(key.ColRange(latent.Cols, key.Cols), h.ropeScale)
-	m.store(cache, index, key, device.Tensor{}, b)
-
+	h.keep(key, m, b, cache, index)
 	dev.MatMulHeads(absorbed, q, h.keys)
 	dev.Rotate(absorbed, h.rope, b.Positions)
 	dev.Attend(mixed, absorbed, cache, index, b.Segments, h.scale)
 	dev.MatMulHeads(dst, mixed, h.values)
+}
+
+func (h *latentHeads) remember(qkv, x device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
+	key := qkv.ColRange(qkv.Cols-h.latent.weight.Out, qkv.Cols)
+	h.latent.apply(m.Device, key, x)
+	h.keep(key, m, b, cache, index)
+}
+
+// keep readies the latent and the turning values after it, and stores them.
+func (h *latentHeads) keep(key device.Tensor, m *Model, b *Batch, cache device.Cache, index int) {
+	dev, latent := m.Device, key.ColRange(0, h.values.In)
+	h.latentNorm.apply(dev, latent, latent)
+	dev.Rotate(key, h.rope, b.Positions)
+	dev.Scale(key.ColRange(latent.Cols, key.Cols), h.ropeScale)
+	m.store(cache, index, key, device.Tensor{}, b)
 }

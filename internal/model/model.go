@@ -132,7 +132,7 @@ func (m *Model) Run(b *Batch, cache device.Cache, out []device.Token, proceed fu
 		return
 	}
 	if m.Shard.last() {
-		m.sample(out, x, b.Sampling)
+		m.sample(out, x, &m.norm, b.Sampling)
 	} else {
 		m.peers.Send(x)
 		m.passTaps(Peers.Send, m.Shard.Layers.To, x.Rows)
@@ -191,9 +191,9 @@ func (m *Model) embed(x device.Tensor, b *Batch) {
 	}
 }
 
-func (m *Model) sample(out []device.Token, x device.Tensor, how []device.Sampling) {
+func (m *Model) sample(out []device.Token, x device.Tensor, last *norm, how []device.Sampling) {
 	normed := m.scratch.normed.RowRange(0, x.Rows)
-	m.norm.apply(m.Device, normed, x)
+	last.apply(m.Device, normed, x)
 	for from := 0; from < x.Rows; from += logitRows {
 		to := min(from+logitRows, x.Rows)
 		logits := m.logits.RowRange(0, to-from)

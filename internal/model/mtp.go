@@ -18,33 +18,34 @@ func (c *Config) CheckMTP() error {
 	return nil
 }
 
-// MTPModules is how many modules for multi-token prediction the config declares.
-func (c *Config) MTPModules() int {
-	if family, ok := c.family.(*deepSeek); ok {
-		return family.MTPLayers
-	}
-	return 0
-}
-
-// LoadMTP loads the first module for multi-token prediction, which a DeepSeek checkpoint keeps as one more layer.
-func LoadMTP(target *Model, set weights.Set) (*Predictor, error) {
+// LoadMTP loads as many modules for multi-token prediction as the longest draft can use.
+// A DeepSeek checkpoint keeps them as further layers.
+func LoadMTP(target *Model, set weights.Set, maxDraft int) (*Predictor, error) {
 	if err := target.Config.CheckMTP(); err != nil {
 		return nil, err
 	}
 	c := target.Config.family.(*deepSeek)
-	at := fmt.Sprintf("model.layers.%d.", c.Layers)
-	if !set.Has(at + "eh_proj.weight") {
-		return nil, fmt.Errorf("the checkpoint has no MTP layers (it lacks %seh_proj.weight), though its config.json declares them: choose one that kept them, or another decoding_type", at)
+	p := &Predictor{target: target, modules: make([]predictorModule, min(c.MTPLayers, maxDraft)), normedOutput: true}
+	for i := range p.modules {
+		if name := c.mtpAt(i) + "eh_proj.weight"; !set.Has(name) {
+			return nil, fmt.Errorf("the checkpoint has fewer MTP layers than the %d that its config.json declares (it lacks %s): choose one that kept them, or another decoding_type", c.MTPLayers, name)
+		}
 	}
-	p, cfg, epsilon := &Predictor{target: target}, *target.Config, float32(c.Epsilon)
+	cfg, epsilon := *target.Config, float32(c.Epsilon)
 	cfg.shape.Layers = 1
 	cfg.build = func(l *loader) network {
-		p.tokenNorm, p.stateNorm = l.rmsNorm(at+"enorm", c.Hidden, epsilon), l.rmsNorm(at+"hnorm", c.Hidden, epsilon)
-		p.fuse = l.linear(2*c.Hidden, false, module(at+"eh_proj", c.Hidden))
-		return network{
-			tokens: p.borrow(l, set, false), head: p.borrow(l, set, true), // of which the module's own are copies
-			layers: []layer{c.loadLayer(l, c.Layers, at, c.rope(l))}, norm: l.rmsNorm(at+"shared_head.norm", c.Hidden, epsilon),
+		n, rope := network{tokens: p.borrow(l, set, false), head: p.borrow(l, set, true)}, c.rope(l) // of which the modules' own are copies
+		for i := range p.modules {
+			at := c.mtpAt(i)
+			p.modules[i] = predictorModule{
+				tokenNorm: l.rmsNorm(at+"enorm", c.Hidden, epsilon), stateNorm: l.rmsNorm(at+"hnorm", c.Hidden, epsilon),
+				lastNorm: l.rmsNorm(at+"shared_head.norm", c.Hidden, epsilon), fuse: l.linear(2*c.Hidden, false, module(at+"eh_proj", c.Hidden)),
+			}
+			n.layers = append(n.layers, c.loadLayer(l, c.Layers+i, at, rope))
 		}
+		return n
 	}
 	return p.load(&cfg, set, []int{c.Layers})
 }
+
+func (c *deepSeek) mtpAt(module int) string { return fmt.Sprintf("model.layers.%d.", c.Layers+module) }

@@ -26,11 +26,16 @@ type Draft struct {
 // ReadDrafter returns one of these:
 //
 //   - mtp: deepseek_v3 with a module for multi-token prediction.
+//   - mtp_two: the same with two modules.
 //   - eagle3: as EAGLE's authors save it, with the target's embedding, for gemma3_text.
 //   - eagle3_speculators: as that library does, with its own embedding and taps, for llama.
+//   - eagle3_normed: a Qwen 3 layer with every optional norm, for gemma3_text.
+//   - eagle3_pickled: in pytorch_model.bin, and reads only the output of llama.
 func ReadDrafter(tb testing.TB, name string) Drafter {
 	tb.Helper()
-	d := Drafter{Target: map[string]string{"mtp": "deepseek_v3", "eagle3": "gemma3_text", "eagle3_speculators": "llama"}[name]}
+	d := Drafter{Target: map[string]string{
+		"mtp": "deepseek_v3", "mtp_two": "deepseek_v3", "eagle3": "gemma3_text", "eagle3_normed": "gemma3_text", "eagle3_speculators": "llama", "eagle3_pickled": "llama",
+	}[name]}
 	data, err := files.ReadFile(path.Join("testdata/drafters", name, "drafts.json"))
 	if err == nil {
 		err = json.Unmarshal(data, &d.Drafts, json.RejectUnknownMembers(true))

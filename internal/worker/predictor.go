@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -18,11 +19,12 @@ func (r *rank) loadMTP(ctx context.Context) (speculate.Drafter, error) {
 		return nil, err
 	}
 	defer func() { _ = set.Close() }() // the files were only read
-	if modules := r.config.MTPModules(); modules > 1 {
-		r.log.Warn("only the checkpoint's first MTP module is used, for every token of a draft: answers are the same, but fewer drafts may be right", "modules", modules)
+	predictor, err := model.LoadMTP(r.model, interruptible{set, ctx.Err}, r.cfg.Speculative.DraftLen())
+	if err != nil {
+		return nil, err
 	}
-	predictor, err := model.LoadMTP(r.model, interruptible{set, ctx.Err})
-	return speculate.NewPredicting(predictor, config.DecodingMTP), err // workers that can pair have the same module
+	// Workers that can pair have the same checkpoint, so only the number of modules can differ.
+	return speculate.NewPredicting(predictor, fmt.Sprint(config.DecodingMTP, predictor.Modules())), nil
 }
 
 func (r *rank) loadEagle3(ctx context.Context) (speculate.Drafter, error) {
@@ -30,7 +32,8 @@ func (r *rank) loadEagle3(ctx context.Context) (speculate.Drafter, error) {
 	if err != nil {
 		return nil, err
 	}
-	set, err := openWeights(r.cfg, dir, eagle.Config)
+	path := weights.OrTorchFile(dir)
+	set, err := openWeights(r.cfg, path, eagle.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +45,7 @@ func (r *rank) loadEagle3(ctx context.Context) (speculate.Drafter, error) {
 	defer func() { _ = targetSet.Close() }()
 	var d2t []int64
 	if r.cfg.LoadFormat != config.LoadDummy && (set.Has("d2t") || eagle.Config.Vocabulary < r.config.Vocabulary) {
-		if d2t, err = weights.ReadIntegers(dir, "d2t", eagle.Config.Vocabulary); err != nil {
+		if d2t, err = weights.ReadIntegers(path, "d2t", eagle.Config.Vocabulary); err != nil {
 			return nil, err
 		}
 	}
@@ -56,10 +59,10 @@ func (r *rank) loadEagle3(ctx context.Context) (speculate.Drafter, error) {
 
 func (r *rank) findEagle3(ctx context.Context) (dir string, eagle *model.Eagle3, err error) {
 	parse := func(configJSON []byte) (err error) {
-		eagle, err = model.ParseEagle3(configJSON, r.config)
+		eagle, err = model.ParseEagle3(configJSON, r.config, r.cfg.Speculative.CapturedLayers)
 		return err
 	}
-	options := hub.Options{SkipWeights: r.cfg.LoadFormat == config.LoadDummy, Progress: os.Stderr, CheckConfig: parse}
+	options := hub.Options{SkipWeights: r.cfg.LoadFormat == config.LoadDummy, OrTorchFile: true, Progress: os.Stderr, CheckConfig: parse}
 	if dir, err = hub.Fetch(ctx, r.cfg.Speculative.Checkpoint(), options); err != nil {
 		return "", nil, err
 	}

@@ -14,10 +14,10 @@ type Predictor interface {
 	Homes() int
 	Cost() float64
 	Follow(b *model.Batch, rows []int32, cache device.Cache, out []device.Token)
-	Extend(b *model.Batch, rows []int32, cache device.Cache, out []device.Token)
+	Extend(depth int, b *model.Batch, rows []int32, cache device.Cache, out []device.Token)
 }
 
-// Predicting drafts from the target's hidden states, with an MTP module or Eagle3.
+// Predicting drafts from the target's hidden states, with MTP modules or Eagle3.
 //
 // Its KV at a position comes from the target's state there and the token after it. It follows every row
 // that stands, since a state is gone after its step, and so a sequence needs nothing but that KV. Where
@@ -83,8 +83,8 @@ func (p *Predicting) Draft(step *Step) {
 	if len(p.rows) > 0 {
 		p.predictor.Follow(&p.batch, p.rows, p.shadow.cache, p.drawn[:len(p.drawing)])
 	}
-	for p.extend(step); len(p.rows) > 0; p.extend(step) {
-		p.predictor.Extend(&p.batch, p.rows, p.shadow.cache, p.drawn[:len(p.drawing)])
+	for depth := 1; p.extend(step); depth++ {
+		p.predictor.Extend(depth, &p.batch, p.rows, p.shadow.cache, p.drawn[:len(p.drawing)])
 	}
 }
 
@@ -111,8 +111,8 @@ func (p *Predicting) add(sequence, position int, tokens []int32, row int, draw b
 	}
 }
 
-// extend gives each sequence the token that was drawn for it, and makes the batch of those that want more.
-func (p *Predicting) extend(step *Step) {
+// extend gives each sequence the token that was drawn for it, and makes the batch of those that want more, if any do.
+func (p *Predicting) extend(step *Step) bool {
 	b, drawing := &p.batch, p.drawing
 	b.Tokens, b.Positions, b.Segments, b.SampleRows, b.Sampling = b.Tokens[:0], b.Positions[:0], b.Segments[:0], b.SampleRows[:0], b.Sampling[:0]
 	p.rows, p.drawing = p.rows[:0], p.drawing[:0]
@@ -123,4 +123,5 @@ func (p *Predicting) extend(step *Step) {
 			p.add(i, position, seq.Draft[len(seq.Draft)-1:], at, true)
 		}
 	}
+	return len(p.rows) > 0
 }

@@ -6,7 +6,7 @@ import (
 	"baton/internal/device"
 )
 
-// Shadow is a drafter's KV cache of one layer, with a block for each of the target's. It goes by the
+// Shadow is a drafter's KV cache, with a block for each of the target's. It goes by the
 // tables of the target's first cache group, so it is shared, copied and freed as the target's KV is.
 //
 // A block whose prompt came without the drafter's KV is blank, and attention passes over it.
@@ -19,7 +19,7 @@ type Shadow struct {
 	cache          device.Cache
 	groups, blocks int // of the target, in each home
 	blank          []bool
-	zeros          []byte // a block in the wire form
+	zeros          []byte // a block of one layer in the wire form
 }
 
 func (s *Shadow) open(dev device.Device, own device.CacheLayout, target device.Cache, homes, blocks int) (err error) {
@@ -31,8 +31,8 @@ func (s *Shadow) open(dev device.Device, own device.CacheLayout, target device.C
 	return nil
 }
 
-// TokenBytes is the size of one position in the wire form.
-func (s *Shadow) TokenBytes() int { return s.cache.Layout.WireBytesPerToken() }
+// TokenBytes is the size of one position in the wire form, which has one layer after another.
+func (s *Shadow) TokenBytes() int { return s.cache.Layout.Layers * s.cache.Layout.WireBytesPerToken() }
 
 // Table appends to dst the shadow's blocks for the positions before to, given the target's. Some may be NoBlock.
 func (s *Shadow) Table(dst []int32, home int, target []int32, to int) []int32 {
@@ -68,13 +68,22 @@ func (s *Shadow) Has(table []int32, from int) bool {
 
 // Read fills dst with the wire form of positions [from, to).
 func (s *Shadow) Read(dst []byte, table []int32, from, to int) {
-	s.dev.ReadKV(dst, s.cache, device.CacheRange{From: from, To: to, Blocks: table})
+	for layer := range s.cache.Layout.Layers {
+		s.dev.ReadKV(s.part(dst, layer), s.cache, device.CacheRange{Layer: layer, From: from, To: to, Blocks: table})
+	}
 }
 
 // Write stores positions [from, to) from their wire form.
 func (s *Shadow) Write(src []byte, table []int32, from, to int) {
 	s.prepare(table[:(to-1)/s.cache.Layout.TokensPerBlock+1], from)
-	s.dev.WriteKV(s.cache, device.CacheRange{From: from, To: to, Blocks: table}, src)
+	for layer := range s.cache.Layout.Layers {
+		s.dev.WriteKV(s.cache, device.CacheRange{Layer: layer, From: from, To: to, Blocks: table}, s.part(src, layer))
+	}
+}
+
+func (s *Shadow) part(wire []byte, layer int) []byte {
+	size := len(wire) / s.cache.Layout.Layers
+	return wire[layer*size:][:size]
 }
 
 // Blank says that a table's positions from one on will never be written.
@@ -90,7 +99,9 @@ func (s *Shadow) Blank(table []int32, from int) {
 func (s *Shadow) prepare(table []int32, from int) {
 	written := s.from(table, from)
 	if before := from % s.cache.Layout.TokensPerBlock; before > 0 && s.blank[written[0]] {
-		s.dev.WriteKV(s.cache, device.CacheRange{To: before, Blocks: written}, s.zeros[:before*s.TokenBytes()])
+		for layer := range s.cache.Layout.Layers {
+			s.dev.WriteKV(s.cache, device.CacheRange{Layer: layer, To: before, Blocks: written}, s.zeros[:before*s.cache.Layout.WireBytesPerToken()])
+		}
 	}
 	for _, block := range written {
 		s.blank[block] = false
