@@ -14,6 +14,7 @@ import (
 	"baton/internal/device"
 	"baton/internal/engine/scheduler"
 	"baton/internal/engine/speculate"
+	"baton/internal/idle"
 	"baton/internal/kvcache"
 	"baton/internal/model"
 	"baton/internal/ranks"
@@ -178,13 +179,5 @@ func (e *Engine) change(f func()) {
 	defer e.mu.Unlock()
 	f()
 	e.dispatch()
-	signal(e.wake)
-}
-
-// signal wakes whoever waits on a channel of capacity one, without blocking.
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	idle.Wake(e.wake)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"baton/internal/engine/scheduler"
+	"baton/internal/idle"
 )
 
 func (e *Engine) loop() {
@@ -123,7 +124,7 @@ func (e *Engine) handle(event *scheduler.Event, now time.Time) {
 	s := e.streams[event.Sequence]
 	switch event.Kind {
 	case scheduler.Reserved:
-		signal(s.reserved)
+		idle.Wake(s.reserved)
 	case scheduler.Held:
 		s.held = true
 		e.holds.add(&hold{ticket: s.holdAs, sequence: event.Sequence, result: s.result(), name: s.holdName, since: now}, now)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"baton/internal/engine/scheduler"
+	"baton/internal/idle"
 	"baton/internal/kvcache"
 )
 
@@ -82,5 +83,5 @@ func (s *Stream) unpause() {
 	}
 	s.addUnended()
 	s.engine.dispatch()
-	signal(s.engine.wake)
+	idle.Wake(s.engine.wake)
 }

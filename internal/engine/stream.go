@@ -7,6 +7,7 @@ import (
 
 	"baton/internal/device"
 	"baton/internal/engine/scheduler"
+	"baton/internal/idle"
 	"baton/internal/telemetry"
 	"baton/internal/transfer"
 )
@@ -153,7 +154,7 @@ func (s *Stream) deliver(event *scheduler.Event, now time.Time) {
 	if len(s.unread) == maxUnread {
 		s.engine.start(s.pause) // the scheduler cannot be changed amid its events
 	}
-	signal(s.updated)
+	idle.Wake(s.updated)
 }
 
 // result is what a context request hands over. Its first tokens are still unread.

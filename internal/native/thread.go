@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"baton/internal/idle"
 )
 
 // A thread that sees nothing move pauses for an eighth of the time since
@@ -104,10 +106,7 @@ func (t *Thread) enqueue(call func()) {
 	t.mu.Lock()
 	t.calls = append(t.calls, call)
 	t.mu.Unlock()
-	select {
-	case t.wake <- struct{}{}:
-	default:
-	}
+	idle.Wake(t.wake)
 }
 
 func (t *Thread) run(progress func() bool) {

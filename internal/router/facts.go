@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"baton/internal/api"
+	"baton/internal/idle"
 	"baton/internal/router/failover"
 )
 
@@ -34,10 +35,7 @@ func (w *worker) update(change func(*facts)) {
 	w.mu.Unlock()
 	if before.epoch != "" && after.epoch != before.epoch {
 		w.forget()
-		select {
-		case w.restarted <- struct{}{}:
-		default:
-		}
+		idle.Wake(w.restarted)
 	}
 	if after != before {
 		w.changed()

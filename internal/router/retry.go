@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/idle"
 	"baton/internal/router/failover"
 	"baton/internal/router/placement"
 )
@@ -67,7 +68,7 @@ func (f *flow) prepareRetry(ctx context.Context, failure *callError, began time.
 		f.firstTried = began
 		f.abandonPair()
 	}
-	if verdict.Pause > 0 && !pause(ctx, verdict.Pause) {
+	if verdict.Pause > 0 && !idle.For(ctx, verdict.Pause) {
 		return failure
 	}
 	return nil

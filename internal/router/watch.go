@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"baton/internal/api"
+	"baton/internal/idle"
 	"baton/internal/router/dialect"
 	"baton/internal/router/failover"
 )
@@ -55,7 +56,7 @@ func (r *router) watch(ctx context.Context, w *worker) {
 		case f.state != failover.Ready:
 			interval = startInterval
 		}
-		if !pause(ctx, interval) || r.dropIfGone(w) {
+		if !idle.For(ctx, interval) || r.dropIfGone(w) {
 			return
 		}
 	}

@@ -1,7 +1,6 @@
 package router
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -104,13 +103,4 @@ func (w *worker) String() string {
 		return fmt.Sprintf("the %s worker at %s", roles[0], w.address)
 	}
 	return "the worker at " + w.address
-}
-
-// pause waits, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

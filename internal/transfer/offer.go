@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"baton/internal/device"
+	"baton/internal/idle"
 )
 
 // offer is an Offer on one rank. Endpoint.mu guards it.
@@ -89,10 +90,7 @@ func (o *offer) advance(blocks []int32, layers, positions int) {
 func (o *offer) wake() {
 	for _, f := range o.feeds {
 		if f.due() {
-			select {
-			case f.woken <- struct{}{}:
-			default:
-			}
+			idle.Wake(f.woken)
 		}
 	}
 }

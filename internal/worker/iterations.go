@@ -11,6 +11,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/config"
 	"baton/internal/engine"
+	"baton/internal/idle"
 )
 
 // iterationsPath gives out, and forgets, the statistics of the engine's steps.
@@ -73,10 +74,7 @@ func logIterations(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	for next := int64(1); ctx.Err() == nil; {
 		step, ok := e.Iteration(next)
 		if !ok {
-			select {
-			case <-time.After(logInterval):
-			case <-ctx.Done():
-			}
+			idle.For(ctx, logInterval)
 			continue
 		}
 		next = step.Steps + 1

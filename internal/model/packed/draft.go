@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"baton/internal/idle"
 )
 
 const (
@@ -36,10 +38,8 @@ func claim(ctx context.Context, path string) (*draft, error) {
 		if info, err := os.Stat(path); err == nil && !info.ModTime().Equal(written) {
 			written, progressed = info.ModTime(), time.Now()
 		}
-		select {
-		case <-ctx.Done():
+		if !idle.For(ctx, lockPoll) {
 			return nil, ctx.Err()
-		case <-time.After(lockPoll):
 		}
 	}
 	return nil, fmt.Errorf("the process that holds %s has written nothing for %s", path, stalledAfter)

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"baton/internal/idle"
 )
 
 const redialPause = time.Second
@@ -68,10 +70,8 @@ func Follow(ctx context.Context, p Publisher, to Handler) {
 			f.lose(Restart, err)
 			to.Reached(err)
 		}
-		select {
-		case <-ctx.Done():
+		if !idle.For(ctx, redialPause) {
 			return
-		case <-time.After(redialPause):
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"baton/internal/config"
+	"baton/internal/idle"
 	"baton/internal/router/kvevents"
 	"baton/internal/router/policy"
 )
@@ -109,10 +110,8 @@ func (e *engine) runLayout(ctx context.Context) {
 		}
 	}
 	for changed := false; !changed; changed = e.poll(ctx) {
-		select {
-		case <-ctx.Done():
+		if !idle.For(ctx, pollInterval) {
 			return
-		case <-time.After(pollInterval):
 		}
 		e.age()
 	}

@@ -12,6 +12,7 @@ import (
 	"baton/internal/api"
 	"baton/internal/blockhash"
 	"baton/internal/config"
+	"baton/internal/idle"
 	"baton/internal/router/policy"
 )
 
@@ -70,7 +71,7 @@ func (f *follower) caches() []*cache   { return []*cache{f.cache} }
 func (f *follower) retire()            { f.cache.retire() }
 
 // wake asks for a poll that begins after now.
-func (f *follower) wake() { signal(f.wanted) }
+func (f *follower) wake() { idle.Wake(f.wanted) }
 
 // begin learns what can be had at once. Draining can take seconds, so run does that.
 func (f *follower) begin(ctx context.Context) {
@@ -96,10 +97,8 @@ func (f *follower) run(ctx context.Context) {
 		if time.Since(f.aged) >= guessAge {
 			f.age()
 		}
-		select {
-		case <-ctx.Done():
+		if !idle.For(ctx, pollRest) {
 			return
-		case <-time.After(pollRest):
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"baton/internal/config"
+	"baton/internal/idle"
 )
 
 // tracker keeps the router's picture of one address up to date, whatever its roles.
@@ -54,7 +55,7 @@ func (p *Placer) SetWorkers(contextWorkers, generationWorkers []string) {
 			p.metrics.forget(address)
 		}
 	}
-	signal(p.changed)
+	idle.Wake(p.changed)
 }
 
 // want is the interest in a worker, and the section that describes it.
@@ -87,14 +88,6 @@ func (p *Placer) reseat() {
 func (p *Placer) seatAll() {
 	for g, addresses := range p.listed {
 		g.setMembers(addresses, p.trackers)
-	}
-}
-
-// signal leaves a wake-up in a channel with room for one.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }
 

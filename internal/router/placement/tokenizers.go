@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"baton/internal/idle"
 )
 
 // languageRetry is the pause before workers that gave no tokenizer are asked again.
@@ -104,7 +106,7 @@ func (p *Placer) SetLanguages(spoken map[string]string) {
 	defer p.mu.Unlock()
 	if !maps.Equal(spoken, p.spoken) {
 		p.spoken = spoken
-		signal(p.respoken)
+		idle.Wake(p.respoken)
 	}
 }
 
