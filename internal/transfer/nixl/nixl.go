@@ -37,9 +37,7 @@ func New() (*Transport, error) {
 		return nil, err
 	}
 	t := &Transport{library: l, thread: native.NewThread(nil), peers: map[string]int{}, registered: map[uintptr]func(){}}
-	ctx, cancel := staging.Patience()
-	defer cancel()
-	if err := t.thread.Do(ctx, t.start); err != nil {
+	if err := staging.Do(t.thread, t.start); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
@@ -73,9 +71,7 @@ func (*Transport) Name() string { return "nixl" }
 
 // Close shuts the agent down, unless a frozen peer keeps a region in use: UCX could then abort the process.
 func (t *Transport) Close() error {
-	ctx, cancel := staging.Patience()
-	defer cancel()
-	return t.thread.Stop(ctx, func() {
+	return staging.Stop(t.thread, func() {
 		if t.regions > 0 {
 			return
 		}

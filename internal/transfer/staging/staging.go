@@ -18,9 +18,21 @@ import (
 // MaxRegion is the size of the largest region, and so of the largest message.
 const MaxRegion = 1 << 20
 
-// Patience bounds a call that involves no peer, for a library that has hung.
-func Patience() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), 30*time.Second)
+// patience bounds a call that involves no peer, for a library that has hung.
+const patience = 30 * time.Second
+
+// Do runs a call that involves no peer on a library's thread.
+func Do(thread *native.Thread, call func() error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return thread.Do(ctx, call)
+}
+
+// Stop ends a library's thread, which runs shutDown last.
+func Stop(thread *native.Thread, shutDown func()) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return thread.Stop(ctx, shutDown)
 }
 
 // End is the part of a [transfer.Channel] that is the same for every library.
@@ -45,9 +57,7 @@ func (e *End) Open(library string, thread *native.Thread, size int, describe fun
 		return err
 	}
 	e.library, e.Thread, e.hangUp = library, thread, hangUp
-	ctx, cancel := Patience()
-	defer cancel()
-	err = thread.Do(ctx, func() error {
+	err = Do(thread, func() error {
 		body, err := describe()
 		e.descriptor = binary.LittleEndian.AppendUint32(body, e.checksum(body))
 		return err

@@ -44,9 +44,7 @@ func New() (*Transport, error) {
 	}
 	t := &Transport{library: l, listening: map[uint64]bool{}, lastTag: rand.Uint64(), sink: sink}
 	t.thread = native.NewThread(t.progress)
-	ctx, cancel := staging.Patience()
-	defer cancel()
-	if err := t.thread.Do(ctx, t.start); err != nil {
+	if err := staging.Do(t.thread, t.start); err != nil {
 		return nil, errors.Join(fmt.Errorf("%w: check UCX_TLS and UCX_NET_DEVICES against ucx_info -d", err), t.Close())
 	}
 	return t, nil
@@ -70,9 +68,7 @@ func (*Transport) Name() string { return "ucx" }
 
 // Close shuts UCX down, unless a frozen peer keeps a region in use: UCX would then abort the process.
 func (t *Transport) Close() error {
-	ctx, cancel := staging.Patience()
-	defer cancel()
-	return t.thread.Stop(ctx, func() {
+	return staging.Stop(t.thread, func() {
 		if t.regions > 0 {
 			return
 		}
