@@ -213,3 +213,8 @@ func TestMetrics(t *testing.T) {
 		expect(t, line, strings.Contains(scraped, "\n"+line+"\n"), true)
 	}
 }
+
+func TestABrowserIsSentToTheLivePage(t *testing.T) {
+	r, _, _ := startPair(t, foreign, holding, holding)
+	expect(t, "the page at /", strings.Contains(r.get("/"), "<title>"), true)
+}
