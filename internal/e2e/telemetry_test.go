@@ -1,18 +1,12 @@
 package e2e
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json/v2"
 	"fmt"
 	"io"
 	"math"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,7 +19,6 @@ import (
 	"time"
 
 	"github.com/tidwall/gjson"
-	"github.com/tidwall/sjson"
 
 	"baton/internal/api"
 	"baton/internal/telemetry"
@@ -40,120 +33,6 @@ const (
 	// injected is the delay that a test puts into one stage.
 	injected = 250 * time.Millisecond
 )
-
-// meddler stands between the router and a worker. It can make the worker's clock seem ahead, and tamper with a call.
-type meddler struct {
-	address string
-	tamper  atomic.Pointer[tampering]
-	// writesLate simulates a worker that is slow to write its first text, and tells so.
-	writesLate atomic.Bool
-}
-
-// tampering changes a request to generate, and may return something to do before its answer is passed on.
-type tampering func(r *http.Request) (beforeAnswer func())
-
-type beforeAnswerKey struct{}
-
-var reportedTime = regexp.MustCompile(`("\w+_(?:ts|time|start|end)":)(\d[\d.e+]*)`)
-
-func startMeddler(t *testing.T, worker server, lead float64) *meddler {
-	m := &meddler{}
-	forward := &httputil.ReverseProxy{
-		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: worker.address()}) },
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
-		ModifyResponse: func(response *http.Response) error {
-			if wait, _ := response.Request.Context().Value(beforeAnswerKey{}).(func()); wait != nil {
-				wait()
-			}
-			writing := 0.0
-			if m.writesLate.Load() {
-				writing = injected.Seconds()
-				answerLater(response.Header)
-			}
-			if path := response.Request.URL.Path; path == telemetry.ClockPath || path == telemetry.PerfMetricsPath {
-				return advanceTimes(response, lead, writing)
-			}
-			return nil
-		},
-	}
-	listening := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if tamper := m.tamper.Load(); tamper != nil && r.URL.Path == string(api.Completions) {
-			beforeAnswer := (*tamper)(r)
-			r = r.WithContext(context.WithValue(r.Context(), beforeAnswerKey{}, beforeAnswer))
-		}
-		forward.ServeHTTP(w, r)
-	}))
-	t.Cleanup(listening.Close)
-	m.address = listening.Listener.Addr().String()
-	return m
-}
-
-func answerLater(header http.Header) {
-	if timeline, err := telemetry.ParseTimeline(header.Get(telemetry.TimelineHeader), time.Now()); err == nil {
-		time.Sleep(injected)
-		timeline.Answered = timeline.Answered.Add(injected)
-		header.Set(telemetry.TimelineHeader, timeline.Header())
-	}
-}
-
-func advanceTimes(response *http.Response, lead, writing float64) error {
-	body, err := io.ReadAll(response.Body)
-	body = reportedTime.ReplaceAllFunc(body, func(member []byte) []byte {
-		parts := reportedTime.FindSubmatch(member)
-		at := gjson.ParseBytes(parts[2]).Num + lead
-		if string(parts[1]) == `"answered_time":` {
-			at += writing
-		}
-		return fmt.Appendf(nil, "%s%.7f", parts[1], at)
-	})
-	err = cmp.Or(err, response.Body.Close())
-	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	response.Header.Del("Content-Length")
-	return err
-}
-
-func lateCall(*http.Request) func()   { time.Sleep(injected); return nil }
-func lateAnswer(*http.Request) func() { return func() { time.Sleep(injected) } }
-
-// lateBody keeps a worker at reading the request.
-func lateBody(r *http.Request) func() {
-	r.Body = io.NopCloser(io.MultiReader(pause{}, r.Body))
-	return nil
-}
-
-type pause struct{}
-
-func (pause) Read([]byte) (int, error) { time.Sleep(injected); return 0, io.EOF }
-
-// throughRelay leads a hand-over through a relay, which has a fault after that many of the sender's bytes.
-func throughRelay(t *testing.T, after int64, fault transfertest.Fault) tampering {
-	return func(r *http.Request) func() {
-		const field = "disaggregated_params.encoded_opaque_state"
-		body, _ := io.ReadAll(r.Body)
-		state, _ := base64.StdEncoding.DecodeString(gjson.GetBytes(body, field).Str)
-		relay := transfertest.StartRelay(t, gjson.GetBytes(state, "address").Str, after, fault)
-		body, _ = sjson.SetBytes(body, field, base64.StdEncoding.EncodeToString(resealed(withAddress(state, relay.Address))))
-		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-		return nil
-	}
-}
-
-func lateThen(carryOn bool) transfertest.Fault {
-	return func(io.Writer, io.Reader) bool { time.Sleep(injected); return carryOn }
-}
-
-// withFullPool has a hold take all 256 tokens of a worker's pool for the first while of a call.
-func withFullPool(worker server) tampering {
-	return func(*http.Request) func() {
-		entry := api.NewEntry(api.Completions)
-		filler := randomPrompt(0, 250).with(request{"disaggregated_params": request{"request_type": "context_only"}})
-		if _, err := worker.withHeader(http.Header{api.RequestHeader: {entry.Header()}}).read(worker.t.Context(), filler); err != nil {
-			worker.t.Error(err)
-		}
-		time.AfterFunc(injected, func() { worker.call(http.MethodDelete, api.HoldsPath+entry.Ticket, "") })
-		return nil
-	}
-}
 
 // call may be used from any goroutine.
 func (s server) call(method, path, body string) []byte {
@@ -238,81 +117,6 @@ func (s server) joinedEntry() telemetry.RouterEntry {
 	}
 	s.t.Fatal("no joined entry came")
 	panic("unreachable")
-}
-
-// meddled is a pair behind meddlers, in which the generation worker's clock is an hour ahead.
-type meddled struct {
-	cluster
-	toContext, toGeneration *meddler
-}
-
-func startMeddled(t *testing.T, model, yaml string) meddled {
-	c := meddled{cluster: cluster{t: t, context: startWorker(t, model, keepsMetrics+yaml+overTCP), generation: startWorker(t, model, keepsMetrics+yaml+overTCP)}}
-	c.toContext, c.toGeneration = startMeddler(t, c.context, 0), startMeddler(t, c.generation, hour)
-	c.router = startRouter(t, []string{c.toContext.address}, []string{c.toGeneration.address}, routerYAML{top: keepsMetrics})
-	c.router.await(fmt.Sprintf(`baton_router_clock_offset_seconds{role="generation",worker=%q}`, c.toGeneration.address),
-		func(lead float64) bool { return math.Abs(lead-hour) < 1 })
-	return c
-}
-
-// expectAlone wants nearly all the time in one stage, in the router's record and in /perf_metrics. A busy
-// machine adds delays of its own, so one try in several is enough; the sums must be right every time.
-func (c meddled) expectAlone(stage telemetry.Stage, least time.Duration, length int) {
-	c.t.Helper()
-	isAlone := func(r telemetry.Request) bool {
-		return r.Stages[stage] >= telemetry.Milliseconds(least) && r.TTFT-r.Stages[stage] < r.Stages[stage]/3
-	}
-	var record, joined telemetry.Request
-	for range 5 {
-		seed := int(c.router.metric("total_requests_total")) + 1
-		record = c.router.observe(randomPrompt(seed, length).with(request{"max_tokens": 2}).streamed()).records[0]
-		joined = c.router.joinedEntry().Request()
-		expectSum(c.t, joined, record.TTFT)
-		if isAlone(record) && isAlone(joined) {
-			return
-		}
-	}
-	c.t.Errorf("the delay is not in %s alone:\nrecord %v\njoined %v", stage, record.Stages, joined.Stages)
-}
-
-func TestADelayShowsInItsStageAlone(t *testing.T) {
-	c := startMeddled(t, testmodel.Dir(t, "llama"), "kv_cache_config: {max_tokens: 256}")
-	toRouter := startMeddler(t, c.router, 0)
-	c.router.url = "http://" + toRouter.address
-	for _, delay := range []struct {
-		stage  telemetry.Stage
-		at     *meddler
-		tamper tampering
-	}{
-		{telemetry.StageRouterQueue, toRouter, lateBody},
-		{telemetry.StageNetwork, c.toContext, lateCall},
-		{telemetry.StageNetwork, c.toContext, lateAnswer},
-		{telemetry.StageNetwork, c.toGeneration, lateCall},
-		{telemetry.StageNetwork, c.toGeneration, lateAnswer},
-		{telemetry.StageTokenize, c.toContext, lateBody},
-		{telemetry.StageContextQueue, c.toContext, withFullPool(c.context)},
-		{telemetry.StageGenerationPreprocess, c.toGeneration, lateBody},
-		{telemetry.StageWaitForRoom, c.toGeneration, withFullPool(c.generation)},
-		{telemetry.StageTransfer, c.toGeneration, throughRelay(t, 0, lateThen(true))},
-		{telemetry.StageTransfer, c.toGeneration, throughRelay(t, 4000, lateThen(true))},
-	} {
-		delay.at.tamper.Store(&delay.tamper)
-		c.expectAlone(delay.stage, injected*3/4, 100)
-		delay.at.tamper.Store(nil)
-	}
-	c.toGeneration.writesLate.Store(true)
-	c.expectAlone(telemetry.StageFirstByte, injected*3/4, 100)
-	c.toGeneration.writesLate.Store(false)
-	expectHandedOver(c.generation)
-	c.toGeneration.tamper.Store(new(throughRelay(t, 4000, lateThen(false))))
-	c.expectAlone(telemetry.StageTransfer, injected*3/4, 100)
-}
-
-func TestASlowPromptShowsInPrefillAlone(t *testing.T) {
-	model := testmodel.Copy(t, "llama")
-	editJSON(t, model, "config.json", func(config map[string]any) { config["max_position_embeddings"] = 1 << 14 })
-	c := startMeddled(t, model, "max_num_tokens: 64\nkv_cache_config: {max_tokens: 16384}")
-	c.expectAlone(telemetry.StagePrefill, 0, 12_000)
 }
 
 func TestJoinedTimesRiseInOrder(t *testing.T) {

@@ -7,11 +7,8 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
-
-	"golang.org/x/sync/errgroup"
 
 	"baton/internal/device"
 	"baton/internal/gguf"
@@ -167,24 +164,6 @@ func (c *checkpoint) Has(name string) bool { return c.holds(name) || c.holds(nam
 func (c *checkpoint) holds(name string) bool {
 	_, ok := c.tensors[name]
 	return ok
-}
-
-func (c *checkpoint) Digest() (string, error) { return c.digest() }
-
-func hashShards(format string, shards []*shard) (string, error) {
-	sums := make([]string, len(shards))
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, s := range shards {
-		group.Go(func() (err error) {
-			sums[i], err = s.sha256()
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return "", err
-	}
-	return digestOf(append([]string{format}, sums...)...), nil
 }
 
 // storedAs reports whether every tensor that can be loaded has this precision.
