@@ -254,26 +254,23 @@ def make_eagle3(name: str, target_name: str, kind: str, **variant: Any) -> None:
 
 def main() -> None:
     """Write every drafter."""
-    torch.set_num_threads(1)
+    base.set_up()
     torch.manual_seed(0)
-    logging: Any = transformers.logging
-    logging.disable_progress_bar()
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    with torch.no_grad():
-        make_mtp("mtp", "deepseek_v3", modules=1)
-        make_eagle3("eagle3", "gemma3_text", "llama")
-        make_eagle3(
-            "eagle3_speculators",
-            "llama",
-            "llama",
-            norm_before_residual=True,
-            eagle_aux_hidden_state_layer_ids=[0, 1, 2],
-        )
-        make_mtp("mtp_two", "deepseek_v3", modules=2)
-        norms = {"norm_before_fc": True, "fc_norm": True, "norm_output": True}
-        make_eagle3("eagle3_normed", "gemma3_text", "qwen3", **norms)
-        no_taps = {"use_aux_hidden_state": False}
-        make_eagle3("eagle3_pickled", "llama", "llama", eagle_config=no_taps)
+    make_mtp("mtp", "deepseek_v3", modules=1)
+    make_eagle3("eagle3", "gemma3_text", "llama")
+    make_eagle3(
+        "eagle3_speculators",
+        "llama",
+        "llama",
+        norm_before_residual=True,
+        eagle_aux_hidden_state_layer_ids=[0, 1, 2],
+    )
+    make_mtp("mtp_two", "deepseek_v3", modules=2)
+    norms = {"norm_before_fc": True, "fc_norm": True, "norm_output": True}
+    make_eagle3("eagle3_normed", "gemma3_text", "qwen3", **norms)
+    no_taps = {"use_aux_hidden_state": False}
+    make_eagle3("eagle3_pickled", "llama", "llama", eagle_config=no_taps)
 
 
 if __name__ == "__main__":

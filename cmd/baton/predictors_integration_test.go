@@ -16,7 +16,7 @@ import (
 
 func TestIntegrationMTPAndEagle3ChangeNoAnswerThroughTheRouter(t *testing.T) {
 	deepSeek, mtp := testmodel.Servable(t, "deepseek_v3"), testmodel.ReadDrafter(t, "mtp_two").Dir
-	wantOneMessage(t, start(t, "serve", deepSeek, "--port", "0", "--config", testproc.WriteFile(t, "f.yaml", "speculative_config: {decoding_type: MTP}")), "no MTP layers")
+	wantOneMessage(t, start(t, "serve", deepSeek, "--port", "0", "--config", testproc.WriteFile(t, "f.yaml", "speculative_config: {decoding_type: MTP}")), "has 0 MTP layers")
 	for _, file := range []string{"config.json", weightsFile} {
 		if err := os.Rename(filepath.Join(mtp, file), filepath.Join(deepSeek, file)); err != nil {
 			t.Fatal(err)

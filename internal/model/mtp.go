@@ -28,7 +28,7 @@ func LoadMTP(target *Model, set weights.Set, maxDraft int) (*Predictor, error) {
 	p := &Predictor{target: target, modules: make([]predictorModule, min(c.MTPLayers, maxDraft)), normedOutput: true}
 	for i := range p.modules {
 		if name := c.mtpAt(i) + "eh_proj.weight"; !set.Has(name) {
-			return nil, fmt.Errorf("the checkpoint has fewer MTP layers than the %d that its config.json declares (it lacks %s): choose one that kept them, or another decoding_type", c.MTPLayers, name)
+			return nil, fmt.Errorf("the checkpoint has %d MTP layers (it lacks %s), though its config.json declares %d: choose one that kept them, or another decoding_type", i, name, c.MTPLayers)
 		}
 	}
 	cfg, epsilon := *target.Config, float32(c.Epsilon)
