@@ -21,6 +21,11 @@ func (c *compiler) array(conditions []condition) *rules.Node {
 	w := &arrayWriter{compiler: c, conditions: conditions, searches: c.newSearches(conditions, arrayType),
 		prefix: max(prefixLength(conditions), 1), rests: map[progress]*rules.Node{}}
 	w.least, w.most = sizes(conditions)
+	for _, one := range conditions {
+		if one.test == distinct && w.most > 1 {
+			return rules.Sequence(rules.Literal("["), gap, w.unique(one.keyword))
+		}
+	}
 	return rules.Sequence(rules.Literal("["), gap, w.rest(progress{wanted: w.searches.all()}))
 }
 

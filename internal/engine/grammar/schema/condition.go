@@ -15,6 +15,7 @@ const (
 	among              // the text of a string or number is one of texts
 	atLeast            // there are size or more characters, items or members
 	every              // each item or member that is selected meets inner. The opposite is that one is there and does not.
+	distinct           // no two items are equal
 	unenforceable      // name says why
 )
 
@@ -35,6 +36,9 @@ type condition struct {
 }
 
 func (c condition) opposite() condition {
+	if c.test == distinct {
+		return condition{test: unenforceable, keyword: c.keyword, name: "cannot be enforced where an array must not have it, as under not, if or oneOf: use anyOf"}
+	}
 	if c.partial {
 		return condition{test: unenforceable, keyword: c.keyword, name: "cannot be enforced where a value must not have it, as under not, if or oneOf: use anyOf, or a pattern"}
 	}

@@ -158,8 +158,11 @@ func (c *compiler) arrayKeyword(keyword *document.Value) []condition {
 		return after(schema.Get("items"))
 	case name == "contains":
 		return []condition{{test: every, negated: true, size: rules.Unbounded, inner: clause{Value: keyword, negated: true}}}
-	case name == "uniqueItems" && keyword.Kind != 'f', name == "unevaluatedItems" && !keyword.IsTrue(),
-		name == "minContains" && keyword.Text != "1", name == "maxContains":
+	case name == "uniqueItems" && !keyword.IsBool():
+		c.fail(keyword.Want("true or false"))
+	case name == "uniqueItems" && keyword.IsTrue():
+		return []condition{{test: distinct}}
+	case name == "unevaluatedItems" && !keyword.IsTrue(), name == "minContains" && keyword.Text != "1", name == "maxContains":
 		return cannotEnforce(leaveOut)
 	}
 	return c.sizeKeyword(keyword, "minItems", "maxItems")

@@ -147,9 +147,8 @@ func (c *compiler) write(t jsonType, conditions []condition) *rules.Node {
 
 // enforceable refuses a case that has a keyword which cannot be enforced, unless the case is empty anyway.
 func (c *compiler) enforceable(t jsonType, conditions []condition) bool {
-	_, most := sizes(conditions)
 	for _, one := range conditions {
-		if one.test == unenforceable && (one.keyword.Name != "uniqueItems" || one.negated || most > 1) {
+		if one.test == unenforceable {
 			if !c.contradictory(t, conditions) {
 				c.fail(one.keyword.Errorf("%s", one.name))
 			}
