@@ -208,7 +208,7 @@ func (f writerFunc) Write(p []byte) (int, error) { f(p); return len(p), nil }
 
 func TestWaitsForABlobsLockUntilCancelled(t *testing.T) {
 	h := newStandInHub(t, "llama")
-	unlock, err := fetcher{repo: h.repo()}.lock(t.Context(), filepath.Base(h.weightsBlob()))
+	unlock, err := fetcher{repo: h.repo(), client: &client{}}.lock(t.Context(), filepath.Base(h.weightsBlob()))
 	must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
