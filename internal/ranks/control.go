@@ -17,7 +17,7 @@ const (
 	cancelled
 	answered
 	progressed
-	answering
+	alive
 	noted
 	failed
 	stopped
@@ -38,6 +38,7 @@ type control struct {
 
 	owed        int                       // answers, by the other end; guarded by calls.mu
 	silentSince atomic.Pointer[time.Time] // nil while none is owed
+	quietTicks  atomic.Int64              // since the other end's last message
 }
 
 func newControl(conn net.Conn) *control { return &control{conn: conn, encoder: gob.NewEncoder(conn)} }
@@ -74,7 +75,7 @@ func (w *World) Handle(handler Handler) {
 }
 
 // Call gives a request to another rank's Handler. Even after ctx has ended it waits
-// for the answer, so it fails only when the World ends.
+// for the answer, so it fails only when the World ends, as it does if the rank is frozen.
 func (w *World) Call(ctx context.Context, rank int, request []byte) ([]byte, error) {
 	answer := make(chan []byte, 1)
 	w.calls.mu.Lock()
@@ -132,6 +133,7 @@ func (w *World) dispatch(c *control, m message) {
 	open := &w.calls
 	open.mu.Lock()
 	defer open.mu.Unlock()
+	c.quietTicks.Store(0)
 	c.restartSilence()
 	switch m.Kind {
 	case called:

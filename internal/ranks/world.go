@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"baton/internal/model"
@@ -33,6 +34,8 @@ type World struct {
 	end        context.CancelCauseFunc
 	goroutines sync.WaitGroup
 	calls      calls
+	progressed atomic.Bool  // since rank 0 was last told
+	patience   atomic.Int64 // with a frozen rank, as a Duration
 }
 
 func newWorld(rank int, layout model.Layout, cards []card, conns map[wire]net.Conn) (*World, error) {
@@ -48,6 +51,7 @@ func newWorld(rank int, layout model.Layout, cards []card, conns map[wire]net.Co
 		}
 	}
 	w.goroutines.Go(w.hangUp)
+	w.goroutines.Go(w.keepInTouch)
 	for peer := range size {
 		if err := w.link(peer); err != nil {
 			err = w.Fail(fmt.Errorf("link ranks %d and %d: %w", rank, peer, err))

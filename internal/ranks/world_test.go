@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
@@ -169,34 +168,6 @@ func TestACancelledCallWaitsForItsHandlerAndDelaysNoOther(t *testing.T) {
 
 	worlds[1].ReportProgress()()
 	<-progressed
-}
-
-func TestOnlyARankThatOwesAnAnswerAndSaysNothingIsSilent(t *testing.T) {
-	worlds := joinAll(t, model.Layout{Tensor: 1, Pipeline: 2}, 1)
-	worlds[0].OnProgress(func() { t.Error("work on a call would hide a step that is stuck") })
-	began := make(chan struct{})
-	worlds[1].Handle(func(ctx context.Context, _ []byte) []byte {
-		close(began)
-		<-ctx.Done()
-		return nil
-	})
-	ctx, cancel := context.WithCancel(t.Context())
-	var calling sync.WaitGroup
-	calling.Go(func() { _, _ = worlds[0].Call(ctx, 1, nil) })
-	<-began
-	if worlds[0].Silence() == 0 {
-		t.Error("the silence has not begun")
-	}
-	worlds[1].ReportProgress()
-	for reporting := time.Now(); worlds[0].Silence() >= time.Since(reporting)-progressInterval/2; time.Sleep(progressInterval / 10) {
-		if time.Since(reporting) > time.Minute {
-			t.Fatal("a rank that works on a call stays silent")
-		}
-	}
-	cancel()
-	if calling.Wait(); worlds[0].Silence() != 0 {
-		t.Errorf("with no call open, the silence is %s", worlds[0].Silence())
-	}
 }
 
 // intruding calls at a rank's doors as soon as they are open: once in silence, and once with a wrong secret.

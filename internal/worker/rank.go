@@ -103,6 +103,7 @@ func (r *rank) join(ctx context.Context, meeting ranks.Meeting) (err error) {
 	if r.world, err = ranks.Join(ctx, meeting, layoutOf(r.cfg)); err != nil {
 		return err
 	}
+	r.world.AllowSilence(r.cfg.StallTimeout())
 	if r.seat, err = r.world.TakeSeat(r.cfg.Threads, r.cfg.Cores); err != nil {
 		return err
 	}
