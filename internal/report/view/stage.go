@@ -36,7 +36,7 @@ var labels = []Label{
 	{telemetry.StageContextQueue, "Context queue", "Waiting behind other prompts",
 		"prompts wait for each other, so raise context_servers.num_instances, or max_num_tokens if steps are short"},
 	{telemetry.StagePrefill, "Prefill", "Computing the prompt and the first token",
-		"raise threads on the workers that read prompts, or reuse more of their caches with router.type: kv_cache_aware"},
+		"raise threads on the workers that read prompts, or reuse more of their caches with a router.type that follows them, such as least_work"},
 	{telemetry.StageContextCall, "Context call", "A call to a context worker that did not tell its times",
 		"turn on return_perf_metrics and report on a saved /perf_metrics, which divides it"},
 	{telemetry.StageGenerationPreprocess, "Generation preprocessing", "Passing the request on, and the generation worker's checks",
