@@ -24,6 +24,13 @@ func (c *Chunks) Describe(origin Origin) { c.resumable, c.comments = true, origi
 // Described says whether Describe has been called.
 func (c *Chunks) Described() bool { return c.resumable }
 
+// Count has the next event tell a router of the drafts, unless there were none.
+func (c *Chunks) Count(drafts Drafts) {
+	if drafts.Tokens > 0 {
+		c.comments = append(c.comments, drafts.comment()...)
+	}
+}
+
 // Skip leaves out the next events, which another worker has delivered.
 func (c *Chunks) Skip(events int) { c.silent = events }
 

@@ -24,6 +24,8 @@ const (
 	originComment = commentPrefix + "origin "
 	// An event that takes tokens has: its choice, whether that has finished, the ids.
 	tokensComment = commentPrefix + "tokens "
+	// Where a worker speculates, an event that finishes a choice has its Drafts so far, resumable or not.
+	draftsComment = commentPrefix + "drafts "
 )
 
 // Origin is what the first worker of a stream settled, and those that resume it keep.
@@ -41,12 +43,17 @@ type ChoiceProgress struct {
 	Finished bool    `json:"finished"`
 }
 
+// Drafts counts the draft tokens that one worker has checked for a prompt.
+type Drafts struct{ Tokens, Accepted int }
+
 // Progress is how much of one prompt's stream has been delivered: all that another
 // worker needs to go on with it. The zero value is a stream that has not begun.
 type Progress struct {
 	Origin
 	Choices []ChoiceProgress `json:"choices"` // by index; those past the end have no tokens
 	Events  int              `json:"events"`
+	// Drafts is the latest count. It is for the router's record, and no worker needs it.
+	Drafts Drafts `json:"-"`
 }
 
 // Resumable says whether a worker has described its stream. Until then there is nothing to resume from.
@@ -84,6 +91,21 @@ func (p *Progress) readComment(line string) error {
 	if fields, ok := strings.CutPrefix(line, originComment); ok {
 		return p.readOrigin(fields)
 	}
+	if fields, ok := strings.CutPrefix(line, draftsComment); ok {
+		return p.readDrafts(fields)
+	}
+	return nil
+}
+
+func (p *Progress) readDrafts(fields string) error {
+	const bits = 31 // so that sums of them cannot overflow
+	first, second, _ := cutTwice(fields)
+	tokens, tokensErr := strconv.ParseUint(first, 10, bits)
+	accepted, acceptedErr := strconv.ParseUint(second, 10, bits)
+	if errors.Join(tokensErr, acceptedErr) != nil {
+		return errors.New("drafts need two counts")
+	}
+	p.Drafts = Drafts{int(tokens), int(accepted)}
 	return nil
 }
 
@@ -123,6 +145,10 @@ func cutTwice(fields string) (first, second, rest string) {
 
 func (o Origin) comment() []byte {
 	return fmt.Appendf(nil, "%s%d %d %s %s\n", originComment, o.CachedTokens, o.StreamInterval, PackIDs(o.Prompt), o.Fingerprint)
+}
+
+func (d Drafts) comment() []byte {
+	return fmt.Appendf(nil, "%s%d %d\n", draftsComment, d.Tokens, d.Accepted)
 }
 
 func (c ChoiceProgress) comment(index int) []byte {

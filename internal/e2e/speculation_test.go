@@ -43,6 +43,13 @@ func TestDraftsChangeNoAnswerAndAreCounted(t *testing.T) {
 		}
 	}
 
+	c.router.mustAsk(greedy.streamed())
+	for _, s := range []server{c.router, c.generation} {
+		if got := s.get("/baton/requests").Get("requests.1.[streamed,draft_tokens,accepted_tokens]").Raw; got != "[true,12,12]" {
+			t.Errorf("a stream's record on %s has %s", s.url, got)
+		}
+	}
+
 	whole := c.expectReference(greedy)
 	for _, at := range []int{2, 3, 5, 6} { // inside a run, at its end, and after it
 		c.expectReference(greedy.with(request{"max_tokens": at + 1}))

@@ -127,12 +127,12 @@ func (f *flow) describe(record telemetry.Request) telemetry.Request {
 	}
 	if l := f.generation; l != nil {
 		record.GenerationWorker, record.Recomputed = l.worker.address, l.visit.Recomputed
-		if l.visit.Timeline != nil {
-			record.KVBytes = l.visit.Timeline.KVBytes
+		if t := l.visit.Timeline; t != nil {
+			record.KVBytes, record.DraftTokens, record.AcceptedTokens = t.KVBytes, t.DraftTokens, t.AcceptedTokens
 		}
-		if t := l.visit.Timeline; t != nil && !record.Streamed { // a stream's timeline ends at its first token
-			record.DraftTokens, record.AcceptedTokens = t.DraftTokens, t.AcceptedTokens
-		}
+	}
+	if record.Streamed { // a stream's timeline ends at its first token
+		record.DraftTokens, record.AcceptedTokens = f.progress.Drafts.Tokens, f.progress.Drafts.Accepted
 	}
 	if first, last := cmp.Or(f.context, f.generation), cmp.Or(f.successor, f.generation, f.context); first != nil {
 		prompt := first.told()

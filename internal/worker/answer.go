@@ -64,6 +64,10 @@ func (j *job) answerInChunks(ctx context.Context) error {
 				Prompt: r.work.Prompt, CachedTokens: j.usage(spent{}).Details.CachedTokens, StreamInterval: interval, Fingerprint: j.service.engine.PairDigest(),
 			})
 		}
+		if j.routed && c.finished() { // the timeline in the headers ends at the first token
+			t := j.timeline(r)
+			chunks.Count(api.Drafts{Tokens: t.DraftTokens, Accepted: t.AcceptedTokens})
+		}
 		tokens.add(c)
 		taken := c.ids
 		return chunks.Add(j.output(r, c, c.index), taken, j.usage(tokens))

@@ -113,6 +113,7 @@ func (j *job) record(ctx context.Context, r *run) telemetry.Request {
 	record := telemetry.Request{
 		ID: j.entry.ID, PromptIndex: r.index, TraceID: j.span.TraceID(), Start: j.arrival, Endpoint: string(j.endpoint), Status: j.status,
 		PromptTokens: t.PromptTokens, CachedTokens: r.cachedTokens, CompletionTokens: t.OutputTokens, KVBytes: t.KVBytes,
+		DraftTokens: t.DraftTokens, AcceptedTokens: t.AcceptedTokens,
 		Recomputed: r.recomputed, Total: telemetry.Milliseconds(j.ended.Sub(j.arrival)),
 	}
 	if j.request != nil {
