@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"encoding/json/jsontext"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"baton/internal/config"
 )
 
 // quoteBytes is how much of a client's name or value an error repeats.
@@ -43,12 +46,19 @@ func (s schema) readMember(object field, key string, value gjson.Result) error {
 	member := object.member(key, value)
 	read, known := s[key]
 	if !known {
-		return Invalid(member.name, "is not a known field")
+		return s.unknown(member.name, key)
 	}
 	if value.Type == gjson.Null {
 		return nil
 	}
 	return read(member)
+}
+
+func (s schema) unknown(name, key string) error {
+	if meant, ok := config.Nearest(key, slices.Sorted(maps.Keys(s))); ok {
+		return Invalid(name, "is not a known field: did you mean %s?", meant)
+	}
+	return Invalid(name, "is not a known field: leave it out")
 }
 
 func (f field) member(key string, value gjson.Result) field {

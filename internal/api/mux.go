@@ -43,7 +43,7 @@ func NewRegistry() *prometheus.Registry {
 func NewGuardedMux(guard *access.Guard, metrics prometheus.Gatherer) *Mux {
 	m := &Mux{guard: guard, routes: http.NewServeMux(), methods: map[string][]string{}}
 	m.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		WriteError(w, Errorf(http.StatusNotFound, "there is no route %s: try %s or %s", Excerpt(r.URL.Path, quoteBytes), Chat, Completions))
+		WriteError(w, Errorf(http.StatusNotFound, "there is no route %s: try %s, or GET %s for the list", Excerpt(r.URL.Path, quoteBytes), Chat, RoutesPath))
 	})
 	m.Route(access.Open, http.MethodGet, VersionPath, func(w http.ResponseWriter, _ *http.Request) {
 		_ = WriteJSON(w, http.StatusOK, map[string]string{"version": version.String()}) // fails only if the client has gone
