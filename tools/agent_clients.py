@@ -65,6 +65,21 @@ def messages_loop(client: anthropic.Anthropic) -> None:
     assert count.input_tokens == read, (count, last)
 
 
+def messages_prefill(client: anthropic.Anthropic) -> None:
+    """Given the first word of its own answer, the model writes the rest."""
+    asked = [{"role": "user", "content": "What is the capital of France?"}]
+    whole = ask_messages(client, messages=asked)
+    assert whole.stop_reason == "end_turn" and whole.content[0].type == "text", whole
+    word, space, rest = whole.content[0].text.partition(" ")
+    begun: Any = [*asked, {"role": "assistant", "content": word}]
+    continued = ask_messages(client, messages=begun)
+    (block,) = continued.content
+    assert block.type == "text" and rest and block.text == space + rest, continued
+    usage, count = continued.usage, client.messages.count_tokens
+    read = usage.input_tokens + (usage.cache_read_input_tokens or 0)
+    assert count(model="m", messages=begun).input_tokens == read, continued
+
+
 def messages_format_and_errors(client: anthropic.Anthropic) -> None:
     fields: Any = {"model": "m", "max_tokens": 40}
     fields["messages"] = [{"role": "user", "content": "Name France's capital in JSON."}]
@@ -137,6 +152,7 @@ def main() -> None:
     options["_strict_response_validation"] = True
     for_messages = anthropic.Anthropic(base_url=url, **options)
     messages_loop(for_messages)
+    messages_prefill(for_messages)
     messages_format_and_errors(for_messages)
     for_responses = openai.OpenAI(base_url=url + "/v1", **options)
     responses_loop(for_responses)

@@ -147,6 +147,20 @@ CONVERSATIONS: dict[str, Json] = {
     "many turns": {"messages": _TURNS},
     "system": {"messages": [_message("system", "Be brief. \U0001f600\n"), *_TURNS]},
     "finished": {"messages": _TURNS[:2], "add_generation_prompt": False},
+    **{
+        name: {
+            "messages": [*_TURNS, _message("assistant", begun)],
+            "add_generation_prompt": False,
+            "continue_final_message": True,
+        }
+        for name, begun in {
+            "continued": "It is",
+            "continued after a space": " Done. \n",
+            "continued from nothing": "",
+            "continued in reasoning": "<think>\nLet me",
+            "continued after reasoning": "<think>Hm.</think>It is",
+        }.items()
+    },
     "no thinking": {
         "messages": [_ASK],
         "kwargs": {"enable_thinking": False, "reasoning_effort": "low"},

@@ -158,6 +158,8 @@ def to_harmony(conversation: Json) -> list[Message]:
 
 def record(encoding: harmony.HarmonyEncoding, conversation: Json) -> list[int]:
     whole = harmony.Conversation.from_messages(to_harmony(conversation))
+    if conversation.get("continue_final_message"):  # without the marker that ends it
+        return list(encoding.render_conversation(whole))[:-1]
     if conversation.get("add_generation_prompt", True):
         return list(encoding.render_conversation_for_completion(whole, Role.ASSISTANT))
     return list(encoding.render_conversation(whole))

@@ -111,6 +111,7 @@ def record_prompt(tok: Any, template: str | None, conversation: Json) -> Json:
         tools=conversation.get("tools"),
         documents=conversation.get("documents"),
         add_generation_prompt=conversation.get("add_generation_prompt", True),
+        continue_final_message=conversation.get("continue_final_message", False),
         **conversation.get("kwargs", {}),
     )
     with (
@@ -123,7 +124,7 @@ def record_prompt(tok: Any, template: str | None, conversation: Json) -> Json:
         clock.now.return_value = NOW.replace(tzinfo=None)
         try:
             return {"text": render(tokenize=False), "ids": render(return_dict=False)}
-        except (TemplateError, TypeError) as error:
+        except (TemplateError, TypeError, ValueError) as error:
             return {"error": str(error), "raised": type(error) is TemplateError}
 
 

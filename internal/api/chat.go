@@ -8,7 +8,11 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-const packedIDsField = "prompt_token_ids_b64"
+const (
+	packedIDsField = "prompt_token_ids_b64"
+	// ContinueField asks that a chat's answer go on within its last message.
+	ContinueField = "continue_final_message"
+)
 
 func (r *Request) chatSchema() schema {
 	return schema{
@@ -26,6 +30,7 @@ func (r *Request) chatSchema() schema {
 		"chat_template":         someText(&r.Template),
 		"chat_template_kwargs":  rawObject(&r.TemplateArguments),
 		"add_generation_prompt": boolean(&r.AddGenerationPrompt),
+		ContinueField:           boolean(&r.ContinueFinal),
 		"max_completion_tokens": r.readMaxTokens,
 		"logprobs":              boolean(&r.LogProbs),
 		"top_logprobs":          integer(&r.Alternatives, 0, MaxAlternatives),
@@ -97,13 +102,34 @@ func (r *Request) readPackedIDs(f field) error {
 	return nil
 }
 
-// Continued is the text that a chat's echo repeats: that of the last message, if
-// the answer goes on in its role.
-func (c *Conversation) Continued() string {
-	var last gjson.Result
+// settleContinuation turns the generation prompt off for a message that can be continued.
+func (c *Conversation) settleContinuation(body Object) error {
+	if !c.ContinueFinal {
+		return nil
+	}
+	switch last := c.lastMessage(); {
+	case body.Get("add_generation_prompt").Bool():
+		return Invalid(ContinueField, "goes on with the last message, but add_generation_prompt begins a new one: leave one of them out")
+	case last.Get("role").Str != assistant:
+		return Invalid(ContinueField, "needs a last message of the assistant's: add one with the answer's first words")
+	case last.Get("tool_calls.0").Exists():
+		return Invalid(ContinueField, "cannot go on with a message that calls tools: send their results after it")
+	}
+	c.AddGenerationPrompt = false
+	return nil
+}
+
+func (c *Conversation) lastMessage() (last gjson.Result) {
 	for _, message := range gjson.ParseBytes(c.Messages).ForEach {
 		last = message
 	}
+	return last
+}
+
+// Continued is the text that a chat's echo repeats: that of the last message, if
+// the answer goes on in its role.
+func (c *Conversation) Continued() string {
+	last := c.lastMessage()
 	if c.AddGenerationPrompt && last.Get("role").Str != assistant {
 		return ""
 	}

@@ -62,6 +62,7 @@ type Conversation struct {
 	Documents           jsontext.Value // likewise
 	TemplateArguments   jsontext.Value // chat_template_kwargs: an object, or nil
 	AddGenerationPrompt bool
+	ContinueFinal       bool   // the answer goes on within the last message, which is the assistant's
 	ReasoningEffort     string // empty if it is left to the model
 	Template            string // the request's own, if not empty
 }
@@ -106,6 +107,9 @@ func (r *Request) read(body Object) error {
 		if err := fields.readMember(field{}, name, gjson.ParseBytes(raw)); err != nil {
 			return err
 		}
+	}
+	if err := r.settleContinuation(body); err != nil {
+		return err
 	}
 	if r.Messages == nil || r.Disaggregated.Type == GenerationOnly { // whose first worker has read them
 		return nil

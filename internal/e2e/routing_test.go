@@ -100,6 +100,7 @@ func TestJ3_RouterAndWorkerAgreeOnBlockKeys(t *testing.T) {
 		chat(text).with(request{"chat_template_kwargs": request{"tone": "dry"}}),
 		chat(text).with(request{"add_special_tokens": true}),
 		chat(text).with(request{"add_generation_prompt": false, "truncate_prompt_tokens": 20}),
+		{"messages": jsontext.Value(`[{"role":"assistant","content":"` + text + `"}]`), "continue_final_message": true, "truncate_prompt_tokens": 20},
 		chat(text).with(request{"prompt_token_ids": randomPrompt(1, 30)["prompt"]}),
 		{"prompt": text},
 		{"prompt": []string{text}, "add_special_tokens": false},

@@ -32,12 +32,13 @@ type recording struct {
 type conversation struct {
 	Messages, Tools, Documents, Kwargs jsontext.Value
 	AddGenerationPrompt                *bool
+	ContinueFinalMessage               bool
 }
 
 func (c conversation) input(now time.Time) chat.Input {
 	return chat.Input{
 		Messages: c.Messages, Tools: c.Tools, Documents: c.Documents, Kwargs: c.Kwargs,
-		AddGenerationPrompt: *cmp.Or(c.AddGenerationPrompt, new(true)), Now: now,
+		AddGenerationPrompt: *cmp.Or(c.AddGenerationPrompt, new(true)), ContinueFinal: c.ContinueFinalMessage, Now: now,
 	}
 }
 

@@ -36,7 +36,7 @@ type choice struct {
 // newChoice is given the characters that an echo puts before it. The choice must be closed.
 func (j *job) newChoice(of *run, index, characters int) *choice {
 	r, prompt, syntax := j.request, of.work.Prompt, j.service.language.syntax
-	if r.Endpoint == api.Chat {
+	if r.Endpoint == api.Chat && !r.ContinueFinal {
 		prompt = nil // an answer starts afresh, where a completion continues its prompt
 	}
 	c := &choice{speech: j.speech(), index: index, characters: characters}

@@ -33,7 +33,7 @@ func (j *job) constrain(ctx context.Context, work *engine.Request, field string,
 		return nil
 	case s.language.tokenizer == nil:
 		return api.Invalid(field, "%s: leave it out", noTokenizer)
-	case r.Endpoint == api.Chat && s.language.tokenizer.StripsSpace():
+	case r.Endpoint == api.Chat && !r.ContinueFinal && s.language.tokenizer.StripsSpace():
 		whole = grammar.SpaceStripped(whole)
 	}
 	compiled, err := s.compiler().Compile(ctx, field, whole)

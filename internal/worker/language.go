@@ -168,7 +168,8 @@ func (l language) render(ctx context.Context, r *api.Request, now time.Time) (te
 	c := &r.Conversation
 	in := chat.Input{
 		Messages: c.Messages, Tools: c.Tools, Documents: c.Documents, Kwargs: c.TemplateArguments,
-		AddGenerationPrompt: c.AddGenerationPrompt, Now: now, ToolChoice: r.ToolUse.Choice, ReasoningEffort: c.ReasoningEffort,
+		AddGenerationPrompt: c.AddGenerationPrompt, ContinueFinal: c.ContinueFinal,
+		Now: now, ToolChoice: r.ToolUse.Choice, ReasoningEffort: c.ReasoningEffort,
 	}
 	switch {
 	case c.Template != "" && l.untrusted == nil:

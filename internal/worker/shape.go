@@ -19,6 +19,7 @@ type shape struct {
 	functions []api.Function // that may be called
 	format    api.Format
 	opening   reply.Opening
+	midText   bool // the answer goes on from words of the client's
 }
 
 // setShape gives a run its grammar and the options of its parsers, if it needs them.
@@ -28,6 +29,9 @@ func (j *job) setShape(ctx context.Context, r *run) error {
 		return j.constrain(ctx, &r.work, "response_format", formatGrammar(request.Format))
 	}
 	s := shape{syntax: syntax, use: &request.ToolUse, format: request.Format, opening: syntax.Opening(r.work.Prompt)}
+	if request.ContinueFinal {
+		s.opening, s.midText = syntax.Continuing(s.opening, request.Continued())
+	}
 	if syntax.Tools != reply.None {
 		s.functions = s.use.Callable()
 	}
@@ -106,7 +110,7 @@ func (s *shape) enforcesCalls() bool {
 func (s *shape) single() bool { return s.use.SingleCall || s.use.Choice == api.ToolChoiceNamed }
 
 func (s *shape) parserOptions(spellMarks bool) *reply.Options {
-	options := &reply.Options{Opening: s.opening, Tools: reply.Tools{}, Enforced: s.enforcesCalls(), SingleCall: s.single(), SpellMarks: spellMarks}
+	options := &reply.Options{Opening: s.opening, MidText: s.midText, Tools: reply.Tools{}, Enforced: s.enforcesCalls(), SingleCall: s.single(), SpellMarks: spellMarks}
 	for _, f := range s.functions {
 		options.Tools[f.Name] = f.Parameters
 	}

@@ -38,6 +38,8 @@ func (s *shape) answer(content *grammar.Expr) *grammar.Expr {
 		return s.calls()
 	case content != nil:
 		return grammar.Choice(content, s.calls())
+	case trigger == "" && s.midText: // the next word has its space, or the text was complete
+		return grammar.Choice(grammar.Regex("tools", `(\s*[^{\s][\s\S]*)?`), s.calls())
 	case trigger == "":
 		return grammar.Choice(grammar.Regex("tools", `[^{\s][\s\S]*`), s.calls())
 	default:

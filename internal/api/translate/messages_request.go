@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"baton/internal/api"
 )
 
 // messagesFields are Anthropic's. Baton caches every prompt, so cache_control asks for what happens anyway.
@@ -39,7 +41,7 @@ func readConversation(root value, c *chatRequest) *messages {
 	if system := readSystem(root.get("system")); system != "" {
 		c.say("system", system, root.get("system"))
 	}
-	readTurns(root.get("messages").required(), c)
+	last := readTurns(root.get("messages").required(), c)
 	readAnthropicTools(root, c)
 	output := root.get("output_config").only("effort", "format")
 	c.pass("reasoning_effort", output.get("effort"))
@@ -48,6 +50,9 @@ func readConversation(root value, c *chatRequest) *messages {
 			format.only("type", "schema").get("type").oneOf("json_schema")
 			c.constrain(format)
 		}
+	}
+	if last.Get("role").Str == "assistant" && len(c.messages) > 0 {
+		readPrefill(root, last, c)
 	}
 	return &messages{hidesThinking: readThinking(root, c)}
 }
@@ -75,8 +80,7 @@ func textBlock(block value) string {
 	return block.get("text").text()
 }
 
-func readTurns(turns value, c *chatRequest) {
-	var last value
+func readTurns(turns value, c *chatRequest) (last value) {
 	for last = range turns.elements() {
 		content := last.only("role", "content").get("content").required()
 		switch role := last.get("role").oneOf("user", "assistant", "system"); {
@@ -92,8 +96,21 @@ func readTurns(turns value, c *chatRequest) {
 	}
 	if !last.Exists() {
 		turns.want("a list of one message or more")
-	} else if last.Get("role").Str == "assistant" {
-		last.refuse("is the assistant's, but an answer cannot be begun for the model: end with the user's message, and use output_config.format for a fixed form")
+	}
+	return last
+}
+
+// readPrefill has the answer go on from a last message of the assistant's. An empty one asks for nothing.
+func readPrefill(root, last value, c *chatRequest) {
+	switch begun := c.messages[len(c.messages)-1]; {
+	case len(begun.Content)+len(begun.Reasoning)+len(begun.Calls) == 0:
+		c.messages = c.messages[:len(c.messages)-1]
+	case c.fields["response_format"] != nil:
+		last.refuse("begins the answer, but a format describes all of it: leave one of them out")
+	case root.Get("thinking.type").Str == "enabled":
+		last.refuse("begins the answer, but thinking would have to come before it: leave one of them out")
+	default:
+		c.set(api.ContinueField, true, last)
 	}
 }
 

@@ -140,6 +140,21 @@ func TestBothAPIsBecomeTheSameChat(t *testing.T) {
 	}
 }
 
+func prefilled(begun, more string) string {
+	return fmt.Sprintf(`{"model":"m","max_tokens":9,"messages":[{"role":"user","content":"Hi"},{"role":"assistant","content":%q}]%s}`, begun, more)
+}
+
+func TestALastMessageOfTheAssistantsIsContinuedUnlessEmpty(t *testing.T) {
+	chat := &simulatedChat{}
+	for begun, want := range map[string]string{"Well,": `[["Hi","Well,"],true]`, "": `[["Hi"]]`} {
+		chat.post(api.MessagesPath, prefilled(begun, ""))
+		expectJSON(t, gjson.Get(chat.body, "[messages.#.content,continue_final_message]").Raw, want)
+	}
+	if w := chat.post(api.MessagesPath, prefilled("Well,", `,"thinking":{"type":"enabled","budget_tokens":4}`)); !strings.Contains(w.Body.String(), "thinking would have to come before") {
+		t.Errorf("with thinking: %s", w.Body)
+	}
+}
+
 func TestThinkingThatIsDisabledHasNoBudget(t *testing.T) {
 	chat := &simulatedChat{}
 	chat.post(api.MessagesPath, simple(api.MessagesPath, `,"thinking":{"type":"disabled"}`))
@@ -271,7 +286,8 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 			"max_tokens": `{"model":"m","messages":[]}`, "messages": `{"model":"m","max_tokens":9,"messages":[]}`,
 			"messages[0].content[0].type":            turn("user", `{"type":"image","source":{}}`),
 			"messages[0].content[0].content[0].type": turn("user", `{"type":"tool_result","tool_use_id":"c","content":[{"type":"document"}]}`),
-			"messages[0]":                            turn("assistant", `{"type":"text","text":"{"}`),
+			"messages[0]":                            turn("assistant", `{"type":"tool_use","id":"c","name":"f","input":{}}`),
+			"messages[1]":                            prefilled("{", `,"output_config":{"format":{"type":"json_schema","schema":{}}}`),
 			"mcp_servers":                            `,"mcp_servers":[]`, "stream": `,"stream":1`, "stop_sequences": `,"stop_sequences":7`,
 			"thinking.budget_tokens": `,"thinking":{"type":"enabled","budget_tokens":"2"}`, "output_config.effort": `,"output_config":{"effort":"some"}`,
 			"tools[0].type": `,"tools":[{"type":"web_search_20250305","name":"web_search"}]`, "tools[0].input_schema": `,"tools":[{"name":"f","input_schema":1}]`,

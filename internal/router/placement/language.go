@@ -44,12 +44,14 @@ func (l *language) render(p *prompt, now time.Time) chat.Prompt {
 	if l.template == nil || p.body.Get("chat_template").Str != "" {
 		return chat.Prompt{}
 	}
+	continues := p.flag(api.ContinueField, false)
 	text, err := l.template.Prompt(chat.Input{
 		Messages:            p.raw("messages"),
 		Tools:               p.raw("tools"),
 		Documents:           p.raw("documents"),
 		Kwargs:              p.raw("chat_template_kwargs"),
-		AddGenerationPrompt: p.flag("add_generation_prompt", true),
+		AddGenerationPrompt: p.flag("add_generation_prompt", !continues),
+		ContinueFinal:       continues,
 		ToolChoice:          p.body.Get("tool_choice").Str,
 		ReasoningEffort:     p.body.Get("reasoning_effort").Str,
 		Now:                 now,

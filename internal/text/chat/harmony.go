@@ -48,7 +48,7 @@ func renderHarmony(in Input) (Prompt, error) {
 	// Reasoning is kept only while its turn goes on: through calls, until an answer.
 	answered := -1
 	for i, t := range turns {
-		if t.role == assistant && len(t.calls) == 0 {
+		if t.role == assistant && len(t.calls) == 0 && (!in.ContinueFinal || i < len(turns)-1) {
 			answered = i
 		}
 	}
@@ -57,7 +57,9 @@ func renderHarmony(in Input) (Prompt, error) {
 			return Prompt{}, fmt.Errorf("messages[%d].%w", i, err)
 		}
 	}
-	if in.AddGenerationPrompt {
+	if in.ContinueFinal {
+		w.pieces = w.pieces[:len(w.pieces)-1] // the marker that ends the message
+	} else if in.AddGenerationPrompt {
 		w.write(reply.Start, assistant)
 	}
 	var text strings.Builder

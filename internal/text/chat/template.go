@@ -40,6 +40,7 @@ type Input struct {
 	Kwargs    jsontext.Value // chat_template_kwargs: more variables for the template
 
 	AddGenerationPrompt bool
+	ContinueFinal       bool      // the prompt ends with the last message's content; not with AddGenerationPrompt
 	Now                 time.Time // what strftime_now sees, in UTC
 
 	// Render does not read these two.
@@ -63,6 +64,9 @@ func (t *Template) Render(in Input) (string, error) {
 	template := t.plain
 	if t.withTools != nil && !variables["tools"].IsNone() {
 		template = t.withTools
+	}
+	if in.ContinueFinal {
+		return executeOpen(template, variables)
 	}
 	return execute(template, variables)
 }

@@ -12,6 +12,8 @@ type Tools map[string]jsontext.Value
 // Options is what a request and its prompt say about the reply.
 type Options struct {
 	Opening Opening
+	// MidText says that the prompt ends with words of the part that Opening names, so white space next is no padding.
+	MidText bool
 	Tools   Tools
 	// Enforced says that a grammar holds calls to the Syntax's Form. Their arguments are then given out
 	// as they come. Otherwise a call is withheld until it is whole, since it may yet turn out to be content.
@@ -135,12 +137,15 @@ func (p *Parser) readReasoning() {
 	if p.options.Opening == InContent {
 		return
 	}
-	if !p.next(section.Open) && !p.thinking && !p.sees(section.Close) {
-		p.at = 0
-		return
+	if !p.options.MidText {
+		if !p.next(section.Open) && !p.thinking && !p.sees(section.Close) {
+			p.at = 0
+			return
+		}
+		p.thinking = true
+		p.skipSpace()
 	}
-	p.thinking = true
-	for p.skipSpace(); ; {
+	for {
 		from := p.at
 		if p.next(section.Close) {
 			break

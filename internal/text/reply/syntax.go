@@ -88,6 +88,21 @@ func (s *Syntax) Opening(prompt []int32) Opening {
 	return Fresh
 }
 
+// Continuing corrects the Opening of a prompt that ends with the start of an answer, whose reasoning may
+// have begun or ended long before the prompt's end. midText says that the last part has words already.
+func (s *Syntax) Continuing(opening Opening, start string) (_ Opening, midText bool) {
+	start = strings.TrimSpace(start)
+	switch thought, thinks := strings.CutPrefix(start, s.Section.Open); {
+	case start == "":
+		return opening, false
+	case s.Section == Section{}:
+		return InContent, true
+	case thinks && !strings.Contains(thought, s.Section.Close):
+		return InReasoning, thought != ""
+	}
+	return InContent, !strings.HasSuffix(start, s.Section.Close)
+}
+
 // harmonyOpening looks for a message that the prompt leaves unfinished.
 func (s *Syntax) harmonyOpening(prompt []int32) Opening {
 	for i, id := range slices.Backward(prompt) {

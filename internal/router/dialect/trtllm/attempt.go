@@ -83,11 +83,16 @@ func (a *attempt) GenerationCall(to dialect.Peer) (dialect.Call, error) {
 	case a.prompt.Endpoint == api.Chat && packed.Str != "":
 		prompt = []api.Member{dialect.Without(promptIDsField), dialect.Raw(packedIDsField, packed.Raw)}
 	} // Older workers return no ids for chat; the generation worker then renders again.
-	if to.IDsSuffice && a.prompt.Endpoint == api.Chat && prompt != nil && !a.prompt.Body.Get("echo").Bool() {
+	if to.IDsSuffice && a.prompt.Endpoint == api.Chat && prompt != nil && !a.needsLastMessage() {
 		prompt = append(prompt, dialect.Raw("messages", "[]")) // the client would wait while they are checked
 	}
 	params := a.paramsFor(to.Profile)
 	return a.call(params.JSON, prompt...), params.Err
+}
+
+// needsLastMessage says that a chat's answer repeats that message, or is parsed as the rest of it.
+func (a *attempt) needsLastMessage() bool {
+	return a.prompt.Body.Get("echo").Bool() || a.prompt.Body.Get(api.ContinueField).Bool()
 }
 
 // earlyGenerationCall asks a worker to wait for the KV that is only now being computed.
