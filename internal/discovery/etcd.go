@@ -18,6 +18,7 @@ import (
 
 	"baton/internal/access"
 	"baton/internal/config"
+	"baton/internal/idle"
 )
 
 const (
@@ -111,7 +112,7 @@ func (e *etcd) lister(prefix string, interval time.Duration, m *monitor, findDea
 				err, swept = e.removeAll(ctx, findDead(ctx, all)), time.Now()
 			}
 			if m.note(ctx, e.first.Host, err); err != nil || !e.awaitChange(ctx, prefix, revision, interval) {
-				pause(ctx, retryInterval)
+				idle.For(ctx, retryInterval)
 			}
 		}
 	}

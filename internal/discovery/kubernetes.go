@@ -21,6 +21,7 @@ import (
 	"baton/internal/access"
 	"baton/internal/api"
 	"baton/internal/config"
+	"baton/internal/idle"
 )
 
 const (
@@ -81,7 +82,7 @@ func (s *service) follow(ctx context.Context, report func([]Member)) {
 		if err != nil {
 			s.monitor.note(ctx, s.server, err)
 		}
-		if !pause(ctx, retryInterval) {
+		if !idle.For(ctx, retryInterval) {
 			return
 		}
 	}

@@ -73,13 +73,3 @@ func (m *monitor) skip(reasons map[string]string) {
 	}
 	m.refused = reasons
 }
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/idle"
 )
 
 const (
@@ -141,7 +142,7 @@ func (p prober) whileHealthy(ctx context.Context, address string) {
 		default:
 			return
 		}
-		if unanswered == probePatience || !pause(ctx, probeInterval) {
+		if unanswered == probePatience || !idle.For(ctx, probeInterval) {
 			return
 		}
 	}

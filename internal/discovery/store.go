@@ -5,6 +5,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"baton/internal/idle"
 )
 
 const (
@@ -76,8 +78,5 @@ func (s *store) lookUp(key string) (item, bool) {
 }
 
 func (s *store) notify() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	idle.Wake(s.changed)
 }
