@@ -62,6 +62,7 @@ func finishing(_ *announcing, w http.ResponseWriter, r *http.Request) {
 
 // C3: the engine is stuck while its HTTP server still answers.
 func TestC3_AStuckEngineLosesItsStreamToOtherKernels(t *testing.T) {
+	t.Parallel()
 	stuck := newAnnouncing(t, api.Status{Epoch: "1", Fingerprint: "f", Kernels: "a"}, func(a *announcing, w http.ResponseWriter, r *http.Request) {
 		write(w, describedChunk)
 		a.status.Store(&api.Status{Epoch: "1", Fingerprint: "f", Kernels: "a", Stalled: config.DefaultDisagg().StallTimeout()})
@@ -77,6 +78,7 @@ func TestC3_AStuckEngineLosesItsStreamToOtherKernels(t *testing.T) {
 
 // C3: a context worker's engine sticks while an unstreamed call is with the generation worker.
 func TestC3_AStuckHolderCostsOnlyTheCallsThatWaitForIt(t *testing.T) {
+	t.Parallel()
 	for _, hasFetched := range []bool{false, true} {
 		holder := newAnnouncing(t, api.Status{Epoch: "1"}, func(_ *announcing, w http.ResponseWriter, r *http.Request) { holding(w, r) })
 		var calls atomic.Int32
@@ -129,6 +131,7 @@ func TestNoTokenWaitsForOneThatHasNotArrived(t *testing.T) {
 }
 
 func TestAWorkerThatWasReplacedUnseenResumesNothing(t *testing.T) {
+	t.Parallel()
 	replaced := newAnnouncing(t, api.Status{Epoch: "2", Fingerprint: "old"}, func(a *announcing, w http.ResponseWriter, _ *http.Request) {
 		a.status.Store(&api.Status{Epoch: "3", Fingerprint: "new"})
 		w.Header().Set(api.StatusHeader, a.status.Load().Header())
@@ -146,6 +149,7 @@ func TestAWorkerThatWasReplacedUnseenResumesNothing(t *testing.T) {
 
 // I1: over 1,000 requests, workers close idle connections just as the router reuses them.
 func TestI1_ClosedIdleConnectionsFailNothing(t *testing.T) {
+	t.Parallel()
 	type servedKey struct{}
 	var answers atomic.Int32
 	closing := func(next http.HandlerFunc) string {
@@ -189,6 +193,7 @@ func TestI1_ClosedIdleConnectionsFailNothing(t *testing.T) {
 }
 
 func TestASlowReaderHoldsBackOnlyItsOwnWorkersWrites(t *testing.T) {
+	t.Parallel()
 	const endless = 256 << 20
 	var written atomic.Int64
 	blocked := make(chan struct{})

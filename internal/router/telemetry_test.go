@@ -88,6 +88,7 @@ func foreignHalf(contextID int64, arrival float64) string {
 }
 
 func TestABadWorkerCostsOnlyItsOwnEntries(t *testing.T) {
+	t.Parallel()
 	first, second := newSimulatedSkewedWorker(t, held), newSimulatedSkewedWorker(t, `{"choices":[]}`)
 	bad := func(perfMetrics http.HandlerFunc) string {
 		worker := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

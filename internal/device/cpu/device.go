@@ -5,11 +5,9 @@ package cpu
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"baton/internal/device"
@@ -79,7 +77,7 @@ func New(options Options) (*Device, error) {
 	if options.Threads < 0 || options.Threads > maxThreads {
 		return nil, fmt.Errorf("threads is %d: use 1 to %d, or 0 for every core", options.Threads, maxThreads)
 	}
-	kernels, err := chooseKernels(kernel.Supported(), options.Kernels, (*kernel.Set).Check, log)
+	kernels, err := chooseKernels(kernel.Supported(), options.Kernels, checkOnce, log)
 	if err != nil {
 		return nil, err
 	}
@@ -99,29 +97,6 @@ func New(options Options) (*Device, error) {
 	d.attention = attentionJob{kernels: kernels, threads: make([]attender, threads)}
 	d.sampling = sampleJob{kernels: kernels, threads: make([]sampler, threads)}
 	return d, nil
-}
-
-func chooseKernels(sets []*kernel.Set, name string, check func(*kernel.Set) error, log *slog.Logger) (*kernel.Set, error) {
-	if name == "" || name == "auto" {
-		for _, set := range sets {
-			err := check(set)
-			if err == nil {
-				return set, nil
-			}
-			log.Warn("kernel set failed its self-check, so the next is used", "kernels", set.Name, "error", err)
-		}
-		return nil, errors.New("every kernel set failed its self-check: this CPU computes wrongly")
-	}
-	names := setNames(sets)
-	choices := "choose from auto, " + strings.Join(names, ", ")
-	index := slices.Index(names, name)
-	if index < 0 {
-		return nil, fmt.Errorf("kernel set %q is not one that this CPU supports: %s", name, choices)
-	}
-	if err := check(sets[index]); err != nil {
-		return nil, fmt.Errorf("kernel set %q failed its self-check (%w): %s", name, err, choices)
-	}
-	return sets[index], nil
 }
 
 // Info implements device.Device.
