@@ -117,7 +117,7 @@ def answer(message: Json) -> Iterator[Message]:
     calls = message.get("tool_calls", [])
     if "reasoning" in message:
         yield say("analysis", message["reasoning"])
-    if message["content"]:
+    if message["content"] or not calls:
         yield say("commentary" if calls else "final", message["content"])
     for call in calls:
         yield (

@@ -12,6 +12,7 @@ import (
 func FuzzProgress(f *testing.F) {
 	origin, tokens := Origin{[]int32{5, 6}, 1, 2, "ab12"}.comment(), ChoiceProgress{[]int32{7}, true}.comment(3)
 	f.Add(string(origin) + string(tokens) + "data: {}\n\n" + string(tokens) + "data: {}\n\ndata: [DONE]\n\n")
+	f.Add(string(Drafts{4, 3}.comment()) + "data: {}\n\n:baton-drafts 1 -1\ndata: {}\n\n")
 	f.Add(":baton-tokens -1 true \ndata: {}\n\n")
 	f.Add(":baton-origin 1 1 !\n\n:baton-later x\r\ndata: {}\r\n\r\n")
 	f.Fuzz(func(t *testing.T, stream string) {

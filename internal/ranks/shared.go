@@ -26,8 +26,13 @@ const (
 const spinLimit = 500 * time.Microsecond
 
 // side is what one end of a shared link tells the other, each on its own cache lines.
-// It is written with Swap: outside the Go heap, the race detector's Store lets a later
-// Load pass it, and a rank could then park just as its peer decides not to wake it.
+//
+// A waiter sets parked and then reads the peer's counter; the peer raises its counter and then
+// reads parked. Go's atomics are sequentially consistent, so at least one sees the other's write.
+// Whoever clears parked settles it: the peer rings once, or the waiter goes on without the bell.
+//
+// Nothing here may use Store. Outside the Go heap the race detector makes that a mere release,
+// which a later Load can pass, and then both miss. Its Add is a full barrier on every processor.
 type side struct {
 	sent     atomic.Uint64
 	_        [120]byte
@@ -112,7 +117,7 @@ func (l *sharedLink) send(piece []byte, spin bool) error {
 		return err
 	}
 	copy(l.out[sent%l.slots*pieceBytes:][:pieceBytes], piece)
-	l.ours.sent.Swap(sent + 1)
+	l.ours.sent.Add(1)
 	return l.wake()
 }
 
@@ -122,7 +127,7 @@ func (l *sharedLink) receive(piece []byte, spin bool) error {
 		return err
 	}
 	copy(piece, l.in[received%l.slots*pieceBytes:][:pieceBytes])
-	l.ours.received.Swap(received + 1)
+	l.ours.received.Add(1)
 	return l.wake()
 }
 

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"baton/internal/idle"
 	"baton/internal/model"
 )
 
@@ -134,10 +135,7 @@ func (w *World) Fail(err error) error {
 func (w *World) report(err error) error {
 	if w.rank > 0 && w.ctx.Err() == nil {
 		_ = w.controls[0].send(message{Kind: failed, Error: err.Error()}) // listen notices if rank 0 is gone
-		select {
-		case <-w.ctx.Done():
-		case <-time.After(verdictWait):
-		}
+		idle.For(w.ctx, verdictWait)
 	}
 	w.end(err)
 	return context.Cause(w.ctx)

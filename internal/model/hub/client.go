@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"baton/internal/idle"
 )
 
 const (
@@ -164,14 +166,6 @@ func earliestHeader(response *http.Response, key string) (value string) {
 }
 
 func (c *client) backOff(ctx context.Context, failures int) error {
-	return sleep(ctx, c.retryDelay<<(failures-1))
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
+	idle.For(ctx, c.retryDelay<<(failures-1))
+	return ctx.Err()
 }

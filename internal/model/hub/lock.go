@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"baton/internal/idle"
 )
 
 const (
@@ -50,8 +52,8 @@ func (f fetcher) lock(ctx context.Context, name string) (unlock func(), err erro
 					seen.holder(), path, patience)
 			}
 		}
-		if err := sleep(ctx, lockPoll); err != nil {
-			return nil, err
+		if !idle.For(ctx, lockPoll) {
+			return nil, ctx.Err()
 		}
 	}
 }
