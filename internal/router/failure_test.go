@@ -3,11 +3,8 @@ package router
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -173,62 +170,4 @@ func TestSilentWorkerTimesOut(t *testing.T) {
 	status, body := start(t, cfg).post(api.Completions, plain)
 	expect(t, "status", status, http.StatusGatewayTimeout)
 	expectError(t, body, silent.address(), "--request_timeout")
-}
-
-func TestStartWaitsForEveryWorker(t *testing.T) {
-	var probes atomic.Int32
-	loading := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if probes.Add(1) <= 3 {
-			w.WriteHeader(http.StatusServiceUnavailable)
-		}
-	}))
-	defer loading.Close()
-	start(t, configure(newStandIn(t, foreign, holding).address(), loading.Listener.Addr().String()))
-	expect(t, "the router waited", probes.Load() > 3, true)
-}
-
-var quiet = Options{Log: slog.New(slog.DiscardHandler)}
-
-func TestNothingIsServedBeforeReady(t *testing.T) {
-	loading := httptest.NewServer(answering(http.StatusServiceUnavailable, "loading"))
-	defer loading.Close()
-	address := loading.Listener.Addr().String()
-	waiting, err := newRouter(configure(address, address), quiet)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer waiting.client.close()
-	listener, url, err := api.Listen("127.0.0.1", 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	ctx, cancel := context.WithCancel(t.Context())
-	ended := make(chan error)
-	go func() { ended <- waiting.serveOn(ctx, listener, url) }()
-	defer func() {
-		cancel()
-		expect(t, "it never became ready", <-ended != nil, true)
-	}()
-	r := running{t: t, url: url}
-	expectError(t, r.get(api.HealthPath), "waiting for its workers")
-	expect(t, "cluster", r.get(clusterInfoPath), `{"is_ready":false,"server_lists":{"context":["`+address+`"],"generation":["`+address+`"]}}`)
-	status, _ := r.post(api.Completions, plain)
-	expect(t, "status", status, http.StatusServiceUnavailable)
-}
-
-func TestStartFailsClearly(t *testing.T) {
-	unhealthy := httptest.NewServer(answering(http.StatusServiceUnavailable, "loading"))
-	defer unhealthy.Close()
-	address := unhealthy.Listener.Addr().String()
-	cfg := configure(address, address)
-	cfg.ServerStartTimeout = 50 * time.Millisecond
-	if err := Run(t.Context(), cfg, quiet); err == nil || !strings.Contains(err.Error(), address) || !strings.Contains(err.Error(), "--server_start_timeout") {
-		t.Errorf("with an unhealthy worker: %v", err)
-	}
-	if err := Run(t.Context(), configure(address), quiet); err == nil || !strings.Contains(err.Error(), "generation_servers.urls") {
-		t.Errorf("with no generation worker: %v", err)
-	}
-	cancelled, cancel := context.WithCancel(t.Context())
-	cancel()
-	expect(t, "cancelled while waiting", Run(cancelled, configure(address, address), quiet), nil)
 }

@@ -134,8 +134,13 @@ type running struct {
 
 func start(t *testing.T, cfg config.Disagg) running {
 	t.Helper()
+	return startLogging(t, cfg, io.Discard)
+}
+
+func startLogging(t *testing.T, cfg config.Disagg, lines io.Writer) running {
+	t.Helper()
 	urls, result := make(chan string, 1), make(chan error, 1)
-	log := slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+	log := slog.New(slog.NewTextHandler(lines, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == "url" {
 			urls <- a.Value.String()
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // prepare waits for the workers, and learns from them what the config needs.
@@ -16,7 +17,7 @@ func (r *router) prepare(ctx context.Context, url string) error {
 		if err := r.awaitEnough(ctx); err != nil {
 			return err
 		}
-	} else if err := r.awaitListed(ctx); err != nil {
+	} else if err := r.awaitListed(ctx, url); err != nil {
 		return err
 	}
 	if err := r.checkLanguages(); err != nil {
@@ -37,9 +38,13 @@ func (r *router) awaitEnough(ctx context.Context) error {
 	return nil
 }
 
+// quietWait is how long a router waits for its listed workers before it says so.
+const quietWait = time.Second
+
 // awaitListed returns once every worker in the file has been healthy, and suits the config.
-func (r *router) awaitListed(ctx context.Context) error {
+func (r *router) awaitListed(ctx context.Context, url string) error {
 	timeout := r.cfg.ServerStartTimeout
+	defer time.AfterFunc(min(quietWait, timeout/2), func() { r.logMissing(url) }).Stop()
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var misfit atomic.Pointer[error]
@@ -63,6 +68,20 @@ func (r *router) awaitListed(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+func (r *router) logMissing(url string) {
+	var missing []string
+	for _, w := range r.view().workers {
+		select {
+		case <-w.healthy:
+		default:
+			missing = append(missing, w.address)
+		}
+	}
+	if len(missing) > 0 {
+		r.log.Info("waiting for workers", "listening", url, "missing", missing, "timeout", r.cfg.ServerStartTimeout)
+	}
 }
 
 func (w *worker) awaitHealth(ctx context.Context) error {

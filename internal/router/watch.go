@@ -97,7 +97,9 @@ func (r *router) askHealth(w *worker) error {
 	response, err := r.client.roundTrip(ctx, w, message{method: http.MethodGet, path: api.HealthPath})
 	doubt.Stop()
 	if err != nil {
-		w.unanswered(err, stall)
+		if r.life.Err() == nil { // or the router has cut the probe short itself
+			w.unanswered(err, stall)
+		}
 		return w.failed(fmt.Errorf("GET %s: %w", api.HealthPath, err))
 	}
 	defer func() { _ = response.Body.Close() }()                        // it was only read
