@@ -32,7 +32,7 @@ func disaggregatedCommand() *cobra.Command {
 		Use:     "disaggregated -c FILE",
 		Short:   "Run the router",
 		Long:    "Run the router in front of the workers that FILE lists. It starts none of them, and applies no worker options:\nbaton up -c FILE does both.",
-		Example: "  baton disaggregated -c examples/disagg.yaml",
+		Example: "  baton disaggregated -c examples/disagg.yaml   # needs the workers that it lists",
 		Args:    atMost(0, "its file as -c FILE"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if flags.configPath == "" {
@@ -54,7 +54,7 @@ func disaggregatedCommand() *cobra.Command {
 			})
 		},
 	}
-	flags.addTo(cmd, "c", "YAML `FILE` that lists the workers, or - for standard input")
+	flags.addTo(cmd, "YAML `FILE` that lists the workers, or - for standard input")
 	flags.allowSupervision(cmd)
 	cmd.Flags().VarP(&startTimeout, "server_start_timeout", "t", "how long to wait for every worker to be healthy")
 	cmd.Flags().VarP(&requestTimeout, "request_timeout", "r", requestTimeoutHelp)

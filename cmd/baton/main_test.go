@@ -122,7 +122,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		"serve m --port http":            `--port: "http" is not a whole number`,
 		"serve m --log_level loud":       `--log_level: unknown value "loud"`,
 		"serve m --cp-size 2":            "context parallelism is not built yet",
-		"serve m --config absent.yaml":   "cannot read absent.yaml",
+		"serve m -c absent.yaml":         "cannot read absent.yaml",
 		"serve m --set port":             "want PATH=VALUE",
 		"serve m --report_addr .":        "cannot write .: it is not a plain file",
 		"serve m --report_addr absent/a": "cannot write absent/a: no such file",

@@ -79,7 +79,7 @@ func serveCommand() *cobra.Command {
 			})
 		},
 	}
-	flags.addTo(cmd, "", "YAML `FILE` of worker options, or - for standard input; flags beat it (alias --extra_llm_api_options)")
+	flags.addTo(cmd, "YAML `FILE` of worker options, or - for standard input; flags beat it (alias --extra_llm_api_options)")
 	flags.allowSupervision(cmd)
 	addOptions(cmd, &flags.overrides,
 		option{flag: "host", kind: "HOST", help: "address to listen on (default localhost)"},

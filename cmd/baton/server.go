@@ -38,9 +38,9 @@ type serverFlags struct {
 	supervised bool
 }
 
-func (s *serverFlags) addTo(cmd *cobra.Command, configShort, configHelp string) {
+func (s *serverFlags) addTo(cmd *cobra.Command, configHelp string) {
 	cmd.Flags().SortFlags = false
-	cmd.Flags().StringVarP(&s.configPath, "config", configShort, "", configHelp)
+	cmd.Flags().StringVarP(&s.configPath, "config", "c", "", configHelp)
 	cmd.Flags().StringVarP(&s.logLevel, "log_level", "l", "info", "`LEVEL` of the log: debug, info, warning or error")
 	cmd.Flags().StringVar(&s.logFormat, "log_format", "text", "`FORMAT` of the log: text or json")
 	cmd.Flags().Var(&s.sets, "set", "set any key of the file to a YAML value; repeatable, and beats the other flags")

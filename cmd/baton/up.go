@@ -53,7 +53,7 @@ FILE describes them all, as the file of baton disaggregated does, or holds the o
 	)
 	cmd.Flags().BoolVar(&flags.chat, "chat", false, "in a terminal, chat once ready, and stop on leaving the chat")
 	cmd.Flags().VarP(&flags.requestTimeout, "request_timeout", "r", requestTimeoutHelp)
-	flags.addTo(cmd, "c", "YAML `FILE` of either kind, or - for standard input; flags beat it")
+	flags.addTo(cmd, "YAML `FILE` of either kind, or - for standard input; flags beat it")
 	addOptions(cmd, &flags.overrides, workerOptions...)
 	return cmd
 }
