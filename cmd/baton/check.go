@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strconv"
@@ -65,6 +66,8 @@ func checkFile(path string) (report string, passed bool) {
 	switch {
 	case mistakes > 0:
 		summary = fmt.Sprintf("%s, read as a %s", count(mistakes, "mistake"), kindNames[kind])
+	case len(bytes.TrimSpace(file.Data)) == 0:
+		summary = "is empty, so every key has its default"
 	case notBuilt > 0:
 		summary += fmt.Sprintf(", but %s would stop start-up as not built yet", count(notBuilt, "key"))
 	}

@@ -56,5 +56,5 @@ func TestCheckPassesWhatIsNotBuiltAndFailsOnlyMistakes(t *testing.T) {
 	bad := start(t, "check", "absent.yaml", testproc.WriteFile(t, "d.yaml", "context_servers:\n  url: a:1\n"), testproc.WriteFile(t, "empty.yaml", ""))
 	wantOneMessage(t, bad, `the check failed for "absent.yaml", "\S+d.yaml"`)
 	wantLines(t, bad.Stdout(), "cannot read absent.yaml", "d.yaml:2: context_servers.url: unknown key: did you mean urls?",
-		"d.yaml: 1 mistake, read as a router file", "empty.yaml: a valid worker file")
+		"d.yaml: 1 mistake, read as a router file", "empty.yaml: is empty, so every key has its default")
 }

@@ -30,8 +30,8 @@ A FILE is a saved /perf_metrics (TensorRT-LLM's too) or /baton/requests, or a re
 			if explaining && (id == "" || cmd.Flags().Changed("output")) {
 				return errors.New("--request takes an id and prints to the terminal: give an id, and no --output")
 			}
-			if len(files) > 0 && !cmd.Flags().Changed("url") {
-				urls = nil
+			if len(files)+len(urls) == 0 {
+				urls = []string{"http://localhost:8000"}
 			}
 			runs, err := readRuns(cmd.Context(), files, urls)
 			if err != nil {
@@ -49,7 +49,7 @@ A FILE is a saved /perf_metrics (TensorRT-LLM's too) or /baton/requests, or a re
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringArrayVar(&urls, "url", []string{"http://localhost:8000"}, "`URL` of a router to read; may be repeated")
+	flags.StringArrayVar(&urls, "url", nil, "`URL` of a router to read; may be repeated (default http://localhost:8000, if there is no FILE)")
 	flags.StringVarP(&output, "output", "o", "baton-report.html", "`FILE` to write; - is standard output")
 	flags.StringVar(&id, "request", "", "explain the request with this `ID`, from its X-Request-Id header, in the terminal")
 	return cmd

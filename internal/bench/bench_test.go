@@ -26,7 +26,7 @@ func TestKnownDelaysGiveKnownFigures(t *testing.T) {
 		if got := result.Runs[0].Summary; got != want {
 			t.Errorf("summary\n%+v, want\n%+v", got, want)
 		}
-		contains(t, result.Table(), "600 in 30.00 s at concurrency 4; 0 failed", "20.00 requests/s, 220.0 output tokens/s", "600 of 600 within no limits")
+		contains(t, result.Table(), "600 in 30.00 s at concurrency 4; 0 failed", "20.00 requests/s, 220.0 output tokens/s", "Goodput     the same, since no limit")
 		contains(t, progress.String(), "150 of 600", "600 of 600")
 		contains(t, result.Runs[0].Samples[0].RequestID, "id-")
 

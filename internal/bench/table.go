@@ -45,6 +45,10 @@ func (t *table) run(run Run, limits Limits) {
 	t.line("\nRequests    %d in %.2f s at %s; %d failed", s.Requests, s.DurationS, run.load(), s.Failed)
 	t.line("Tokens      %d in (%d cached), %d out", s.InputTokens, s.CachedTokens, s.OutputTokens)
 	t.line("Throughput  %.2f requests/s, %.1f output tokens/s, %.1f input tokens/s", s.RequestsPerS, s.OutputTokensPerS, s.InputTokensPerS)
+	if limits == (Limits{}) {
+		t.line("Goodput     the same, since no limit such as --max_ttft is set")
+		return
+	}
 	t.line("Goodput     %.2f requests/s, %.1f output tokens/s: %d of %d within %s", s.GoodputPerS, s.GoodTokensPerS, s.Good, s.Requests, limits)
 }
 
@@ -121,5 +125,5 @@ func (l Limits) String() string {
 			parts = append(parts, fmt.Sprintf("%s %v ms", names[i], ms))
 		}
 	}
-	return cmp.Or(strings.Join(parts, ", "), "no limits")
+	return strings.Join(parts, ", ")
 }
