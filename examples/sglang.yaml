@@ -2,7 +2,7 @@
 #
 # A router in front of SGLang. docs/sglang.md has the workers' flags.
 #
-#   baton disaggregated -c examples/sglang.yaml
+#   baton disaggregated -c examples/sglang.yaml   # needs those workers
 #
 # For an aggregated pool, delete context_servers.
 dialect: sglang

@@ -2,7 +2,7 @@
 #
 # A router in front of TensorRT-LLM. docs/trtllm.md has the workers' flags.
 #
-#   baton disaggregated -c examples/trtllm.yaml
+#   baton disaggregated -c examples/trtllm.yaml   # needs those workers
 #
 # For an aggregated pool, put "num_instances: 0" in place of the context workers' urls.
 dialect: trtllm

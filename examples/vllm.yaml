@@ -2,7 +2,7 @@
 #
 # A router in front of vLLM. docs/vllm.md has the workers' flags.
 #
-#   baton disaggregated -c examples/vllm.yaml
+#   baton disaggregated -c examples/vllm.yaml   # needs those workers
 #
 # For an aggregated pool, delete context_servers.
 dialect: vllm

@@ -23,7 +23,7 @@ func chatCommand() *cobra.Command {
 		Short: "Chat with a running server",
 		Long: `Chat with a running router or worker. Given PROMPT, or else piped input, it answers once.
 Answers go to standard output, and timings to standard error.`,
-		Example: `  baton chat
+		Example: `  baton chat   # needs a terminal
   baton chat --temperature 0 "What is the capital of France?"`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("max_tokens") {

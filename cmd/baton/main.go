@@ -40,7 +40,7 @@ func rootCommand() *cobra.Command {
 	root := newRoot("baton", upCommand(), chatCommand(), serveCommand(), disaggregatedCommand(), mpiWorkerCommand(),
 		benchCommand(), reportCommand(), checkCommand(), doctorCommand(), cacheCommand(), versionCommand(), rankCommand())
 	root.Example = `  baton up HuggingFaceTB/SmolLM2-135M-Instruct
-  baton chat "What is the capital of France?"`
+  baton chat --temperature 0 "What is the capital of France?"`
 	return root
 }
 

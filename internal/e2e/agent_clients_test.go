@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"os"
-	"strings"
 	"testing"
 )
 
@@ -12,9 +11,5 @@ func TestIntegrationTheMessagesAndResponsesClientsRunAToolLoop(t *testing.T) {
 	context, generation := startWorker(t, realModel, "", "--threads", "1"), startWorker(t, realModel, "", "--threads", "1")
 	router := startRouter(t, []string{context.address()}, []string{generation.address()}, routerYAML{top: "api_keys: [any]"})
 	run(t, checkout, os.Getenv("BATON_TEST_PYTHON"), "-B", "tools/agent_clients.py", router.url, "any")
-	output := run(t, "", os.Getenv("BATON_TEST_PYTHON"), "-c", router.example(t, "responses-and-messages.md", "python"))
-	if len(strings.Fields(output)) < 2 {
-		t.Errorf("the example printed %q", output)
-	}
 	expectHandedOver(generation)
 }

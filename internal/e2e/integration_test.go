@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -56,7 +55,7 @@ func expectParis(t *testing.T, up *testproc.Process) {
 	}
 }
 
-func TestIntegrationTheReadmeWorks(t *testing.T) {
+func TestIntegrationMakeRunServes(t *testing.T) {
 	run(t, checkout, "make", "build") // a first build may outlast the wait for a start
 	command := exec.Command("make", "run", "PORT=0")
 	command.Dir = checkout
@@ -64,14 +63,6 @@ func TestIntegrationTheReadmeWorks(t *testing.T) {
 	defer up.Wait()
 	defer up.Signal(syscall.SIGTERM) // make passes this one on
 	expectParis(t, up)
-
-	readme := strings.ReplaceAll(readFile(t, filepath.Join(checkout, "README.md")), "http://localhost:8000", up.URL())
-	for pattern, interpreter := range map[string]string{"```sh\n(curl .*?)```": "sh", "```python\n(.*?)```": os.Getenv("BATON_TEST_PYTHON")} {
-		example := regexp.MustCompile("(?s)" + pattern).FindStringSubmatch(readme)[1]
-		if output := run(t, "", interpreter, "-c", example); !strings.Contains(output, "Paris") {
-			t.Errorf("%s\nprinted %s", example, output)
-		}
-	}
 }
 
 func TestIntegrationAnInstalledBinaryWorksOutsideTheCheckout(t *testing.T) {

@@ -5,8 +5,6 @@ package e2e
 import (
 	"os"
 	"testing"
-
-	"github.com/tidwall/gjson"
 )
 
 func TestIntegrationTheOpenAIClientRunsAToolLoop(t *testing.T) {
@@ -14,10 +12,6 @@ func TestIntegrationTheOpenAIClientRunsAToolLoop(t *testing.T) {
 	c := cluster{t: t, context: worker(), generation: worker(), reference: worker()}
 	c.router = startRouter(t, []string{c.context.address()}, []string{c.generation.address()}, routerYAML{})
 	run(t, checkout, os.Getenv("BATON_TEST_PYTHON"), "-B", "tools/openai_tools.py", c.router.url, c.reference.url)
-	output := run(t, "", "sh", "-c", c.router.example(t, "tools.md", "sh"))
-	if gjson.Get(output, "choices.0.message.tool_calls.0.function.name").Str != "weather" {
-		t.Errorf("the example printed %s", output)
-	}
 	expectHandedOver(c.generation)
 	c.expectClean()
 }

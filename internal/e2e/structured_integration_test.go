@@ -59,13 +59,6 @@ func writesValidJSON(router server, entry gjson.Result, seed int) bool {
 	return true
 }
 
-func TestIntegrationTheStructuredOutputExampleWorks(t *testing.T) {
-	output := run(t, "", "sh", "-c", startWorker(t, realModel, "").example(t, "structured-output.md", "sh"))
-	if content := gjson.Get(output, "choices.0.message.content").Str; !gjson.Valid(content) || gjson.Get(content, "city").Str != "Paris" {
-		t.Errorf("printed %s", output)
-	}
-}
-
 // BenchmarkStructuredDecoding has the real model write as many tokens with a schema as without, by turns. Each
 // schema is new to the worker, so its compiling and all of its masks count. The cost is the median over the turns.
 func BenchmarkStructuredDecoding(b *testing.B) {

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"baton/internal/testproc"
+)
+
+const checkout = "../../"
+
+// A page is a text that tells users what to type.
+type page struct {
+	// name is a path from the checkout's root, or a command line that prints help.
+	name string
+	text string
+}
+
+// A block is a fenced block, or an indented run of commands.
+type block struct {
+	page     string
+	language string
+	text     string
+}
+
+// A step is one command of a block.
+type step struct {
+	command string
+	// needs is true if a comment, on its line or above it, says "needs" and what CI lacks.
+	needs bool
+	// output is what a console block shows after it.
+	output string
+}
+
+func readPages(t *testing.T, patterns ...string) (pages []page) {
+	t.Helper()
+	for _, pattern := range patterns {
+		paths, _ := filepath.Glob(checkout + pattern) // the pattern is well formed
+		if len(paths) == 0 {
+			t.Fatalf("nothing matches %s", pattern)
+		}
+		for _, path := range paths {
+			text, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			pages = append(pages, page{strings.TrimPrefix(path, checkout), string(text)})
+		}
+	}
+	return pages
+}
+
+func markdownPages(t *testing.T) []page {
+	t.Helper()
+	return readPages(t, "*.md", "docs/*.md")
+}
+
+var (
+	fence           = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
+	commandsInYAML  = regexp.MustCompile(`(?m)(?:^#   \S.*\n)+`)
+	trailingComment = regexp.MustCompile(`(?:^|\s+)# .*`)
+	needsMark       = regexp.MustCompile(`\b[Nn]eeds \S`)
+	codeSpan        = regexp.MustCompile("`([^`\n]+)`")
+)
+
+// manualBlocks are those of the Markdown pages, of the examples' comments and of the help.
+func manualBlocks(t *testing.T) (blocks []block) {
+	t.Helper()
+	for _, p := range markdownPages(t) {
+		for _, match := range fence.FindAllStringSubmatch(p.text, -1) {
+			blocks = append(blocks, block{p.name, match[1], match[2]})
+		}
+	}
+	for _, p := range readPages(t, "examples/*.yaml") {
+		for _, run := range commandsInYAML.FindAllString(p.text, -1) {
+			blocks = append(blocks, block{p.name, "sh", strings.ReplaceAll("\n"+run, "\n#", "\n")})
+		}
+	}
+	root := rootCommand()
+	for _, cmd := range append(root.Commands(), root, linkCommand(nil)) {
+		for line := range strings.Lines(cmd.Example) {
+			blocks = append(blocks, block{cmd.CommandPath() + " --help", "sh", line})
+		}
+	}
+	return blocks
+}
+
+// steps cuts a block into commands. One goes on after a backslash, and inside single quotes.
+func (b block) steps() (steps []step) {
+	if b.language != "sh" && b.language != "console" {
+		return nil
+	}
+	var next step
+	var allNeed bool
+	for line := range strings.Lines(b.text) {
+		line, prompted := strings.CutPrefix(line, "$ ")
+		if b.language == "console" && !prompted {
+			steps[len(steps)-1].output += line
+			continue
+		}
+		code := strings.TrimSpace(trailingComment.ReplaceAllString(line, ""))
+		marked := needsMark.MatchString(trailingComment.FindString(line))
+		if code == "" {
+			allNeed = allNeed || marked
+			continue
+		}
+		next.command += code
+		if strings.HasSuffix(code, `\`) || strings.Count(next.command, "'")%2 == 1 {
+			next.command += "\n"
+			continue
+		}
+		next.needs = allNeed || marked
+		steps, next = append(steps, next), step{}
+	}
+	return steps
+}
+
+// Commands that are not run, because they are marked or stand in a sentence, must at least exist.
+func TestTheManualNamesOnlyRealCommandsFlagsAndTargets(t *testing.T) {
+	makefile, contributing := readPages(t, "Makefile")[0].text, readPages(t, "CONTRIBUTING.md")[0].text
+	check := func(where, command string) {
+		if _, line, ok := strings.Cut(" "+command, " baton "); ok {
+			checkBatonLine(t, where, strings.Fields(line))
+		}
+		if words := strings.Fields(command); len(words) > 1 && words[0] == "make" {
+			if target := words[1]; !strings.Contains(makefile, "\n"+target+":") || !strings.Contains(contributing, "| `"+target+"` |") {
+				t.Errorf("%s: the Makefile lacks %s, or CONTRIBUTING.md has no row that says what it needs", where, target)
+			}
+		}
+	}
+	for _, b := range manualBlocks(t) {
+		for _, s := range b.steps() {
+			check(b.page, s.command)
+		}
+	}
+	for _, p := range markdownPages(t) {
+		for _, span := range codeSpan.FindAllStringSubmatch(fence.ReplaceAllString(p.text, ""), -1) {
+			check(p.name, span[1])
+		}
+	}
+}
+
+func checkBatonLine(t *testing.T, where string, words []string) {
+	t.Helper()
+	root := rootCommand()
+	root.InitDefaultCompletionCmd()
+	cmd, _, _ := root.Find(words) // one that is unknown gives the root
+	if cmd == root && !strings.HasPrefix(words[0], "-") {
+		t.Errorf("%s: there is no baton %s", where, words[0])
+	}
+	cmd.InitDefaultHelpFlag()
+	for _, word := range words {
+		name, _, _ := strings.Cut(strings.TrimLeft(word, "-"), "=")
+		unknownLong := strings.HasPrefix(word, "--") && cmd.Flag(name) == nil
+		unknownShort := len(word) == 2 && word[0] == '-' && cmd.Flags().ShorthandLookup(name) == nil
+		if unknownLong || unknownShort {
+			t.Errorf("%s: %s has no flag %s", where, cmd.CommandPath(), word)
+		}
+	}
+}
+
+func TestTheManualsYAMLHasNoMistakes(t *testing.T) {
+	for _, b := range manualBlocks(t) {
+		if b.language == "yaml" {
+			if report, passed := checkFile(testproc.WriteFile(t, "block.yaml", b.text)); !passed {
+				t.Errorf("%s:\n%s%s", b.page, b.text, report)
+			}
+		}
+	}
+}
+
+var (
+	link        = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	heading     = regexp.MustCompile(`(?m)^#+ (.*)`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
+)
+
+func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	pages := markdownPages(t)
+	anchors := map[string]bool{}
+	for _, p := range pages {
+		for _, title := range heading.FindAllStringSubmatch(fence.ReplaceAllString(p.text, ""), -1) {
+			anchors[p.name+"#"+strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-")] = true
+		}
+	}
+	for _, p := range pages {
+		for _, match := range link.FindAllStringSubmatch(p.text, -1) {
+			target, anchor := p.name, match[2]
+			if match[1] != "" {
+				target = filepath.Join(filepath.Dir(p.name), match[1])
+			}
+			if _, err := os.Stat(checkout + target); err != nil || anchor != "" && !anchors[target+"#"+anchor] {
+				t.Errorf("%s: the link %s leads nowhere", p.name, match[0][1:])
+			}
+		}
+	}
+}
