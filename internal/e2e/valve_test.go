@@ -52,7 +52,7 @@ func (v *valves) before(worker *server) string {
 		},
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 		ModifyResponse: func(response *http.Response) error {
-			if path := api.Endpoint(response.Request.URL.Path); path == api.Completions || path == api.Chat {
+			if path := api.Endpoint(response.Request.URL.Path); response.StatusCode == http.StatusOK && (path == api.Completions || path == api.Chat) {
 				if h := v.armed.Swap(nil); h != nil {
 					response.Body = &heldBody{response.Body, response.Request.Context(), *h, worker, 0}
 				}

@@ -10,18 +10,25 @@ import (
 )
 
 // describe answers /v1/models or /server_info as the first worker that can does.
-func (r *router) describe(to *api.Responder, request *http.Request) (err error) {
+func (r *router) describe(to *api.Responder, request *http.Request) error {
+	description, err := r.description(request.Context(), request.URL.Path)
+	if err != nil {
+		return err
+	}
+	return to.AnswerRaw(description)
+}
+
+func (r *router) description(ctx context.Context, path string) (description []byte, err error) {
 	err = unavailable(errors.New("no worker is ready"))
-	for _, w := range r.checkedView(request.Context()).workers {
+	for _, w := range r.checkedView(ctx).workers {
 		if !w.current().snapshot(w.address).Serves() {
 			continue
 		}
-		var description []byte
-		if description, err = r.descriptionBy(request.Context(), w, request.URL.Path); err == nil {
-			return to.AnswerRaw(description)
+		if description, err = r.descriptionBy(ctx, w, path); err == nil {
+			return description, nil
 		}
 	}
-	return err
+	return nil, err
 }
 
 func (r *router) descriptionBy(ctx context.Context, w *worker, path string) ([]byte, error) {

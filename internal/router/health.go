@@ -5,6 +5,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/tidwall/gjson"
+	"github.com/tidwall/sjson"
+
 	"baton/internal/api"
 	"baton/internal/router/dialect"
 )
@@ -43,12 +46,12 @@ func (r *router) health(to *api.Responder, _ *http.Request) error {
 
 // healthGenerate takes a request for one token through the workers.
 func (r *router) healthGenerate(to *api.Responder, received *http.Request) error {
-	request, err := dialect.ParseRequest(r.rules, api.Completions, nil, []byte(r.rules.Trial))
+	ctx, cancel := context.WithTimeout(received.Context(), trialTimeout)
+	defer cancel()
+	request, err := dialect.ParseRequest(r.rules, api.Completions, nil, r.trial(ctx))
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(received.Context(), trialTimeout)
-	defer cancel()
 	x := &exchange{entry: api.NewEntry(api.Completions)}
 	x.entry.Trial = true
 	r.checkedView(ctx)
@@ -56,6 +59,19 @@ func (r *router) healthGenerate(to *api.Responder, received *http.Request) error
 		return api.Errorf(http.StatusInternalServerError, "no token was generated: %v", err)
 	}
 	return to.AnswerText("The workers generated a token.")
+}
+
+// trial names the workers' model, unless the dialect has a name that all accept or no worker tells one.
+func (r *router) trial(ctx context.Context) []byte {
+	body := []byte(r.rules.Trial)
+	if gjson.GetBytes(body, "model").Exists() {
+		return body
+	}
+	models, _ := r.description(ctx, api.ModelsPath) // the trial itself will say what is wrong
+	if id := gjson.GetBytes(models, "data.0.id"); id.Type == gjson.String {
+		body, _ = sjson.SetBytes(body, "model", id.Str) // the path is valid
+	}
+	return body
 }
 
 // discard is a sink without a client.

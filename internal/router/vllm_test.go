@@ -161,3 +161,12 @@ func TestAVLLMTicketThatWasNotSentIsReleased(t *testing.T) {
 	eventually(t, "the ticket was spent", func() bool { return f.handOvers.Load() == 1 })
 	expect(t, "calls", f.calls(), [2]int{1, 1})
 }
+
+// vLLM takes a request without a model, but not everything that speaks its dialect does.
+func TestTheTrialNamesAVLLMWorkersModel(t *testing.T) {
+	f := newFleet(t, vllmProtocol, 1, 1)
+	expect(t, "trial", f.start().get(api.HealthGeneratePath), "The workers generated a token.\n")
+	for role := range 2 {
+		expect(t, "model", gjson.Get(f.role(role)[0].received()[0].body, "model").Str, "m")
+	}
+}

@@ -42,7 +42,7 @@ type Rules struct {
 	SlowHealth bool
 	// Priority maps a request's priority to the router's scale, from 0 to 1 for the most urgent.
 	Priority func(float64) float64
-	// Trial is a completions request for one token that every worker accepts.
+	// Trial is a completions request for one token. If it names no model, the router adds the workers'.
 	Trial string
 }
 
