@@ -180,9 +180,13 @@ func TestPredictorsGuessAsPyTorchDoesAloneCachedSplitAndHandedOver(t *testing.T)
 				t.Error("nothing was cached")
 			}
 
-			context, _ := p.startWatched(t, model.Layout{Tensor: 2, Pipeline: 2}, 8, all)
+			context, sender := p.startWatched(t, model.Layout{Tensor: 2, Pipeline: 2}, 8, all)
 			generation, w := p.startWatched(t, model.Layout{Tensor: 2, Pipeline: 1, AttentionDP: true}, 16, all)
 			expectSame(t, "handed over", generation.answer(t, context.hold(t, r)), plain)
+			travelling := sender.take()
+			if expectSameGuesses(t, "the first draft", want, travelling); len(travelling) != 3 {
+				t.Errorf("the context worker drafted %d tokens, want 3", len(travelling))
+			}
 			expectSameGuesses(t, "handed over", w.take(), want)
 			expectHandedOver(t, generation)
 			expectClean(t, alone, context, generation)

@@ -90,7 +90,7 @@ func (s *Scheduler) Outcomes(outcomes []Outcome, p *Plan, tokens []device.Token)
 		end += p.Segments[i].Rows
 		o := Outcome{Drafted: drawn.drafts, Sequence: speculate.Sequence{
 			Tokens: seq.Tokens, Kept: p.Segments[i].Rows, Salt: seq.Table.Salt,
-			Room: min(seq.Table.Room(), seq.Computed+s.policy.Ahead()),
+			Room: s.drafterRoom(seq),
 		}}
 		if drawn.choices > 0 {
 			o.follow(seq, p.draft(i, end), tokens[drawn.scores:])
@@ -98,6 +98,12 @@ func (s *Scheduler) Outcomes(outcomes []Outcome, p *Plan, tokens []device.Token)
 		outcomes, tokens = append(outcomes, o), tokens[drawn.scores+drawn.choices+drawn.drafts:]
 	}
 	return outcomes
+}
+
+// drafterRoom takes in the rest of the last block, which is the sequence's own. A context request has no other room to draft in.
+func (s *Scheduler) drafterRoom(seq *Sequence) int {
+	pool := s.pools[seq.Home]
+	return min(pool.BlocksFor(seq.Table.Room())*pool.TokensPerBlock(), seq.Computed+s.policy.Ahead())
 }
 
 func (o *Outcome) follow(seq *Sequence, draft []int32, sampled []device.Token) {
