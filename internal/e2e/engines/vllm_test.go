@@ -26,6 +26,9 @@ const (
 	blockSize = 128
 )
 
+// vllmEnvironment keeps it on loopback, and on one core.
+var vllmEnvironment = []string{"VLLM_HOST_IP=127.0.0.1", "VLLM_NO_USAGE_STATS=1", "VLLM_CPU_OMP_THREADS_BIND=nobind", "OMP_NUM_THREADS=1"}
+
 // launchVLLM has the flags of docs/vllm.md, and those that make it small. It computes in
 // float32, in which a hand-over or a cache hit does not change the likeliest token.
 func launchVLLM(t *testing.T, role string) server {
@@ -36,8 +39,9 @@ func launchVLLM(t *testing.T, role string) server {
 		"--kv-events-config", fmt.Sprintf(`{"enable_kv_cache_events":true,"publisher":"zmq","endpoint":"tcp://*:%s","replay_endpoint":"tcp://*:%s"}`,
 			testproc.QuietPort(t), testproc.QuietPort(t)),
 		"--enforce-eager", "--dtype", "float32", "--max-model-len", "1024", "--kv-cache-memory-bytes", "400000000")
-	cmd.Env = append(os.Environ(), "VLLM_NIXL_SIDE_CHANNEL_HOST=127.0.0.1", "VLLM_NIXL_SIDE_CHANNEL_PORT="+testproc.QuietPort(t), "VLLM_HOST_IP=127.0.0.1",
-		"UCX_TLS=tcp,self", "UCX_NET_DEVICES=lo", "VLLM_NO_USAGE_STATS=1", "VLLM_CPU_OMP_THREADS_BIND=nobind", "OMP_NUM_THREADS=1")
+	cmd.Env = append(os.Environ(), "VLLM_NIXL_SIDE_CHANNEL_HOST=127.0.0.1", "VLLM_NIXL_SIDE_CHANNEL_PORT="+testproc.QuietPort(t),
+		"UCX_TLS=tcp,self", "UCX_NET_DEVICES=lo")
+	cmd.Env = append(cmd.Env, vllmEnvironment...)
 	return launch(t, port, cmd)
 }
 
