@@ -6,6 +6,7 @@ export CGO_ENABLED := 0
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 8000
+FUZZ ?= .
 FUZZ_TIME ?= 10s
 SEEDS ?= 10000
 TAGS ?=
@@ -75,11 +76,11 @@ simulate:
 	go test ./internal/simulation ./internal/engine ./internal/engine/scheduler -run TestSimulation -count=1 -timeout 0 -seeds $(SEEDS)
 
 fuzz:
-	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' cmd internal); do \
-		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' $$file); do \
-			echo "$$target in $$file"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x ./$$(dirname $$file); \
-		done; \
+	@set -e; found=$$(grep -roE --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' cmd internal | sed 's/:func /:/' | sort | grep -E '$(FUZZ)') || \
+		{ echo 'FUZZ=$(FUZZ) matches no fuzz target, by name or path' >&2; exit 1; }; \
+	for each in $$found; do \
+		echo "$$each"; \
+		go test -run '^$$' -fuzz "^$${each#*:}\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x ./$${each%/*}; \
 	done
 
 lint: lint-go lint-python
@@ -121,22 +122,22 @@ bench: build bench-tools
 	"$(PYTHON)" tools/bench/main.py --baton bin/baton $(BENCH_FLAGS)
 
 bench-weights:
-	go test -run '^$$' -bench SharedWeights -benchtime 1x ./cmd/baton
+	go test -run '^$$' -bench SharedWeights -benchtime 1x ./cmd/baton $(BENCH_FLAGS)
 
 bench-scheduler:
-	go test -run '^$$' -bench SchedulerShare -benchtime 300x ./internal/engine
+	go test -run '^$$' -bench SchedulerShare -benchtime 300x ./internal/engine $(BENCH_FLAGS)
 
 bench-experts:
-	go test -run '^$$' -bench ExpertsAgainstDense -benchtime 100x ./internal/model
+	go test -run '^$$' -bench ExpertsAgainstDense -benchtime 60x ./internal/model $(BENCH_FLAGS)
 
 bench-attention:
-	go test -run '^$$' -bench AttentionKinds -benchtime 1s ./internal/device/cpu
+	go test -run '^$$' -bench AttentionKinds -benchtime 1s ./internal/device/cpu $(BENCH_FLAGS)
 
 bench-fleet:
-	go test -run '^$$' -bench 'Fleet|LongChat' -benchtime 300x ./internal/router/placement
+	go test -run '^$$' -bench 'Fleet|LongChat' -benchtime 300x ./internal/router/placement $(BENCH_FLAGS)
 
 bench-preprocessing:
-	go test -run '^$$' -bench GenerationPreprocessing -benchtime 101x ./internal/worker
+	go test -run '^$$' -bench GenerationPreprocessing -benchtime 101x ./internal/worker $(BENCH_FLAGS)
 
 # The peers go into a folder of their own, without the second PyTorch that they would bring.
 bench-grammar: python-tools
@@ -151,21 +152,21 @@ bench-router: build routers
 	go run ./tools/routers -baton bin/baton -python "$(DEV)/routers/bin/python" -tokenizer "$(MODEL)" $(BENCH_FLAGS)
 
 bench-failover:
-	go test -tags integration -run '^$$' -bench 'Overload|Resume' -benchtime 1x -timeout 20m ./internal/e2e
+	go test -tags integration -run '^$$' -bench 'Overload|Resume' -benchtime 1x -timeout 20m ./internal/e2e $(BENCH_FLAGS)
 
 bench-ranks:
-	go test -tags integration -run '^$$' -bench Ranks -benchtime 1x -timeout 20m ./internal/e2e
+	go test -tags integration -run '^$$' -bench Ranks -benchtime 1x -timeout 20m ./internal/e2e $(BENCH_FLAGS)
 
 bench-transfer:
-	go test -run '^$$' -bench . -benchtime 100x ./internal/transfer
+	go test -run '^$$' -bench . -benchtime 100x ./internal/transfer $(BENCH_FLAGS)
 	go test -tags integration,timed -run '^TestOverlap$$' -count 1 -v ./internal/e2e
 
 bench-transports: programs
-	$(INTEGRATION_ENV) go test -tags integration -run '^$$' -bench Backends -benchtime 40x ./internal/transfer/backend
+	$(INTEGRATION_ENV) go test -tags integration -run '^$$' -bench Backends -benchtime 40x ./internal/transfer/backend $(BENCH_FLAGS)
 
 bench-routing:
 	@test -f "$(TRACE)" || { echo 'name the trace with TRACE=FILE: docs/routing.md says which' >&2; exit 1; }
-	go test ./internal/router/placement -run '^$$' -bench Replay -benchtime 1x -mooncake "$(abspath $(TRACE))"
+	go test ./internal/router/placement -run '^$$' -bench Replay -benchtime 1x -mooncake "$(abspath $(TRACE))" $(BENCH_FLAGS)
 
 bench-serving: build
 	python3 tools/serving/measure.py $(MEASURE) --model "$(MODEL)" $(BENCH_FLAGS)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"baton/internal/host"
+	"baton/internal/model/packed"
 	"baton/internal/testmodel"
 	"baton/internal/testproc"
 )
@@ -41,6 +42,7 @@ func BenchmarkRanks(b *testing.B) {
 			if ranks == 2 {
 				list += fmt.Sprint(",", cores[1][0])
 			}
+			b.Setenv(packed.DirVariable, b.TempDir()) // each layout packs 1.7 GB that nothing else would use
 			options := testproc.WriteFile(b, "worker.yaml", parallel(c.tensor, c.pipeline)+"load_format: dummy")
 			worker := testproc.Command("serve", model, "--port", "0", "--cores", list, "--config", options)
 			url := testproc.StartCommand(b, worker).URL()

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import host
 from peer import CHOICES
 from workload import BYTES_PER_WEIGHT, REAL_MODEL, SHAPES, STANDARD_SIZES
 
-DEV = Path.home() / ".cache" / "baton-dev"
+DEV = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "baton-dev")
 
 
 @dataclass

@@ -96,7 +96,8 @@ class Contest:
                     "  %s", ", ".join(f"{k} {v[-1]:.1f}" for k, v in sides.items())
                 )
                 if len(cell.baton) == 1:
-                    _drop_outpaced(cell, contenders[phase])
+                    first = {p: cell.peers[p.name][0] for p in contenders[phase]}
+                    _drop_outpaced(cell, contenders[phase], first)
                 self.results.put(cell)
         for peer in self.peers:
             peer.unload()
@@ -146,19 +147,21 @@ class Contest:
 
 def _shortlist(cell: Cell, found: dict[Peer, Best]) -> dict[Peer, Settings]:
     """Returns the peers that could be the fastest, and notes all of them in cell."""
-    floor = CONTENDING_SHARE * max(best.rate or 0 for best in found.values())
-    contenders = {}
     for peer, best in found.items():
         cell.settings[peer.name] = describe_settings(peer, best.settings)
-        if best.rate is not None and best.rate < floor:
-            cell.outpaced[peer.name] = best.rate
-        else:
-            contenders[peer], cell.peers[peer.name] = best.settings, []
+        cell.peers[peer.name] = []
+    contenders = {peer: best.settings for peer, best in found.items()}
+    rates = {peer: best.rate for peer, best in found.items() if best.rate is not None}
+    _drop_outpaced(cell, contenders, rates)
     return contenders
 
 
-def _drop_outpaced(cell: Cell, contenders: dict[Peer, Settings]) -> None:
-    floor = CONTENDING_SHARE * max(rates[0] for rates in cell.peers.values())
-    for peer in [p for p in contenders if cell.peers[p.name][0] < floor]:
-        cell.outpaced[peer.name] = cell.peers.pop(peer.name)[0]
-        del contenders[peer]
+def _drop_outpaced(
+    cell: Cell, contenders: dict[Peer, Settings], rates: dict[Peer, float]
+) -> None:
+    """Ends the turns of each peer whose rate is far behind the best of rates."""
+    floor = CONTENDING_SHARE * max(rates.values(), default=0)
+    for peer, rate in rates.items():
+        if rate < floor:
+            cell.outpaced[peer.name] = rate
+            del cell.peers[peer.name], contenders[peer]

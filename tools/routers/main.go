@@ -51,6 +51,9 @@ func parseFlags() (o options, err error) {
 	if flag.Parse(); flag.NArg() > 0 {
 		return o, fmt.Errorf("%q is not a flag: see -help", flag.Arg(0))
 	}
+	if !slices.ContainsFunc(workloads, func(w workload) bool { return len(o.trials(w, nil)) > 0 }) {
+		return o, errors.New("none of these routers runs these workloads before these fleets: docs/router-cost.md shows which do")
+	}
 	o.cores, err = divideCores(*shared)
 	return o, err
 }
