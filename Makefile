@@ -109,7 +109,7 @@ dist:
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=baton_$(or $(VERSION),devel)_$${os}_$$arch; \
 		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -trimpath -o dist/$$name/baton ./cmd/baton; \
-		cp -R LICENSE README.md schema deploy dist/$$name; \
+		cp -R LICENSE README.md CONTRIBUTING.md docs examples schema deploy dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done
