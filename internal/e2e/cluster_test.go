@@ -149,8 +149,9 @@ func (s server) metric(series string) (sum float64) {
 
 func (s server) await(series string, reached func(float64) bool) {
 	s.t.Helper()
-	for deadline := time.Now().Add(patience); !reached(s.metric(series)); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	// The pauses grow, since a scrape costs milliseconds of the cores that the servers need.
+	for began := time.Now(); !reached(s.metric(series)); time.Sleep(min(2*time.Millisecond+time.Since(began)/8, 25*time.Millisecond)) {
+		if time.Since(began) > patience {
 			s.t.Fatalf("%s on %s stays at %g", series, s.url, s.metric(series))
 		}
 	}
