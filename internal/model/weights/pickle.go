@@ -30,6 +30,9 @@ type unpickler struct {
 	err   error
 }
 
+// maxPickleName bounds what is copied out of the memo, which a few bytes can ask for again and again.
+const maxPickleName = 128
+
 var errBadPickle = errors.New("its pickle is malformed")
 
 func unpickle(data []byte) (any, error) {
@@ -91,10 +94,7 @@ func (u *unpickler) combine(op byte) bool {
 		call := u.pop(2)
 		value = &pickleObject{maker: call[0], arguments: call[1]}
 	case 0x93:
-		name := u.pop(2)
-		module, _ := name[0].(string)
-		member, _ := name[1].(string)
-		value = pickleName(module + "." + member)
+		value = u.join(u.pop(2))
 	case 's':
 		value = u.fill(u.pop(2))
 	case 'u':
@@ -135,6 +135,16 @@ func (u *unpickler) keepBooks(op byte) bool {
 func (u *unpickler) remember(key int) {
 	u.memo[key] = u.pop(1)[0]
 	u.stack = append(u.stack, u.memo[key])
+}
+
+func (u *unpickler) join(parts pickleTuple) pickleName {
+	module, _ := parts[0].(string)
+	member, _ := parts[1].(string)
+	if len(module)+len(member) > maxPickleName {
+		u.err = errBadPickle
+		return ""
+	}
+	return pickleName(module + "." + member)
 }
 
 func (u *unpickler) fill(items pickleTuple) *pickleObject {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 )
@@ -136,7 +135,10 @@ func (a torchArchive) storage(reference any) (dtype string, place entry, err err
 	}
 	kind, _ := id[1].(pickleName)
 	key, _ := id[2].(string)
-	member := a.members[path.Join("data", key)]
+	if len(key) > maxPickleName {
+		return "", place, errors.New("names its storage by too long a key")
+	}
+	member := a.members["data/"+key]
 	switch {
 	case torchTypes[kind] == "":
 		return "", place, fmt.Errorf("is of type %q, which is not supported", kind)

@@ -51,6 +51,7 @@ func TestABadTorchFileIsRefusedWithItsCause(t *testing.T) {
 		{"K\x01\x85\x89", "K\x02\x85\x89", "is not contiguous"},
 		{"LongStorage", "ComplexFloatStorage", "ComplexFloatStorage"},
 		{"\x000X", "\x001X", `storage "1", which is missing`},
+		{"X\x01\x00\x00\x000", "X\x01\x01\x00\x00" + strings.Repeat("./", 128) + "0", "too long a key"},
 		{"X\x01\x00\x00\x00v", "X\xff\xff\xff\x7fv", "malformed"},
 		{"Rs.", "Rs", "malformed"},
 		{"Rs.", "R.", "not hold a dictionary"},
@@ -87,4 +88,11 @@ func FuzzTorchPickle(f *testing.F) {
 			}
 		}
 	})
+}
+
+// Five bytes join two remembered strings into a name, so long ones would multiply the file's size.
+func TestAPickleCannotMakeLongNamesOutOfItsMemo(t *testing.T) {
+	long := "X\x00\x10\x00\x00" + strings.Repeat("m", 0x1000) + "q\x00"
+	_, err := unpickle([]byte(long + strings.Repeat("h\x00h\x00\x93", 1000) + "."))
+	wantError(t, err, "malformed")
 }
