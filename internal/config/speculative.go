@@ -122,8 +122,10 @@ func (s *Speculative) check(d *decoder, v *value) {
 	if slices.Contains(readersOf["speculative_model"], s.DecodingType) && s.Checkpoint() == "" {
 		d.invalid(v, "needs a speculative_model for %s: name the drafter's checkpoint", s.DecodingType)
 	}
-	if s.PromptLookupNumTokens != 0 && s.PromptLookupNumTokens != s.DraftLen() {
-		d.invalid(v.get("prompt_lookup_num_tokens"), "is an older name for max_draft_len, which differs: keep one of the two")
+	for key, length := range map[string]int{"prompt_lookup_num_tokens": s.PromptLookupNumTokens, "num_nextn_predict_layers": s.NumNextNPredictLayers} {
+		if length != 0 && s.MaxDraftLen != 0 && length != s.MaxDraftLen {
+			d.invalid(v.get(key), "is another name for max_draft_len, which differs: keep one of the two")
+		}
 	}
 	for key, name := range map[string]string{"speculative_model_dir": s.ModelDir, "pytorch_weights_path": s.WeightsPath} {
 		if name != "" && name != s.Checkpoint() {

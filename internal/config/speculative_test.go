@@ -34,6 +34,7 @@ func TestSpeculativeMistakesAreNamed(t *testing.T) {
 		"decoding_type: NGram, draft_len_schedule: {0: 1}":                    "want a batch size from 1",
 		"decoding_type: NGram, draft_len_schedule: {1: 9}":                    "max_draft_len is 4",
 		"decoding_type: NGram, max_draft_len: 2, prompt_lookup_num_tokens: 3": "keep one of the two",
+		"decoding_type: MTP, max_draft_len: 2, num_nextn_predict_layers: 3":   "keep one of the two",
 
 		"decoding_type: Eagle3, speculative_model: head, eagle3_layers_to_capture: [1, 1]":  "a layer twice",
 		"decoding_type: Eagle3, speculative_model: head, eagle3_layers_to_capture: [1, -1]": "-1 alone",
