@@ -7,6 +7,7 @@ import (
 
 	"baton/internal/engine/scheduler"
 	"baton/internal/engine/speculate"
+	"baton/internal/model"
 )
 
 // Drafts is the speculation of one step.
@@ -23,6 +24,7 @@ type drafting struct {
 	outcomes   []scheduler.Outcome
 	guesses    []*speculate.Guess
 	step       speculate.Step
+	copies     model.Batch // all that stands of an abandoned step
 	warned     atomic.Bool // that a prompt came without the drafter's KV
 
 	// Guarded by Engine.mu.
@@ -51,22 +53,26 @@ func (e *Engine) draft(checked time.Duration) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.batch.Drafts.Checked, e.batch.Drafts.Took = checked, time.Since(began)
-	if e.batch.GenerationSequences > 0 {
+	if e.batch.GenerationSequences > 0 && len(d.guesses) > 0 {
 		d.last = e.batch
 	}
 }
 
-// reviewStep describes the step to the drafter, unless it may have been cut short.
+// reviewStep describes the step to the drafter, unless the engine is closing.
 func (e *Engine) reviewStep() (running int, ok bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.ctx.Err() != nil || e.abandon.Load() && e.team.world == nil {
+	if e.ctx.Err() != nil {
 		return 0, false
 	}
 	d := &e.drafting
-	d.outcomes, d.guesses = e.scheduler.Outcomes(d.outcomes[:0], e.plan, e.sampled), d.guesses[:0]
-	d.step.Batch, d.step.Sequences = &e.plan.Batch, d.step.Sequences[:0]
+	d.step.Batch, d.step.Sequences, d.guesses = &e.plan.Batch, d.step.Sequences[:0], d.guesses[:0]
 	d.step.Ended, d.ended = d.ended, d.step.Ended[:0]
+	if e.abandon.Load() && e.team.world == nil { // it may have been cut short, but its copies were made, perhaps for others
+		d.step.Batch, d.copies.Copies = &d.copies, e.plan.Copies
+		return e.scheduler.Admitted(), true
+	}
+	d.outcomes = e.scheduler.Outcomes(d.outcomes[:0], e.plan, e.sampled)
 	for i, seq := range e.plan.Sequences {
 		d.step.Sequences, d.guesses = append(d.step.Sequences, d.outcomes[i].Sequence), append(d.guesses, &seq.Guess)
 		if s := e.streams[seq]; s != nil && d.outcomes[i].Drafted > 0 {

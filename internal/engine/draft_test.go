@@ -196,6 +196,31 @@ func TestADraftTravelsWithTheFirstToken(t *testing.T) {
 	}
 }
 
+// copyCounter is a simulated drafter whose KV would follow the target's blocks.
+type copyCounter struct {
+	oracle
+	copies, sequences int
+}
+
+func (c *copyCounter) Draft(step *speculate.Step) {
+	c.copies, c.sequences = c.copies+len(step.Batch.Copies), len(step.Sequences)
+}
+
+// The second step has the rest of one prompt, and the copy for a choice of another request.
+func TestADrafterHearsOfTheCopiesOfAnAbandonedStep(t *testing.T) {
+	drafter, forking := &copyCounter{}, request(0, 5, 4)
+	n, step := manual(t, setup{}.with(func(o *Options) { o.ChunkedPrefill, o.MaxNumTokens = false, 16 }).drafting(drafter, 2))
+	forking.Choices = 2
+	n.submit(t, forking)
+	unwanted := n.submit(t, request(1, 16, 4))
+	step()
+	n.fillPipeline()
+	unwanted.Close()
+	if step(); drafter.copies != 1 || drafter.sequences != 0 {
+		t.Errorf("the drafter saw %d copies and %d sequences, want 1 and 0", drafter.copies, drafter.sequences)
+	}
+}
+
 func TestStepsWithDraftsAllocateNothing(t *testing.T) {
 	for _, drafter := range []speculate.Drafter{
 		publicNGram(),

@@ -21,7 +21,7 @@ type Drafter interface {
 	// Cost is the time of drafting one token for every sequence, as a share of the target's step.
 	// A drafter that costs nothing is always asked, and judged by drafts that were given no rows too.
 	Cost() float64
-	// Draft follows every step that has run to its end, prefill included. The step's blocks
+	// Draft follows every step, prefill included; an abandoned one has only its Copies. The step's blocks
 	// are not yet published, freed or handed over. It allocates nothing once it is warm.
 	Draft(step *Step)
 }
