@@ -221,6 +221,26 @@ func TestPredictorsChangeNoAnswer(t *testing.T) {
 	}
 }
 
+// The predictor's blocks follow the first cache group, which here has a window too.
+func TestAPredictorFollowsAWindowInASmallCache(t *testing.T) {
+	p := newPredicting(t, "mtp_two")
+	p.windows = []int{6}
+	plain, w := p.start(t), workload{}
+	for seed, length := range []int{1, 3, 4, 21} {
+		r := request(uint64(seed), length, 16)
+		r.Choices = 1 + seed%2
+		w.requests, w.answers = append(w.requests, r), append(w.answers, plain.answer(t, r))
+	}
+	context, _ := p.startWatched(t, model.Whole, 4, nil)
+	p.adjust = func(o *Options) { o.MaxCacheTokens = 40 }
+	generation, _ := p.startWatched(t, model.Whole, 2, nil)
+	w.check(t, "handed over", generation, context.hold)
+	w.check(t, "aggregated", generation, nil)
+	if expectHandedOver(t, generation); generation.Stats().Drafted[2] == 0 {
+		t.Error("nothing was drafted")
+	}
+}
+
 // What earlier requests have left in the blocks must not show where the prompt came without the predictor's KV.
 func TestAPredictorPassesOverKVThatItNeverGot(t *testing.T) {
 	p, r := newPredicting(t, "mtp_two"), request(0, 45, 8)
