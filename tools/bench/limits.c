@@ -1,5 +1,5 @@
-// Measures what the machine can do at most: limits THREADS prints float32 operations,
-// 8-bit and 4-bit integer operations, and bytes read, each per second on all threads.
+// Measures what the machine can do at most: limits THREADS prints operations on float32, 8-bit and
+// 4-bit weights, bytes read, and operations on 16-bit weights, each per second on all threads.
 // It shares no code with Baton. Compile it for the CPU that it runs on.
 
 #include <pthread.h>
@@ -98,6 +98,38 @@ static double multiply_bytes(const char *memory) { return multiply_integers(1); 
 // Products of 4-bit weights are small enough to add up a block in 16 bits.
 static double multiply_nibbles(const char *memory) { return multiply_integers(BLOCK_VECTORS); }
 
+#if defined(__AMX_BF16__) && defined(__AMX_INT8__) && defined(__linux__)
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18, TILE_ROWS = 16, TILE_ROW_BYTES = 64, TILE_ROUNDS = ROUNDS / 32 };
+
+static void configure_tiles(void) {
+    static const struct {
+        uint8_t palette[16];
+        uint16_t row_bytes[16];
+        uint8_t rows[16];
+    } config = {{1}, {[0 ... 7] = TILE_ROW_BYTES}, {[0 ... 7] = TILE_ROWS}};
+    _tile_loadconfig(&config);
+}
+
+#define TILE_PROBE(name, instruction, value_bytes)                                              \
+    static double name(const char *memory) {                                                    \
+        configure_tiles();                                                                      \
+        for (int round = 0; round < TILE_ROUNDS; round++) {                                     \
+            instruction(0, 4, 6);                                                               \
+            instruction(1, 4, 7);                                                               \
+            instruction(2, 5, 6);                                                               \
+            instruction(3, 5, 7);                                                               \
+        }                                                                                       \
+        _tile_release();                                                                        \
+        return 2.0 * TILE_ROUNDS * 4 * TILE_ROWS * TILE_ROWS * (TILE_ROW_BYTES / value_bytes); \
+    }
+TILE_PROBE(multiply_pair_tiles, _tile_dpbf16ps, 2)
+TILE_PROBE(multiply_byte_tiles, _tile_dpbssd, 1)
+#define HAS_TILES
+#endif
+
 static inline double read_streams(const char *memory, int streams) {
     size_t length = share / streams;
     for (size_t at = 0; at < length; at += 64) {
@@ -186,7 +218,14 @@ int main(int argc, char **argv) {
         tasks[i].memory = memory + i * share;
     }
     rate(fill);
-    printf("%g %g %g %g\n", best(multiply_floats, 0), best(multiply_bytes, 0), best(multiply_nibbles, 0),
-           best(read_one, best(read_two, best(read_four, 0))));
+    double floats = best(multiply_floats, 0), pairs = floats, tile_bytes = 0;
+#ifdef HAS_TILES
+    if (syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0) {
+        pairs = best(multiply_pair_tiles, floats);
+        tile_bytes = best(multiply_byte_tiles, 0);
+    }
+#endif
+    printf("%g %g %g %g %g\n", floats, best(multiply_bytes, tile_bytes), best(multiply_nibbles, tile_bytes),
+           best(read_one, best(read_two, best(read_four, 0))), pairs);
     return 0;
 }

@@ -18,6 +18,7 @@ class Limits:
     byte_operations: float
     nibble_operations: float
     memory_bytes: float
+    half_operations: float  # on 16-bit weights, which only AMX does faster
 
     def tokens_per_second(
         self, shape: Shape, column: str, work: Work, phase: str
@@ -32,8 +33,8 @@ class Limits:
         peak = {"Q8_0": self.byte_operations, "Q4_0": self.nibble_operations}
         products = tokens * shape.layer_weights + outputs * shape.output_weights
         attention = tokens * depth * shape.layers * 2 * shape.hidden
-        computing = 2 * products / peak.get(column, self.float_operations)
-        computing += 2 * attention / self.float_operations
+        computing = 2 * products / peak.get(column, self.half_operations)
+        computing += 2 * attention / self.half_operations
         read = (shape.layer_weights + shape.output_weights) * BYTES_PER_WEIGHT[column]
         read += work.streams * depth * shape.kv_bytes_per_token
         return tokens / max(computing, read / self.memory_bytes)

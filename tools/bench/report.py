@@ -46,13 +46,14 @@ def _facts(cells: list[Cell]) -> str:
     builds = sorted({cell.baton_build for cell in cells})
     lines = [f"- Baton: {build}" for build in builds]
     if probes := [probe for cell in cells for probe in cell.machine]:
-        floats, bytes_, nibbles, memory = (
+        probes = [(probe + probe)[:5] for probe in probes]  # four: 16 bits as float32
+        floats, bytes_, nibbles, memory, halves = (
             _spread([value / 1e9 for value in values], 0)
             for values in zip(*probes, strict=True)
         )
         lines.append(
-            f"- Limits: {floats} GFLOP/s; {bytes_} GOP/s on 8-bit weights and "
-            f"{nibbles} on 4-bit ones; memory reads {memory} GB/s"
+            f"- Limits: {floats} GFLOP/s; {halves} GOP/s on 16-bit weights, {bytes_} "
+            f"on 8-bit and {nibbles} on 4-bit ones; memory reads {memory} GB/s"
         )
     return "\n".join(lines)
 
