@@ -128,7 +128,7 @@ func (s *Scheduler) planPrompts(p *Plan) {
 		for _, seq := range s.admitted {
 			s.skipCached(seq)
 		}
-		share = s.equalShare(s.policy.Rows - len(p.Tokens))
+		share = max(1, s.equalShare(s.policy.Rows-len(p.Tokens))) // drafts may leave fewer rows than prompts
 	}
 	for _, seq := range s.admitted {
 		free := s.policy.Rows - len(p.Tokens)

@@ -120,6 +120,18 @@ func TestEqualProgressSharesEachStep(t *testing.T) {
 	expectTrace(t, s, "a:0+4 b:0+2 c:0+4 | a:4+5 c:4+5 | a:9+5")
 }
 
+func TestEqualProgressUsesRowsThatAreFewerThanThePrompts(t *testing.T) {
+	s := New(Policy{Sequences: 3, Rows: 3, ChunkedPrefill: true, EqualProgress: true}, pool(100, 4, false))
+	for _, name := range "abc" {
+		s.Add(named(name, 9, 1))
+	}
+	s.admit()
+	p := &Plan{Tokens: make([]int32, 1)} // as a draft's row
+	if s.planPrompts(p); len(p.Tokens) != 3 {
+		t.Errorf("the plan has %d rows of 3", len(p.Tokens))
+	}
+}
+
 func TestPrioritiesOrderTheQueueOnlyIfAskedFor(t *testing.T) {
 	for priorities, want := range map[bool]string{true: "a:0+2 | c:0+2 | d:0+2 | b:0+2", false: "a:0+2 | b:0+2 | c:0+2 | d:0+2"} {
 		s := New(Policy{Sequences: 1, Rows: 10, Priorities: priorities}, pool(100, 4, false))
