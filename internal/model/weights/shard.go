@@ -74,9 +74,17 @@ func hubBlob(path string) string {
 	return filepath.Join(dir, target)
 }
 
+// unsupported is a cause that a sound file may have too, so that a new copy would not help.
+type unsupported string
+
+func (u unsupported) Error() string { return string(u) }
+
 // corrupt adds the file and the remedy to a cause. In a hub cache the remedy
 // names the real file, since deleting a link would leave the damage in place.
 func corrupt(path string, cause error) error {
+	if _, ok := errors.AsType[unsupported](cause); ok {
+		return fmt.Errorf("%s cannot be read: %w; convert it to safetensors", path, cause)
+	}
 	remedy := "download or copy it again"
 	if stored, err := filepath.EvalSymlinks(path); err == nil && hubBlob(path) != "" {
 		remedy = fmt.Sprintf("delete %s and start again with the model's name to download it afresh", stored)

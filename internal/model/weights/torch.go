@@ -52,7 +52,7 @@ func readTorchIndex(file io.ReaderAt, size int64) ([]entry, error) {
 		a.members[name] = member
 	}
 	if order, err := a.read("byteorder"); err == nil && string(order) != "little" {
-		return nil, errors.New("its numbers are not little-endian")
+		return nil, unsupported("its numbers are not little-endian")
 	}
 	data, err := a.read("data.pkl")
 	if err != nil {
@@ -64,7 +64,7 @@ func readTorchIndex(file io.ReaderAt, size int64) ([]entry, error) {
 	}
 	dictionary, ok := value.(*pickleObject)
 	if !ok || len(dictionary.items) == 0 {
-		return nil, errors.New("it does not hold a dictionary of tensors")
+		return nil, unsupported("it does not hold a dictionary of tensors")
 	}
 	entries := make([]entry, len(dictionary.items)/2)
 	for i := range entries {
@@ -106,7 +106,7 @@ func (a torchArchive) entry(name string, value any) (entry, error) {
 	}
 	arguments := argumentsOf(value, "torch._utils._rebuild_tensor_v2", 4)
 	if arguments == nil {
-		return entry{}, errors.New("is not a plain tensor")
+		return entry{}, unsupported("is not a plain tensor")
 	}
 	dtype, storage, err := a.storage(arguments[0])
 	if err != nil {
@@ -116,7 +116,7 @@ func (a torchArchive) entry(name string, value any) (entry, error) {
 	shape, ok := packedShape(arguments[2], arguments[3])
 	count, countable := valueCount(shape)
 	if !ok || !countable {
-		return entry{}, errors.New("is not contiguous")
+		return entry{}, unsupported("is not contiguous")
 	}
 	valueBytes := bitsPerValue[dtype] / 8
 	if first < 0 || int64(first) > (storage.end-storage.begin)/valueBytes-count {
@@ -141,7 +141,7 @@ func (a torchArchive) storage(reference any) (dtype string, place entry, err err
 	member := a.members["data/"+key]
 	switch {
 	case torchTypes[kind] == "":
-		return "", place, fmt.Errorf("is of type %q, which is not supported", kind)
+		return "", place, unsupported(fmt.Sprintf("is of type %q, which is not supported", kind))
 	case member == nil || member.Method != zip.Store:
 		return "", place, fmt.Errorf("is in storage %q, which is missing or compressed", key)
 	}

@@ -48,7 +48,7 @@ func TestABadTorchFileIsRefusedWithItsCause(t *testing.T) {
 		{"torch._utils\n_rebuild_tensor_v2", "builtins\nprint", `"v" is not a plain tensor`},
 		{"QK\x01", "QK\x02", "reaches beyond its storage"},
 		{"QK\x01", "QJ\xff\xff\xff\xff", "reaches beyond its storage"},
-		{"K\x01\x85\x89", "K\x02\x85\x89", "is not contiguous"},
+		{"K\x01\x85\x89", "K\x02\x85\x89", "is not contiguous; convert it to safetensors"},
 		{"LongStorage", "ComplexFloatStorage", "ComplexFloatStorage"},
 		{"\x000X", "\x001X", `storage "1", which is missing`},
 		{"X\x01\x00\x00\x000", "X\x01\x01\x00\x00" + strings.Repeat("./", 128) + "0", "too long a key"},
