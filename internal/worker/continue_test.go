@@ -31,6 +31,9 @@ func TestHarmonyContinuesTheFinalMessage(t *testing.T) {
 	const rest = " \x02<|return|>"
 	model := script(t, harmonyTemplate, 0, rest)
 	w := startWorker(t, model.cfg)
-	got, _ := w.hear(w.open(model.continuing("Well", rest), ""))
-	expect(t, "answer", got, said{"", " \x02", "", "stop", 0})
+	strict := fields{"tools": []fields{{"type": "function", "function": fields{"name": "now", "strict": true}}}, "max_tokens": 8}
+	for name, more := range map[string]fields{"free": {}, "beside a strict tool": strict} {
+		got, _ := w.hear(w.open(model.continuing("Well", rest).with(more), ""))
+		expect(t, name, got, said{"", " \x02", "", "stop", 0})
+	}
 }

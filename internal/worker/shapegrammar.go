@@ -71,7 +71,11 @@ func (s *shape) harmony(content *grammar.Expr) *grammar.Expr {
 	if len(s.functions) > 0 {
 		last = grammar.Choice(last, s.calls())
 	}
-	return grammar.Sequence(append(before, last)...)
+	messages := grammar.Sequence(append(before, last)...)
+	if s.opening == reply.InContent { // the message that the prompt has begun may be the last
+		return grammar.Choice(content, messages)
+	}
+	return messages
 }
 
 // calls is a list of calls in the model's Form.
