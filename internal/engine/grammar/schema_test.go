@@ -58,6 +58,7 @@ var schemaCases = [][2]string{
 		`[] [true] [false] ["x",true,false] [false,false] ["x",false,"x"] [false,"yy"]`},
 	{`{"type":"array","uniqueItems":true,"prefixItems":[{"enum":[1,2]},{"enum":[2,3]},true],"maxItems":2}`, `[1] [1,2] [2,2] [2,3] [3] [1,2,3]`},
 	{`{"type":"array","uniqueItems":true,"items":{"enum":[0,1,2,3,4,5,6,7,8,9]}}`, `[9,8,7,6,5,4,3,2,1,0] [0,1,2,3,4,5,6,7,8,0]`},
+	{`{"type":"array","uniqueItems":true,"items":{"enum":[0,-0,0.0,100,1e2,0.5,5e-1]}}`, `[0,100,0.5] [0,0] [0,-0] [100,100] [100,1e2] [0.5,0.5]`},
 	{`{"type":"array","uniqueItems":false,"items":{"const":1}}`, `[1,1]`},
 	{`{"type":["array","null"],"uniqueItems":true,"items":{"type":"boolean"},"minItems":3}`, `null [true,false] [true,false,true]`},
 	{`{"type":"object","properties":{"b":{"type":"integer"},"a":{"type":"null"}},"required":["a","z"]}`,
