@@ -76,6 +76,11 @@ func (m *Mux) Route(class access.Class, method, path string, handler http.Handle
 	})
 }
 
+// Home sends a browser that was given only the server's address on to a page.
+func (m *Mux) Home(path string) {
+	m.routes.Handle("GET /{$}", http.RedirectHandler(path, http.StatusFound))
+}
+
 func refuse(path string, w http.ResponseWriter, cause error) {
 	w.Header().Add("WWW-Authenticate", `Basic realm="baton"`) // makes a browser ask for the key
 	w.Header().Add("WWW-Authenticate", `Bearer realm="baton"`)

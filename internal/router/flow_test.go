@@ -216,5 +216,11 @@ func TestMetrics(t *testing.T) {
 
 func TestABrowserIsSentToTheLivePage(t *testing.T) {
 	r, _, _ := startPair(t, foreign, holding, holding)
-	expect(t, "the page at /", strings.Contains(r.get("/"), "<title>"), true)
+	response, err := r.open(t.Context(), http.MethodGet, "/", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	expect(t, "the page at /", strings.Contains(r.rest(response), "<title>"), true)
+	expect(t, "the redirect has an id", response.Request.Response.Header.Get(api.RequestIDHeader) != "", true)
 }

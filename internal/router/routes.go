@@ -37,13 +37,8 @@ func (r *router) handler() http.Handler {
 	mux.Route(access.Client, http.MethodPost, api.MessagesPath, r.translatedOrPassed(translate.Messages(r.generation(api.Chat))))
 	r.mountPassThrough(mux)
 	r.source.Mount(mux)
-	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if request.URL.Path == "/" && request.Method == http.MethodGet { // a browser that was given the router's address
-			http.Redirect(w, request, ui.Path, http.StatusFound)
-			return
-		}
-		mux.ServeHTTP(w, request)
-	})
+	mux.Home(ui.Path)
+	return mux
 }
 
 func (r *router) generation(endpoint api.Endpoint) http.HandlerFunc {
