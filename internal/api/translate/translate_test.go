@@ -317,6 +317,14 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	}
 }
 
+func TestAMisspelledFieldGetsASuggestion(t *testing.T) {
+	for _, path := range []string{api.MessagesPath, ResponsesPath} {
+		if w := new(simulatedChat).post(path, simple(path, `,"temprature":1`)); !strings.Contains(w.Body.String(), "did you mean temperature?") {
+			t.Errorf("%s: status %d, %s", path, w.Code, w.Body)
+		}
+	}
+}
+
 func FuzzRequest(f *testing.F) {
 	f.Add(messagesRequest)
 	f.Add(responsesRequest)

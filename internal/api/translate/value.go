@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"baton/internal/api"
+	"baton/internal/config"
 )
 
 // quoteBytes is the most of a client's text that an error repeats.
@@ -63,7 +64,12 @@ func (v value) only(known ...string) value {
 		return v
 	}
 	for key, found := range v.ForEach {
-		if found.Type != gjson.Null && !slices.Contains(known, key.Str) {
+		if found.Type == gjson.Null || slices.Contains(known, key.Str) {
+			continue
+		}
+		if meant, ok := config.Nearest(key.Str, known); ok {
+			v.member(key.Str, found).refuse("is not supported: leave it out, or did you mean %s?", meant)
+		} else {
 			v.member(key.Str, found).refuse("is not supported: leave it out")
 		}
 	}
