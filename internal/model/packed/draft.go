@@ -31,12 +31,12 @@ func isBusy(err error) bool { return errors.Is(err, unix.EWOULDBLOCK) || errors.
 // claim waits for the draft at path, for as long as its holder makes progress.
 func claim(ctx context.Context, path string) (*draft, error) {
 	var written time.Time
-	for progressed := time.Now(); time.Since(progressed) < stalledAfter; {
+	for still := time.Duration(0); still < stalledAfter; still += lockPoll { // counted, since we may have been suspended together
 		if d, err := tryClaim(path); d != nil || err != nil {
 			return d, err
 		}
 		if info, err := os.Stat(path); err == nil && !info.ModTime().Equal(written) {
-			written, progressed = info.ModTime(), time.Now()
+			written, still = info.ModTime(), 0
 		}
 		if !idle.For(ctx, lockPoll) {
 			return nil, ctx.Err()
