@@ -33,6 +33,12 @@ func TestDraftsChangeNoAnswerAndAreCounted(t *testing.T) {
 	c.generation.expectMetric(draftTokens, 12)
 	c.generation.expectMetric(acceptedTokens, 12)
 	c.generation.expectMetric("trtllm_spec_decode_acceptance_length", 5)
+	c.generation.expectMetric("trtllm_spec_decode_drafted_tokens_total", 12)
+	c.generation.expectMetric("trtllm_spec_decode_accepted_tokens_total", 12)
+	c.generation.expectMetric("trtllm_speculative_config_info", 1)
+	if got := c.generation.metric("trtllm_spec_decode_draft_overhead"); got <= 0 || got >= 1 {
+		t.Errorf("drafting took %g of the step", got)
+	}
 	for got, want := range map[string]string{
 		c.generation.get("/perf_metrics").Get("0.perf_metrics.speculative_decoding").Raw: `{"acceptance_rate":1,"total_accepted_draft_tokens":12,"total_draft_tokens":12}`,
 		c.generation.get("/metrics").Get("#.specDecodingStats.numAcceptedTokens").Raw:    "[4,4,4]",

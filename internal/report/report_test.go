@@ -203,6 +203,18 @@ func TestTextFromFilesStaysText(t *testing.T) {
 	}
 }
 
+func TestAcceptanceIsShownIfThereWereDrafts(t *testing.T) {
+	r := record("a", 0, 5)
+	if strings.Contains(drawn(t, runsOf(t, savedRecords(t, r))), "Drafts accepted") {
+		t.Error("a run without drafts has an acceptance")
+	}
+	r.DraftTokens, r.AcceptedTokens = 8, 6
+	runs := runsOf(t, savedRecords(t, r))
+	wantText(t, drawn(t, runs), "Drafts accepted</dt><dd>75%")
+	text, _ := Explain(runs, "a")
+	wantText(t, text, "6 of 8 draft tokens accepted")
+}
+
 func TestExplain(t *testing.T) {
 	runs := runsOf(t, savedRecords(t, record("a", 0, 5), record("b", 250, 30)))
 	text, err := Explain(runs, "b")
