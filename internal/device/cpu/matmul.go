@@ -50,7 +50,7 @@ type multiplier struct {
 func newMatMulJob(kernels *kernel.Set, threads int) matMulJob {
 	j := matMulJob{kernels: kernels, threads: make([]multiplier, threads)}
 	for i := range j.threads {
-		j.threads[i] = multiplier{kernels: kernels, edge: make([]float32, maxBlockRows*kernel.MaxPanelWidth), decoded: alignedBytes(blockBytes)}
+		j.threads[i] = multiplier{kernels: kernels, edge: make([]float32, bandedBlockRows*kernel.MaxPanelWidth), decoded: alignedBytes(blockBytes)}
 	}
 	return j
 }
@@ -65,7 +65,7 @@ func (j *matMulJob) reserve(m *matrix) {
 	j.products = resize(j.products, len(m.sections))[:0]
 	for _, s := range m.sections {
 		for i := 0; i < len(j.threads) && s.quant != nil; i++ {
-			j.kernels.Reserve(&j.threads[i].input, s.quant, maxQuantRows, m.in)
+			j.kernels.Reserve(&j.threads[i].input, s.quant, j.kernels.QuantRows(), m.in)
 		}
 	}
 }
@@ -126,12 +126,18 @@ func (p *product) cut(kernels *kernel.Set, threads, products int) {
 	if p.w.coding != nil {
 		kernels, p.blockSteps = kernels.Coder(), min(p.w.steps, kernel.CodedSteps)
 	}
+	if kernels.InBands(p.w.format) {
+		p.blockSteps = roundUp(p.blockSteps, kernel.Band)
+	}
 	if p.cutStreams(kernels, ceilDiv(threads, products)) {
 		return
 	}
-	if tasks := ceilDiv(tasksPerThread*threads, products); p.w.quant != nil {
-		p.cutQuant(tasks)
-	} else {
+	switch tasks := ceilDiv(tasksPerThread*threads, products); {
+	case p.w.quant != nil:
+		p.cutQuant(kernels, tasks)
+	case kernels.InBands(p.w.format):
+		p.cutBands(ceilDiv(tasks, 2))
+	default:
 		p.cutFloats(kernels, tasks)
 	}
 	p.rowBlocks, p.panelBlocks = ceilDiv(p.x.rows, p.blockRows), ceilDiv(p.w.panels, p.blockPanels)

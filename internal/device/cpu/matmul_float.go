@@ -10,6 +10,10 @@ const (
 	// few rows it is smaller, because nothing prefetches a thread's first block.
 	blockBytes        = 128 << 10
 	fewRowsBlockBytes = 64 << 10
+
+	// AMX outruns the L3 cache, so its blocks are large and square: inputs, weights and outputs
+	// take about 256 KB each of the L2 cache, and two bands of inputs stay in the L1 cache.
+	bandedBlockRows, bandedBlockPanels, bandedBlockSteps = 256, 8, 288
 )
 
 // roundInputs replaces the inputs of the products that take BF16 pairs.
@@ -44,6 +48,13 @@ func (p *product) cutFloats(kernels *kernel.Set, tasks int) {
 	p.blockPanels = max(1, min(bytes/(p.blockSteps*p.w.stepBytes), p.w.panels*rowBlocks/tasks))
 }
 
+// cutBands is cutFloats for AMX.
+func (p *product) cutBands(tasks int) {
+	p.blockSteps = roundUp(evenPart(p.w.steps, bandedBlockSteps), kernel.Band)
+	p.blockRows = roundUp(evenPart(p.x.rows, bandedBlockRows), 2*kernel.Band)
+	p.blockPanels = max(1, min(bandedBlockPanels, p.w.panels*ceilDiv(p.x.rows, p.blockRows)/tasks))
+}
+
 // evenPart is the size of the fewest near-equal parts of total that are no larger than most.
 func evenPart(total, most int) int { return ceilDiv(total, max(1, ceilDiv(total, most))) }
 
@@ -60,6 +71,8 @@ func (m *multiplier) multiplyFloats(p *product, dst *view, row, panel, panels in
 		k.Accumulate = p.accumulate || step > 0
 		next := at + w.stepOffset(k.Steps)
 		switch {
+		case p.streamPanels > 0 && m.kernels.InBands(w.format):
+			next = at + bandedLeadBytes
 		case p.streamPanels > 0:
 			next = at + streamLeadBytes
 		case step+k.Steps == w.steps:

@@ -2,16 +2,15 @@ package cpu
 
 import "baton/internal/device/cpu/kernel"
 
-// How a quantized product is cut. None of this changes a bit of the result.
-const (
-	maxQuantRows = kernel.MaxQuantRows
-	// A task's outputs stay in the cache between being cleared and being summed.
-	maxQuantPanels = 32
-)
+// maxQuantPanels keeps a task's outputs in the cache between being cleared and being summed.
+const maxQuantPanels = 32
 
-// cutQuant chooses the blocks, to make about so many tasks or more.
-func (p *product) cutQuant(tasks int) {
-	p.blockRows = evenPart(p.x.rows, maxQuantRows)
+// cutQuant chooses the blocks, to make about so many tasks or more. That changes no bit of the result.
+func (p *product) cutQuant(kernels *kernel.Set, tasks int) {
+	p.blockRows = evenPart(p.x.rows, kernels.QuantRows())
+	if kernels.InBands(kernel.BF16Pairs) {
+		p.blockRows = roundUp(p.blockRows, kernel.Band)
+	}
 	p.blockPanels = min(maxQuantPanels, ceilDiv(p.w.panels*ceilDiv(p.x.rows, p.blockRows), tasks))
 }
 
@@ -26,8 +25,8 @@ func (m *multiplier) multiplyQuant(p *product, dst *view, row, panel, panels int
 		clear(dst.row(i)[:panels*p.w.width])
 	}
 	w := p.w.bytes[panel*p.w.panelBytes:]
-	if p.streamPanels > 0 {
-		m.input.MultiplyAdd(dst.values, dst.stride, w, panels, p.streamPanels*p.w.panelBytes)
+	if p.streamPanels > 0 || m.input.InBands() {
+		m.input.MultiplyAdd(dst.values, dst.stride, w, panels, max(1, p.streamPanels)*p.w.panelBytes)
 		return
 	}
 	for i := range panels { // one by one, which keeps the chains in the L1 cache

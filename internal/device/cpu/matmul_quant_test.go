@@ -64,7 +64,7 @@ func TestQuantizedMatMulMatchesItsDefinition(t *testing.T) {
 	eachSet(t, func(t *testing.T, r *rig) {
 		for _, q := range kernel.Quants {
 			block := q.Type.BlockValues()
-			for i, s := range []shape{{1, 3 * block, 70}, {maxQuantRows + 3, block, 17}, {r.between(2, 9), 2 * block, r.between(1, 40)}} {
+			for i, s := range []shape{{1, 3 * block, 70}, {kernel.MaxQuantRows + 3, block, 17}, {r.between(2, 9), 2 * block, r.between(1, 40)}} {
 				checkQuantizedMatMul(r, s, q.Type, i%2 == 1)
 			}
 		}
@@ -97,7 +97,7 @@ func checkQuantizedMatMul(r *rig, s shape, dtype device.DType, accumulate bool) 
 }
 
 func TestQuantizedBitsIgnoreBatchThreadsAndKernels(t *testing.T) {
-	const rows, in, out = maxQuantRows + 8, 256, 53
+	const rows, in, out = kernel.MaxQuantRows + 8, 256, 53
 	reference := newRig(t, "portable", 1)
 	x := reference.normal(rows*in, 1)
 	for _, q := range kernel.Quants {

@@ -13,6 +13,8 @@ const (
 	maxStreamedQuantRows = 4
 	// streamLeadBytes is how far ahead a stream is prefetched.
 	streamLeadBytes = 1024
+	// bandedLeadBytes is that for AMX, which takes as much at once.
+	bandedLeadBytes = 2048
 )
 
 // cutStreams reports whether the product has few enough rows, and if so cuts it for so many threads.
@@ -20,6 +22,9 @@ func (p *product) cutStreams(kernels *kernel.Set, threads int) bool {
 	streams := kernels.PanelsAtOnce(p.x.rows, p.w.coding)
 	if p.w.quant != nil && p.x.rows <= maxStreamedQuantRows {
 		streams = kernel.MaxQuantStreams
+	}
+	if kernels.InBands(p.w.format) && p.x.rows <= kernel.Band {
+		streams = 2
 	}
 	if streams == 1 {
 		return false

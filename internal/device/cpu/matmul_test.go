@@ -17,7 +17,7 @@ type shape struct{ rows, in, out int }
 
 // matMulShapes cross every kind of block boundary, then go on at random.
 func matMulShapes(r *rig) []shape {
-	shapes := []shape{{1, 1, 1}, {2, 3, 16}, {1, 64, 300}, {maxBlockRows + 5, 9, 70}, {9, 2*maxBlockSteps + 3, 33}}
+	shapes := []shape{{1, 1, 1}, {2, 3, 16}, {1, 64, 300}, {maxBlockRows + 5, 9, 70}, {9, 2*maxBlockSteps + 3, 33}, {bandedBlockRows + 17, 34, 33}}
 	for rows := 1; rows <= effort(9, 40); rows++ {
 		shapes = append(shapes, shape{rows, r.between(1, effort(40, 200)), r.between(1, 200)})
 	}
@@ -70,7 +70,7 @@ func checkMatMul(r *rig, s shape, dtype device.DType, accumulate, hasBias bool) 
 func TestMatMulBitsIgnoreBatchAndThreads(t *testing.T) {
 	eachSet(t, func(t *testing.T, r *rig) {
 		single := newRig(t, r.Info().Kernels, 1)
-		for _, s := range []shape{{maxBlockRows + 20, 37, effort(150, 700)}, {effort(15, 50), 2*maxBlockSteps + 5, effort(40, 170)}} {
+		for _, s := range []shape{{maxBlockRows + 20, 37, effort(150, 700)}, {effort(18, 50), 2*maxBlockSteps + 5, effort(40, 170)}} {
 			for _, dtype := range dtypes {
 				source, _ := r.source(dtype, s.out, s.in)
 				biasSource, _ := r.source(dtype, s.out)

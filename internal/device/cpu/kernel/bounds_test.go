@@ -35,7 +35,7 @@ func TestKernelsStayWithinTheirSlices(t *testing.T) {
 				}
 			}
 			for _, format := range []Format{F32, F16, BF16, s.BF16Format()} {
-				for rows := 1; rows <= s.TileRows+1; rows++ {
+				for rows := 1; rows <= Band+1; rows++ {
 					const steps, panels = 3, checkPanels
 					step, cols := s.StepBytes(format), panels*s.PanelWidth
 					s.Multiply(&Product{

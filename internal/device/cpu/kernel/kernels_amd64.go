@@ -222,6 +222,15 @@ func tile2x2MXFP4AVX2(dst *float32, dstStride int, x *float32, xStride int, w *b
 func transposeAVX(dst *uint16, src *uint16, dstPair int, dstOdd int, dstNext int, srcPair int, srcOdd int, srcNext int, count int)
 
 //go:noescape
+func pairs1x1AMX(config *[64]byte, dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, runs int, groups int, accumulate bool, next uintptr, nextBytes int, nextPanelBytes int)
+
+//go:noescape
+func pairs1x2AMX(config *[64]byte, dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, runs int, groups int, accumulate bool, next uintptr, nextBytes int, nextPanelBytes int)
+
+//go:noescape
+func pairs2x1AMX(config *[64]byte, dst *float32, dstStride int, x *float32, xStride int, w *byte, stepBytes int, panelBytes int, runs int, groups int, accumulate bool, next uintptr, nextBytes int, nextPanelBytes int)
+
+//go:noescape
 func quantizeAVX2(dst *byte, stride int, x *float32, blocks int, groups int, sumFactor float32)
 
 //go:noescape
@@ -234,10 +243,16 @@ func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ8_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
+func bandsQ8_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+
+//go:noescape
 func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
 func multiplyQ4_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
+
+//go:noescape
+func bandsQ4_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
 
 //go:noescape
 func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
@@ -246,10 +261,16 @@ func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ5_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
+func bandsQ5_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+
+//go:noescape
 func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
 func multiplyQ5_1VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
+
+//go:noescape
+func bandsQ5_1AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
 
 //go:noescape
 func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
@@ -258,10 +279,16 @@ func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ4_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
+func bandsQ4_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+
+//go:noescape
 func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
 func multiplyQ5_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
+
+//go:noescape
+func bandsQ5_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
 
 //go:noescape
 func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)

@@ -5,10 +5,16 @@ import "unsafe"
 // MaxPanelWidth is the widest panel of any set.
 const MaxPanelWidth = 32
 
+// Band is the side of AMX's tiles: the rows that it multiplies at once, and the steps of a run.
+const Band = 16
+
+// InBands says whether the set multiplies weights of a format with AMX.
+func (s *Set) InBands(f Format) bool { return f == BF16Pairs && s.multiplyPairs != nil }
+
 // Product describes Dst = X·W over whole panels. Each output is one chain of
 // multiply-adds in step order, so cutting a product along rows, panels or (with
-// Accumulate) steps changes no bit. AMX alone adds up runs of steps, so callers
-// cut steps by nothing but their number.
+// Accumulate) steps changes no bit. AMX alone adds up runs of steps, so for it
+// callers cut steps at multiples of Band.
 type Product struct {
 	Rows, Steps, Panels int
 
@@ -71,7 +77,7 @@ func (s *Set) Multiply(p *Product) {
 		s.multiplyPortable(p)
 		return
 	}
-	if p.Format == BF16Pairs && s.multiplyPairs != nil {
+	if s.InBands(p.Format) {
 		s.multiplyPairs(*p) // a pointer would escape to the heap
 		return
 	}

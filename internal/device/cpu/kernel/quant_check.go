@@ -8,9 +8,9 @@ import (
 )
 
 // checkQuant compares the set's kernels for one type with the reference, bit for
-// bit. Its rows are enough for a kernel that takes several at once, and a rest.
+// bit. Its rows are enough for a kernel that takes several at once, and a rest, and for AMX.
 func (s *Set) checkQuant(random *rand.Rand, q *Quant) error {
-	const rows, panels, cols = 7, MaxQuantStreams, MaxQuantStreams * QuantPanelWidth
+	const rows, panels, cols = 9, MaxQuantStreams, MaxQuantStreams * QuantPanelWidth
 	if s.quant[q.Type] == nil {
 		return nil
 	}
@@ -28,7 +28,7 @@ func (s *Set) checkQuant(random *rand.Rand, q *Quant) error {
 		return dst
 	}
 	want := product(Portable, rows)
-	for _, rows := range []int{1, rows} {
+	for _, rows := range []int{1, 5, rows} {
 		for i, got := range product(s, rows) {
 			if math.Float32bits(got) != math.Float32bits(want[i]) {
 				return fmt.Errorf("MultiplyAdd (%v, %d rows) gives %g at index %d, want %g", q.Type, rows, got, i, want[i])

@@ -8,11 +8,25 @@ import (
 
 // The generator knows these limits too.
 const (
-	// MaxQuantRows is the most rows that a QuantInput holds.
-	MaxQuantRows = 32
-	// MaxQuantStreams is the most panels of one MultiplyAdd.
+	// vectorQuantRows is the most rows of a kernel without AMX.
+	vectorQuantRows = 32
+	// MaxQuantStreams is the most panels of one MultiplyAdd, unless the input is InBands.
 	MaxQuantStreams = 4
 )
+
+// MaxQuantRows is the most rows that a QuantInput of any set holds.
+const MaxQuantRows = 4 * Band
+
+// leastBandRows is where a whole band in the tile unit costs less than the rows in vectors.
+const leastBandRows = 8
+
+// QuantRows is the most rows that a QuantInput holds. AMX needs more of them to outweigh reading the weights.
+func (s *Set) QuantRows() int {
+	if s.multiplyPairs != nil {
+		return MaxQuantRows
+	}
+	return vectorQuantRows
+}
 
 // inputGroup is 32 activations of one row, quantized for one type of weights.
 type inputGroup struct {
@@ -40,10 +54,14 @@ func (q *Quant) sumFactor() float32 {
 type quantKernels struct {
 	// quantize turns blocks of so many groups into inputGroups, stride apart.
 	quantize func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
-	// multiply adds to dst the product of x, which is group after group and in
-	// each row after row, and some panels.
-	multiply func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+	multiply quantKernel
+	// multiplyBands is nil without AMX.
+	multiplyBands quantKernel
 }
+
+// quantKernel adds to dst the product of x, which is group after group and in
+// each row after row, and some panels.
+type quantKernel func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
 
 // quantTable has no entry for the types that a set leaves to the reference.
 type quantTable map[device.DType]*quantKernels
@@ -57,11 +75,19 @@ type QuantInput struct {
 	bytes        []byte
 }
 
+// InBands says whether AMX will multiply the rows.
+func (in *QuantInput) InBands() bool {
+	return in.rows >= leastBandRows && in.kernels != nil && in.kernels.multiplyBands != nil
+}
+
 // Reserve shapes in for so many rows and inputs. Quantize then allocates
 // nothing for this type and this size, or a smaller one.
 func (s *Set) Reserve(in *QuantInput, q *Quant, rows, inputs int) {
 	in.quant, in.kernels, in.rows, in.inputs = q, s.quant[q.Type], rows, inputs
 	length := inputs / groupValues * rows * inputGroupBytes
+	if in.InBands() { // the last band is read whole
+		length += Band * inputGroupBytes
+	}
 	if length > cap(in.bytes) {
 		in.bytes = make([]byte, length)
 	}
@@ -73,7 +99,7 @@ func (s *Set) Reserve(in *QuantInput, q *Quant, rows, inputs int) {
 // If any of them is not finite, neither is any product of that row.
 func (s *Set) Quantize(in *QuantInput, q *Quant, x []float32, rows, inputs, stride int) {
 	blocks := inputs / q.Type.BlockValues()
-	if rows < 1 || rows > MaxQuantRows || blocks < 1 || inputs%q.Type.BlockValues() != 0 || stride < 0 || len(x) < (rows-1)*stride+inputs {
+	if rows < 1 || rows > s.QuantRows() || blocks < 1 || inputs%q.Type.BlockValues() != 0 || stride < 0 || len(x) < (rows-1)*stride+inputs {
 		panic("kernel: rows do not fit their slice or their type")
 	}
 	s.Reserve(in, q, rows, inputs)
@@ -91,7 +117,7 @@ func (s *Set) Quantize(in *QuantInput, q *Quant, x []float32, rows, inputs, stri
 // by side. Each output is one chain in the order of the groups,
 // so cutting a product along rows or panels changes no bit, and nor does the set.
 func (in *QuantInput) MultiplyAdd(dst []float32, stride int, w []byte, panels, panelBytes int) {
-	if panels < 1 || panels > MaxQuantStreams || stride < 0 || len(dst) < (in.rows-1)*stride+panels*QuantPanelWidth ||
+	if panels < 1 || panels > MaxQuantStreams && !in.InBands() || stride < 0 || len(dst) < (in.rows-1)*stride+panels*QuantPanelWidth ||
 		panelBytes < 0 || len(w) < (panels-1)*panelBytes+in.quant.PanelBytes(in.inputs) {
 		panic("kernel: a product does not fit its slices")
 	}
@@ -99,5 +125,9 @@ func (in *QuantInput) MultiplyAdd(dst []float32, stride int, w []byte, panels, p
 		in.multiplyPortable(dst, stride, w, panels, panelBytes)
 		return
 	}
-	in.kernels.multiply(&dst[0], 4*stride, &in.bytes[0], in.rows, &w[0], in.inputs/in.quant.Type.BlockValues(), panels, panelBytes)
+	multiply := in.kernels.multiply
+	if in.InBands() {
+		multiply = in.kernels.multiplyBands
+	}
+	multiply(&dst[0], 4*stride, &in.bytes[0], in.rows, &w[0], in.inputs/in.quant.Type.BlockValues(), panels, panelBytes)
 }

@@ -78,8 +78,10 @@ func newQuantCase(q *Quant, rows, blocks, panels int, weight func() byte, input 
 func (c quantCase) run(s *Set) []float32 {
 	var in QuantInput
 	dst := slices.Repeat([]float32{0.1}, c.rows*c.panels*QuantPanelWidth)
-	s.Quantize(&in, c.Quant, c.x, c.rows, c.inputs, c.inputs)
-	in.MultiplyAdd(dst, c.panels*QuantPanelWidth, c.w, c.panels, c.PanelBytes(c.inputs))
+	for row, cols := 0, c.panels*QuantPanelWidth; row < c.rows; row += s.QuantRows() {
+		s.Quantize(&in, c.Quant, c.x[row*c.inputs:], min(c.rows-row, s.QuantRows()), c.inputs, c.inputs)
+		in.MultiplyAdd(dst[row*cols:], cols, c.w, c.panels, c.PanelBytes(c.inputs))
+	}
 	return dst
 }
 
@@ -95,10 +97,10 @@ func TestQuantizedKernelsGiveTheBitsOfTheReference(t *testing.T) {
 	random := rand.New(rand.NewPCG(4, 9))
 	weight := func() byte { return byte(random.Uint32()) }
 	for _, q := range Quants {
-		for _, rows := range []int{1, 2, 3, 4, 5, 6, 7, MaxQuantRows} {
+		for _, rows := range []int{1, 2, 3, 4, 5, 6, 7, Band, Band + 1, vectorQuantRows, MaxQuantRows - 1} {
 			size := []float64{1, 1e-41, 1e20}[rows%3]
 			input := func() float32 { return float32(random.NormFloat64() * random.ExpFloat64() * size) }
-			newQuantCase(q, rows, 1+random.IntN(3), 1+rows%MaxQuantStreams, weight, input).expectOneAnswer(t, "at random")
+			newQuantCase(q, rows, 1+random.IntN(max(3, 9/q.groups())), 1+rows%MaxQuantStreams, weight, input).expectOneAnswer(t, "at random")
 		}
 		ties := func() float32 { return float32(max(-254, min(254, random.IntN(801)-400))) / 2 }
 		newQuantCase(q, 3, 2, 1, weight, ties).expectOneAnswer(t, "with ties")
@@ -127,7 +129,7 @@ func TestAValueThatIsNotFiniteSpoilsItsRowAlone(t *testing.T) {
 	for _, s := range Supported() {
 		for _, q := range Quants {
 			for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
-				c := newQuantCase(q, 2, 2, 1, func() byte { return 0x35 }, func() float32 { return 1 })
+				c := newQuantCase(q, 9, 2, 1, func() byte { return 0x35 }, func() float32 { return 1 })
 				want := c.run(s)
 				c.x[21] = float32(bad)
 				got := c.run(s)
@@ -142,17 +144,19 @@ func TestAValueThatIsNotFiniteSpoilsItsRowAlone(t *testing.T) {
 
 // The assertion is that nothing faults.
 func TestQuantizedKernelsStayWithinTheirSlices(t *testing.T) {
-	const rows, cols = 3, QuantPanelWidth
+	const cols = QuantPanelWidth
 	a, b, c, d := fenced(t), fenced(t), fenced(t), fenced(t)
 	last := func(memory []byte, bytes int) []byte { return memory[len(memory)-bytes:] }
 	for _, s := range Supported() {
 		for _, q := range Quants {
-			var in QuantInput
-			x := View[float32](last(a, 4*rows*256))
-			s.Quantize(&in, q, x, rows, 256, 256)
-			in.bytes = last(b, len(in.bytes))
-			s.Quantize(&in, q, x, rows, 256, 256)
-			in.MultiplyAdd(View[float32](last(c, 4*rows*cols)), cols, last(d, q.PanelBytes(256)), 1, 0)
+			for _, rows := range []int{3, 9} {
+				var in QuantInput
+				x := View[float32](last(a, 4*rows*256))
+				s.Quantize(&in, q, x, rows, 256, 256)
+				in.bytes = last(b, len(in.bytes))
+				s.Quantize(&in, q, x, rows, 256, 256)
+				in.MultiplyAdd(View[float32](last(c, 4*rows*cols)), cols, last(d, q.PanelBytes(256)), 1, 0)
+			}
 		}
 	}
 }

@@ -10,7 +10,7 @@ import "slices"
 //go:generate go run -C _gen . -out ../kernels_amd64.s -stubs ../kernels_amd64.go -pkg kernel
 
 // Numerics is raised whenever any bit of any result changes, here or in package cpu.
-const Numerics = 3
+const Numerics = 4
 
 // Set is one implementation of every kernel. Its methods panic if their slices
 // differ in length.

@@ -36,6 +36,7 @@ func main() {
 	tile{avx2, 1, 4}.generate()
 	generateCodedTiles()
 	generateTranspose()
+	generatePairTiles()
 	generateQuantKernels()
 	generateConstants()
 	Generate()

@@ -21,6 +21,9 @@ func generateQuantKernels() {
 	for _, q := range quants {
 		q.generateAVX2()
 		q.generateVNNI()
+		if !q.halves { // two tiles of sums for each group cost more than VNNI
+			q.generateAMX()
+		}
 	}
 }
 
