@@ -1,8 +1,8 @@
 """Write a drafter with random weights, and print what vLLM drafts with it.
 
-Usage: python tools/engines/vllm_drafts.py eagle3|eagle3_normed|mtp FOLDER
+Usage: python tools/engines/vllm_drafts.py eagle3|eagle3_normed|mtp FOLDER TARGET
 
-It runs in vLLM's environment. Eagle3 drafts for the real model, and MTP's
+It runs in vLLM's environment. Eagle3 drafts for TARGET, SmolLM2-135M, and MTP's
 checkpoint is its own target. FOLDER also gets drafts.json.
 """
 
@@ -16,7 +16,6 @@ from typing import Any
 import safetensors.torch
 import torch
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEPTH = 3
 PROMPTS = 20
 # vLLM alone blanks the first token that MTP reads, so that one is blank already.
@@ -143,7 +142,7 @@ def write_mtp(folder: Path) -> None:
     write(folder, config, shapes, {"model.embed_tokens.weight": embedding})
 
 
-def first_drafts(model: str, speculation: Any) -> list[Any]:
+def first_drafts(model: str, speculation: Any, **options: str) -> list[Any]:
     """Return random prompts, each with the draft that follows its first token."""
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that its core is in reach
     vllm = importlib.import_module("vllm")
@@ -157,6 +156,7 @@ def first_drafts(model: str, speculation: Any) -> list[Any]:
         enable_prefix_caching=False,
         max_model_len=256,
         kv_cache_memory_bytes=200_000_000,
+        **options,
     )
     scheduler = llm.llm_engine.engine_core.engine_core.scheduler
     update = scheduler.update_draft_token_ids
@@ -180,14 +180,15 @@ def first_drafts(model: str, speculation: Any) -> list[Any]:
 
 def main() -> None:
     """Write the drafter and its drafts."""
-    kind, folder = sys.argv[1], Path(sys.argv[2])
+    kind, folder, target = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
     torch.manual_seed(0)
     if kind == "mtp":
         write_mtp(folder)
-        recorded = first_drafts(str(folder), {"method": "mtp"})
+        plain = {"attention_backend": "CPU_MLA"}  # the one for AMX has no float32
+        recorded = first_drafts(str(folder), {"method": "mtp"} | plain, **plain)
     else:
         write_eagle3(folder, normed=kind == "eagle3_normed")
-        recorded = first_drafts(MODEL, {"method": "eagle3", "model": str(folder)})
+        recorded = first_drafts(target, {"method": "eagle3", "model": str(folder)})
     (folder / "drafts.json").write_text(json.dumps(recorded))
 
 

@@ -21,7 +21,7 @@ func TestVLLMDraftsAsBatonDoes(t *testing.T) {
 	for _, kind := range []string{"eagle3", "eagle3_normed", "mtp"} {
 		t.Run(kind, func(t *testing.T) {
 			dir := t.TempDir()
-			vllm := exec.CommandContext(t.Context(), program(t, "BATON_TEST_VLLM_PYTHON"), "../../../tools/engines/vllm_drafts.py", kind, dir)
+			vllm := exec.CommandContext(t.Context(), program(t, "BATON_TEST_VLLM_PYTHON"), "../../../tools/engines/vllm_drafts.py", kind, dir, modelFolder(t))
 			vllm.Env = append(os.Environ(), vllmEnvironment...)
 			if out, err := vllm.CombinedOutput(); err != nil {
 				t.Fatalf("%v: %s", err, out[max(len(out)-6000, 0):])

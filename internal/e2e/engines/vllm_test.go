@@ -16,6 +16,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"baton/internal/api"
+	"baton/internal/model/hub"
 	"baton/internal/telemetry"
 	"baton/internal/testproc"
 )
@@ -29,12 +30,21 @@ const (
 // vllmEnvironment keeps it on loopback, and on one core.
 var vllmEnvironment = []string{"VLLM_HOST_IP=127.0.0.1", "VLLM_NO_USAGE_STATS=1", "VLLM_CPU_OMP_THREADS_BIND=nobind", "OMP_NUM_THREADS=1"}
 
+// modelFolder spares vLLM the hub's listing, which a mirror may lack or have for another revision.
+func modelFolder(t *testing.T) string {
+	dir, err := hub.Fetch(t.Context(), model, hub.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
 // launchVLLM has the flags of docs/vllm.md, and those that make it small. It computes in
 // float32, in which a hand-over or a cache hit does not change the likeliest token.
 func launchVLLM(t *testing.T, role string) server {
 	port := testproc.QuietPort(t)
-	cmd := exec.Command(program(t, "BATON_TEST_VLLM_PYTHON"), "-m", "vllm.entrypoints.openai.api_server", "--model", model, "--host", "127.0.0.1", "--port", port,
-		"--enable-prompt-tokens-details",
+	cmd := exec.Command(program(t, "BATON_TEST_VLLM_PYTHON"), "-m", "vllm.entrypoints.openai.api_server", "--model", modelFolder(t), "--host", "127.0.0.1", "--port", port,
+		"--served-model-name", model, "--enable-prompt-tokens-details",
 		"--kv-transfer-config", `{"kv_connector":"NixlConnector","kv_role":"`+role+`","kv_buffer_device":"cpu"}`,
 		"--kv-events-config", fmt.Sprintf(`{"enable_kv_cache_events":true,"publisher":"zmq","endpoint":"tcp://*:%s","replay_endpoint":"tcp://*:%s"}`,
 			testproc.QuietPort(t), testproc.QuietPort(t)),
