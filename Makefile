@@ -184,8 +184,9 @@ venv:
 python-tools: venv
 	$(PIP_INSTALL) -r tools/requirements.txt
 
+# GCC 12 takes llama.cpp's set-up of AMX for dead stores, which ends in an illegal instruction.
 bench-tools: venv
-	$(PIP_INSTALL) -r tools/bench/requirements.txt
+	$(if $(shell grep -sm1 -o amx_tile /proc/cpuinfo),CXXFLAGS="$$CXXFLAGS -fno-tree-dse -fno-dse") $(PIP_INSTALL) -r tools/bench/requirements.txt
 
 # The two MPIs have programs of the same names, so each has a folder. NIXL's wheel works without PyTorch and CUDA.
 programs: venv
