@@ -21,15 +21,5 @@ func (m *multiplier) multiplyQuant(p *product, dst *view, row, panel, panels int
 		m.inputSerial, m.inputRow = p.serial, row
 		m.kernels.Quantize(&m.input, p.w.quant, p.x.values[row*p.x.stride:], dst.rows, p.x.cols, p.x.stride)
 	}
-	for i := 0; i < dst.rows && !p.accumulate; i++ {
-		clear(dst.row(i)[:panels*p.w.width])
-	}
-	w := p.w.bytes[panel*p.w.panelBytes:]
-	if p.streamPanels > 0 || m.input.InBands() {
-		m.input.MultiplyAdd(dst.values, dst.stride, w, panels, max(1, p.streamPanels)*p.w.panelBytes)
-		return
-	}
-	for i := range panels { // one by one, which keeps the chains in the L1 cache
-		m.input.MultiplyAdd(dst.values[i*p.w.width:], dst.stride, w[i*p.w.panelBytes:], 1, 0)
-	}
+	m.input.Multiply(dst.values, dst.stride, p.w.bytes[panel*p.w.panelBytes:], panels, max(1, p.streamPanels)*p.w.panelBytes, p.accumulate)
 }

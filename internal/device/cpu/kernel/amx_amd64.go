@@ -96,14 +96,14 @@ func multiplyPairsAMX(p Product) {
 	}
 }
 
-// bandKernel is a quantKernel that counts groups. It reads inputs for whole bands of rows. While it
+// bandKernel counts groups, where a boundBandKernel counts blocks. It reads inputs for whole bands of rows. While it
 // reads a panel it prefetches the next, moving on by nextStep once more than a group has lines.
-type bandKernel func(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups, panels, panelBytes, nextStep int)
+type bandKernel func(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups, panels, panelBytes, nextStep int, accumulate bool)
 
-func (kernel bandKernel) bind(q *Quant) quantKernel {
+func (kernel bandKernel) bind(q *Quant) boundBandKernel {
 	config := tileConfig(Band, Band, groupQuads)
-	return func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int) {
+	return func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int, accumulate bool) {
 		prefetches := (rows + Band - 1) / Band * q.groups() * (q.bits + 1)
-		kernel(&config, dst, dstStride, x, rows, w, blocks*q.groups(), panels, panelBytes, (q.blockBytes()+prefetches-1)/prefetches)
+		kernel(&config, dst, dstStride, x, rows, w, blocks*q.groups(), panels, panelBytes, (q.blockBytes()+prefetches-1)/prefetches, accumulate)
 	}
 }

@@ -243,7 +243,7 @@ func multiplyQ8_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ8_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func bandsQ8_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+func bandsQ8_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 
 //go:noescape
 func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
@@ -252,7 +252,7 @@ func multiplyQ4_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ4_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func bandsQ4_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+func bandsQ4_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 
 //go:noescape
 func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
@@ -261,7 +261,7 @@ func multiplyQ5_0AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ5_0VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func bandsQ5_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+func bandsQ5_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 
 //go:noescape
 func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
@@ -270,7 +270,7 @@ func multiplyQ5_1AVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ5_1VNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func bandsQ5_1AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+func bandsQ5_1AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 
 //go:noescape
 func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
@@ -279,7 +279,7 @@ func multiplyQ4_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ4_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func bandsQ4_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+func bandsQ4_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 
 //go:noescape
 func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
@@ -288,7 +288,7 @@ func multiplyQ5_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, b
 func multiplyQ5_KVNNI(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)
 
 //go:noescape
-func bandsQ5_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+func bandsQ5_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 
 //go:noescape
 func multiplyQ6_KAVX2(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks int, panels int, panelBytes int)

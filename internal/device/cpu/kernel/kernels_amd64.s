@@ -9879,9 +9879,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func bandsQ8_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+// func bandsQ8_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·bandsQ8_0AMX(SB), $6720-80
+TEXT ·bandsQ8_0AMX(SB), $6720-81
 	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+32(FP), CX
 	IMUL3Q       $0x30, CX, CX
@@ -9917,6 +9917,8 @@ band:
 	VPXORD  Z14, Z14, Z14
 	VPXORD  Z15, Z15, Z15
 	VPXORD  Z16, Z16, Z16
+	CMPB    accumulate+80(FP), $0x00
+	JEQ     loaded
 	MOVQ    rows+32(FP), AX
 	SUBQ    R10, AX
 	IMULQ   dstStride+16(FP), AX
@@ -10869,9 +10871,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func bandsQ4_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+// func bandsQ4_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·bandsQ4_0AMX(SB), $6720-80
+TEXT ·bandsQ4_0AMX(SB), $6720-81
 	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+32(FP), CX
 	IMUL3Q       $0x30, CX, CX
@@ -10907,6 +10909,8 @@ band:
 	VPXORD  Z14, Z14, Z14
 	VPXORD  Z15, Z15, Z15
 	VPXORD  Z16, Z16, Z16
+	CMPB    accumulate+80(FP), $0x00
+	JEQ     loaded
 	MOVQ    rows+32(FP), AX
 	SUBQ    R10, AX
 	IMULQ   dstStride+16(FP), AX
@@ -11987,9 +11991,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func bandsQ5_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+// func bandsQ5_0AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·bandsQ5_0AMX(SB), $6720-80
+TEXT ·bandsQ5_0AMX(SB), $6720-81
 	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+32(FP), CX
 	IMUL3Q       $0x30, CX, CX
@@ -12025,6 +12029,8 @@ band:
 	VPXORD  Z14, Z14, Z14
 	VPXORD  Z15, Z15, Z15
 	VPXORD  Z16, Z16, Z16
+	CMPB    accumulate+80(FP), $0x00
+	JEQ     loaded
 	MOVQ    rows+32(FP), AX
 	SUBQ    R10, AX
 	IMULQ   dstStride+16(FP), AX
@@ -13223,9 +13229,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func bandsQ5_1AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+// func bandsQ5_1AMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·bandsQ5_1AMX(SB), $6720-80
+TEXT ·bandsQ5_1AMX(SB), $6720-81
 	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+32(FP), CX
 	IMUL3Q       $0x30, CX, CX
@@ -13261,6 +13267,8 @@ band:
 	VPXORD  Z14, Z14, Z14
 	VPXORD  Z15, Z15, Z15
 	VPXORD  Z16, Z16, Z16
+	CMPB    accumulate+80(FP), $0x00
+	JEQ     loaded
 	MOVQ    rows+32(FP), AX
 	SUBQ    R10, AX
 	IMULQ   dstStride+16(FP), AX
@@ -14419,9 +14427,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func bandsQ4_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+// func bandsQ4_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·bandsQ4_KAMX(SB), $6720-80
+TEXT ·bandsQ4_KAMX(SB), $6720-81
 	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+32(FP), DX
 	IMUL3Q       $0x30, DX, DX
@@ -14457,6 +14465,8 @@ band:
 	VPXORD  Z14, Z14, Z14
 	VPXORD  Z15, Z15, Z15
 	VPXORD  Z16, Z16, Z16
+	CMPB    accumulate+80(FP), $0x00
+	JEQ     loaded
 	MOVQ    rows+32(FP), AX
 	SUBQ    R10, AX
 	IMULQ   dstStride+16(FP), AX
@@ -15605,9 +15615,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func bandsQ5_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int)
+// func bandsQ5_KAMX(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups int, panels int, panelBytes int, nextStep int, accumulate bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·bandsQ5_KAMX(SB), $6720-80
+TEXT ·bandsQ5_KAMX(SB), $6720-81
 	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         rows+32(FP), DX
 	IMUL3Q       $0x30, DX, DX
@@ -15643,6 +15653,8 @@ band:
 	VPXORD  Z14, Z14, Z14
 	VPXORD  Z15, Z15, Z15
 	VPXORD  Z16, Z16, Z16
+	CMPB    accumulate+80(FP), $0x00
+	JEQ     loaded
 	MOVQ    rows+32(FP), AX
 	SUBQ    R10, AX
 	IMULQ   dstStride+16(FP), AX

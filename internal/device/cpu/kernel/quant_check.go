@@ -15,7 +15,8 @@ func (s *Set) checkQuant(random *rand.Rand, q *Quant) error {
 		return nil
 	}
 	inputs := 2 * q.Type.BlockValues()
-	w := make([]byte, panels*q.PanelBytes(inputs))
+	apart := q.PanelBytes(inputs) + lineBytes // so that they are read side by side
+	w := make([]byte, panels*apart)
 	for i, halves := 0, View[uint16](w); i < len(halves); i++ {
 		halves[i] = uint16(random.Uint32()) &^ 0x4000 // finite, where it is a scale
 	}
@@ -24,14 +25,14 @@ func (s *Set) checkQuant(random *rand.Rand, q *Quant) error {
 		var in QuantInput
 		dst := slices.Clone(before[:rows*cols])
 		s.Quantize(&in, q, x, rows, inputs, inputs)
-		in.MultiplyAdd(dst, cols, w, panels, q.PanelBytes(inputs))
+		in.Multiply(dst, cols, w, panels, apart, true)
 		return dst
 	}
 	want := product(Portable, rows)
 	for _, rows := range []int{1, 5, rows} {
 		for i, got := range product(s, rows) {
 			if math.Float32bits(got) != math.Float32bits(want[i]) {
-				return fmt.Errorf("MultiplyAdd (%v, %d rows) gives %g at index %d, want %g", q.Type, rows, got, i, want[i])
+				return fmt.Errorf("Multiply (%v, %d rows) gives %g at index %d, want %g", q.Type, rows, got, i, want[i])
 			}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 const (
 	// vectorQuantRows is the most rows of a kernel without AMX.
 	vectorQuantRows = 32
-	// MaxQuantStreams is the most panels of one MultiplyAdd, unless the input is InBands.
+	// MaxQuantStreams is the most panels of one Multiply that are read side by side.
 	MaxQuantStreams = 4
 )
 
@@ -56,12 +56,15 @@ type quantKernels struct {
 	quantize func(dst *byte, stride int, x *float32, blocks, groups int, sumFactor float32)
 	multiply quantKernel
 	// multiplyBands is nil without AMX.
-	multiplyBands quantKernel
+	multiplyBands boundBandKernel
 }
 
 // quantKernel adds to dst the product of x, which is group after group and in
 // each row after row, and some panels.
 type quantKernel func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int)
+
+// boundBandKernel is a quantKernel for any number of panels, whose chains may start from zero.
+type boundBandKernel func(dst *float32, dstStride int, x *byte, rows int, w *byte, blocks, panels, panelBytes int, accumulate bool)
 
 // quantTable has no entry for the types that a set leaves to the reference.
 type quantTable map[device.DType]*quantKernels
@@ -75,8 +78,8 @@ type QuantInput struct {
 	bytes        []byte
 }
 
-// InBands says whether AMX will multiply the rows.
-func (in *QuantInput) InBands() bool {
+// inBands says whether AMX will multiply the rows.
+func (in *QuantInput) inBands() bool {
 	return in.rows >= leastBandRows && in.kernels != nil && in.kernels.multiplyBands != nil
 }
 
@@ -85,7 +88,7 @@ func (in *QuantInput) InBands() bool {
 func (s *Set) Reserve(in *QuantInput, q *Quant, rows, inputs int) {
 	in.quant, in.kernels, in.rows, in.inputs = q, s.quant[q.Type], rows, inputs
 	length := inputs / groupValues * rows * inputGroupBytes
-	if in.InBands() { // the last band is read whole
+	if in.inBands() { // the last band is read whole
 		length += Band * inputGroupBytes
 	}
 	if length > cap(in.bytes) {
@@ -112,22 +115,31 @@ func (s *Set) Quantize(in *QuantInput, q *Quant, x []float32, rows, inputs, stri
 	}
 }
 
-// MultiplyAdd adds the product of the rows and whole panels to dst, whose rows
-// are stride values apart. The panels, which are panelBytes apart, may be read side
-// by side. Each output is one chain in the order of the groups,
+// Multiply sets dst, whose rows are stride values apart, to the product of the rows and
+// whole panels, or adds that to it. The panels are panelBytes apart, and are read side by side
+// if they are not neighbours. Each output is one chain in the order of the groups,
 // so cutting a product along rows or panels changes no bit, and nor does the set.
-func (in *QuantInput) MultiplyAdd(dst []float32, stride int, w []byte, panels, panelBytes int) {
-	if panels < 1 || panels > MaxQuantStreams && !in.InBands() || stride < 0 || len(dst) < (in.rows-1)*stride+panels*QuantPanelWidth ||
+func (in *QuantInput) Multiply(dst []float32, stride int, w []byte, panels, panelBytes int, accumulate bool) {
+	blocks, streams := in.inputs/in.quant.Type.BlockValues(), panels
+	if panelBytes == in.quant.PanelBytes(in.inputs) {
+		streams = 1 // which keeps the chains in the L1 cache
+	}
+	if panels < 1 || streams > MaxQuantStreams || stride < 0 || len(dst) < (in.rows-1)*stride+panels*QuantPanelWidth ||
 		panelBytes < 0 || len(w) < (panels-1)*panelBytes+in.quant.PanelBytes(in.inputs) {
 		panic("kernel: a product does not fit its slices")
+	}
+	if in.inBands() {
+		in.kernels.multiplyBands(&dst[0], 4*stride, &in.bytes[0], in.rows, &w[0], blocks, panels, panelBytes, accumulate)
+		return
+	}
+	for row := 0; row < in.rows && !accumulate; row++ {
+		clear(dst[row*stride:][:panels*QuantPanelWidth])
 	}
 	if in.kernels == nil {
 		in.multiplyPortable(dst, stride, w, panels, panelBytes)
 		return
 	}
-	multiply := in.kernels.multiply
-	if in.InBands() {
-		multiply = in.kernels.multiplyBands
+	for panel := 0; panel < panels; panel += streams {
+		in.kernels.multiply(&dst[panel*QuantPanelWidth], 4*stride, &in.bytes[0], in.rows, &w[panel*panelBytes], blocks, streams, panelBytes)
 	}
-	multiply(&dst[0], 4*stride, &in.bytes[0], in.rows, &w[0], in.inputs/in.quant.Type.BlockValues(), panels, panelBytes)
 }

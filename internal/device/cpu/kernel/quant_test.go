@@ -77,10 +77,15 @@ func newQuantCase(q *Quant, rows, blocks, panels int, weight func() byte, input 
 
 func (c quantCase) run(s *Set) []float32 {
 	var in QuantInput
+	var apart []byte // such panels are read side by side
+	for panel := range slices.Chunk(c.w, c.PanelBytes(c.inputs)) {
+		apart = slices.Concat(apart, panel, make([]byte, lineBytes))
+	}
 	dst := slices.Repeat([]float32{0.1}, c.rows*c.panels*QuantPanelWidth)
 	for row, cols := 0, c.panels*QuantPanelWidth; row < c.rows; row += s.QuantRows() {
 		s.Quantize(&in, c.Quant, c.x[row*c.inputs:], min(c.rows-row, s.QuantRows()), c.inputs, c.inputs)
-		in.MultiplyAdd(dst[row*cols:], cols, c.w, c.panels, c.PanelBytes(c.inputs))
+		in.Multiply(dst[row*cols:], cols, c.w, c.panels, c.PanelBytes(c.inputs), false)
+		in.Multiply(dst[row*cols:], cols, apart, c.panels, len(apart)/c.panels, true)
 	}
 	return dst
 }
@@ -155,7 +160,7 @@ func TestQuantizedKernelsStayWithinTheirSlices(t *testing.T) {
 				s.Quantize(&in, q, x, rows, 256, 256)
 				in.bytes = last(b, len(in.bytes))
 				s.Quantize(&in, q, x, rows, 256, 256)
-				in.MultiplyAdd(View[float32](last(c, 4*rows*cols)), cols, last(d, q.PanelBytes(256)), 1, 0)
+				in.Multiply(View[float32](last(c, 4*rows*cols)), cols, last(d, q.PanelBytes(256)), 1, 0, true)
 			}
 		}
 	}

@@ -31,7 +31,7 @@ type bandLoop struct {
 var bandRing, bandLine, bandX, bandXStride = reg.RDI, reg.R8, reg.RSI, reg.R9
 
 func (q quant) generateAMX() {
-	TEXT("bands"+q.name+"AMX", 0, "func(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups, panels, panelBytes, nextStep int)")
+	TEXT("bands"+q.name+"AMX", 0, "func(config *[64]byte, dst *float32, dstStride int, x *byte, rows int, w *byte, groups, panels, panelBytes, nextStep int, accumulate bool)")
 	Pragma("noescape")
 	l := bandLoop{
 		vnniLoop: vnniLoop{quantLoop{quant: q, set: vnni, block: GP64(), group: GP64()}, vnni.broadcast(constantBits(0x0f0f0f0f))},
@@ -85,6 +85,8 @@ func (l *bandLoop) band() {
 		l.chains[row] = ZMM()
 		vnni.zero(l.chains[row])
 	}
+	CMPB(argument("accumulate"), U8(0))
+	JEQ(LabelRef("loaded"))
 	l.eachOutput("loaded", func(chain vector, dst Mem) { VMOVUPS(dst, chain) })
 	MOVQ(l.firstRow("x", bandXStride), bandX)
 	MOVQ(bandX, l.scaledX)
