@@ -59,6 +59,21 @@ static double multiply_floats(const char *memory) {
     return 2.0 * ROUNDS * CHAINS * (VECTOR_BYTES / 4);
 }
 
+#ifdef __AVX512BF16__
+// This instruction takes longer than an FMA, so it needs more chains.
+static double multiply_pairs(const char *memory) {
+    __m512 sums[2 * CHAINS] = {0}, a = {0};
+    for (int round = 0; round < ROUNDS / 2; round++) {
+        HIDE(a);
+        EACH(i, 2 * CHAINS) {
+            sums[i] = _mm512_dpbf16_ps(sums[i], (__m512bh)a, (__m512bh)a);
+            HIDE(sums[i]);
+        }
+    }
+    return 2.0 * ROUNDS * CHAINS * (VECTOR_BYTES / 2);
+}
+#endif
+
 // dot adds the products of so many vectors of bytes to sum, in the cheapest way.
 static inline Integers dot(Integers sum, Integers a, int vectors) {
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
@@ -219,9 +234,12 @@ int main(int argc, char **argv) {
     }
     rate(fill);
     double floats = best(multiply_floats, 0), pairs = floats, tile_bytes = 0;
+#ifdef __AVX512BF16__
+    pairs = best(multiply_pairs, pairs);
+#endif
 #ifdef HAS_TILES
     if (syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0) {
-        pairs = best(multiply_pair_tiles, floats);
+        pairs = best(multiply_pair_tiles, pairs);
         tile_bytes = best(multiply_byte_tiles, 0);
     }
 #endif

@@ -18,7 +18,7 @@ class Limits:
     byte_operations: float
     nibble_operations: float
     memory_bytes: float
-    half_operations: float  # on 16-bit weights, which only AMX does faster
+    half_operations: float  # on 16-bit weights, with BF16 instructions if any
 
     def tokens_per_second(
         self, shape: Shape, column: str, work: Work, phase: str
