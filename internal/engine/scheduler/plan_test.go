@@ -194,6 +194,29 @@ func TestChunksFollowEachOtherAndACancelledPromptKeepsItsBlocksUntilTheLast(t *t
 	}
 }
 
+// The parent's last block is the source of its fork's copy. It is free when the parent ends, and goes to the remote sequence.
+func TestASequenceCancelledWhileACopyDelaysItsRoomIsNeverAnnounced(t *testing.T) {
+	blocks := pool(3, 4, false)
+	s, parent, remote := New(Policy{Sequences: 4, Rows: 8}, blocks), named('a', 2, 2), named('b', 7, 1)
+	parent.EndTokens, parent.Forks, remote.Remote = []int32{0}, []*Sequence{{MaxLength: parent.MaxLength}}, true
+	s.Add(parent)
+	trace(s, 1)
+	s.Events()
+	if s.Add(remote); s.Admitted() != 2 || len(s.Events()) != 0 {
+		t.Fatal("no copy delays the remote sequence")
+	}
+	if s.Cancel(remote); blocks.Pinned() != 1 {
+		t.Errorf("%d blocks are pinned, want only the fork's", blocks.Pinned())
+	}
+	expectTrace(t, s, "a:2+1")
+	if slices.ContainsFunc(s.Events(), func(e Event) bool { return e.Sequence == remote }) {
+		t.Error("there is news of a cancelled sequence")
+	}
+	if s.Recompute(remote); s.Admitted()+s.Waiting()+blocks.Pinned() != 0 {
+		t.Error("the end of its fetch brought it back")
+	}
+}
+
 func TestPlacementBalancesPoolsAndFollowsPrefixes(t *testing.T) {
 	s := New(Policy{Sequences: 8, Rows: 64, ChunkedPrefill: true}, kvcache.NewPools(kvcache.Options{Blocks: 20, TokensPerBlock: 4, Reuse: true}, 2)...)
 	place := func(sequences ...*Sequence) (homes []int) {

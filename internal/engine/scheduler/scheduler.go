@@ -145,10 +145,12 @@ func (s *Scheduler) countPaused(seq *Sequence, change int) {
 }
 
 // Cancel ends a sequence, and its forks if they have no token yet. Its blocks are
-// freed as soon as nothing writes to them.
+// freed as soon as nothing writes to them, and it has no more events.
 func (s *Scheduler) Cancel(seq *Sequence) {
 	seq.cancelled = true
-	if seq.stage != unborn && seq.stage != done && !seq.inUse() {
+	// No transfer writes to blocks that were never announced.
+	if seq.unready || seq.stage != unborn && seq.stage != done && !seq.inUse() {
+		seq.unready = false
 		s.free(seq, done)
 		s.admit()
 	}

@@ -145,10 +145,17 @@ func (s *simulation) arrive() {
 	s.scheduler.Add(seq)
 }
 
-func (s *simulation) cancel() {
-	if seq := s.take(&s.live); seq != nil {
+func (s *simulation) cancel() { s.cancelOneOf(slices.Clone(s.live)) }
+
+// cancelUnready aims at a state that is too brief for cancel to meet often.
+func (s *simulation) cancelUnready() {
+	s.cancelOneOf(slices.DeleteFunc(slices.Clone(s.live), func(seq *Sequence) bool { return !seq.unready }))
+}
+
+func (s *simulation) cancelOneOf(candidates []*Sequence) {
+	if seq := s.take(&candidates); seq != nil {
 		s.scheduler.Cancel(seq)
-		s.live = slices.DeleteFunc(s.live, func(other *Sequence) bool { return slices.Contains(seq.Forks, other) })
+		s.live = slices.DeleteFunc(s.live, func(other *Sequence) bool { return other == seq || slices.Contains(seq.Forks, other) })
 	}
 }
 
@@ -268,6 +275,9 @@ func (s *simulation) sample(plan *Plan, seenBy [][]int32) (tokens []device.Token
 
 func (s *simulation) readEvents() {
 	for _, event := range s.scheduler.Events() {
+		if event.Sequence.cancelled {
+			s.t.Fatalf("an event of kind %d came after Cancel", event.Kind)
+		}
 		switch seq := event.Sequence; event.Kind {
 		case Reserved:
 			s.remote, s.reserved = remove(s.remote, seq), append(s.reserved, seq)
@@ -380,7 +390,9 @@ func (s *simulation) run() {
 	actions := slices.Concat(slices.Repeat([]func(){s.step}, 24), slices.Repeat([]func(){s.arrive, s.endTransfer, s.releaseHold}, 3),
 		[]func(){s.cancel, s.failWhileWaiting, s.lend, s.lend, s.endLoan})
 	for range 400 {
-		s.do(actions[s.random.IntN(len(actions))])
+		if s.do(actions[s.random.IntN(len(actions))]); s.random.IntN(4) == 0 {
+			s.do(s.cancelUnready)
+		}
 	}
 	for round := 0; len(s.live)+len(s.reserved)+len(s.held)+len(s.lent)+len(s.flying) > 0; round++ {
 		if round > 50_000 {
