@@ -95,25 +95,29 @@ func testOneAnswer(t *testing.T, base setup) {
 	testPreempted(t, base)
 }
 
-// testPreempted starts the loop only once all requests are queued, so that they must compete for the pool.
 func testPreempted(t *testing.T, base setup) {
 	roomy := base.split(model.Whole).start(t)
 	for _, reuse := range []bool{true, false} {
 		cramped := node{Engine: must(newEngine(base.with(func(o *Options) {
 			o.TokensPerBlock, o.MaxCacheTokens, o.BlockReuse = 4, 120, reuse
 		}).startRanks(t)))(t)}
-		t.Cleanup(cramped.Close)
-		var streams []*Stream
-		for seed := range uint64(5) {
-			streams = append(streams, cramped.submit(t, request(seed, 9, 80)))
-		}
-		cramped.goroutines.Go(cramped.loop)
-		for seed, s := range streams {
-			expectSame(t, "preempted", finish(t, s), roomy.answer(t, request(uint64(seed), 9, 80)))
-		}
-		if cramped.Stats().Preemptions == 0 {
-			t.Error("nothing was preempted")
-		}
-		expectClean(t, cramped)
+		expectPreemptedSame(t, cramped, roomy, 80)
 	}
+}
+
+// expectPreemptedSame starts cramped's loop only once all requests are queued, so that they must compete for the pool.
+func expectPreemptedSame(t *testing.T, cramped, roomy node, tokens int) {
+	t.Cleanup(cramped.Close)
+	var streams []*Stream
+	for seed := range uint64(5) {
+		streams = append(streams, cramped.submit(t, request(seed, 9, tokens)))
+	}
+	cramped.goroutines.Go(cramped.loop)
+	for seed, s := range streams {
+		expectSame(t, "preempted", finish(t, s), roomy.answer(t, request(uint64(seed), 9, tokens)))
+	}
+	if cramped.Stats().Preemptions == 0 {
+		t.Error("nothing was preempted")
+	}
+	expectClean(t, cramped)
 }

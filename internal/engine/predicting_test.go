@@ -241,6 +241,24 @@ func TestAPredictorFollowsAWindowInASmallCache(t *testing.T) {
 	}
 }
 
+// A preempted sequence loses the predictor's KV with the target's, and makes both again.
+func TestAPredictorChangesNoAnswerUnderPreemption(t *testing.T) {
+	for _, name := range predictors[:2] {
+		p := newPredicting(t, name)
+		plain := p.start(t)
+		for _, reuse := range []bool{true, false} {
+			m, options := p.load(t)
+			options.TokensPerBlock, options.MaxCacheTokens, options.BlockReuse = 4, 64, reuse
+			options.Speculation = speculate.Options{Drafter: speculate.NewPredicting(p.loadPredictor(t, m), name), MaxDraft: 3, Fixed: true}
+			cramped := node{Engine: must(newEngine(m, options))(t)}
+			expectPreemptedSame(t, cramped, plain, 40)
+			if cramped.Stats().Drafted[2] == 0 {
+				t.Errorf("%s: nothing was drafted", name)
+			}
+		}
+	}
+}
+
 // What earlier requests have left in the blocks must not show where the prompt came without the predictor's KV.
 func TestAPredictorPassesOverKVThatItNeverGot(t *testing.T) {
 	p, r := newPredicting(t, "mtp_two"), request(0, 45, 8)
