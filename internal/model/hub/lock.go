@@ -8,14 +8,13 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"baton/internal/idle"
+	"baton/internal/model/filelock"
 )
 
 const (
-	lockPoll       = 50 * time.Millisecond // polled, since a blocked flock cannot be cancelled
-	quietLockPolls = 10                    // a shorter wait is not worth a line
+	lockPoll       = 50 * time.Millisecond
+	quietLockPolls = 10 // a shorter wait is not worth a line
 	// lockPatience outlasts the gaps between the writes of huggingface_hub, which may gather much first.
 	lockPatience = 5 * time.Minute
 )
@@ -64,24 +63,11 @@ func tryLock(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	switch {
-	case err == nil && stillAt(file, path):
+	taken, err := filelock.Take(file)
+	if taken {
 		return file, nil
-	case err == nil, errors.Is(err, unix.EWOULDBLOCK), errors.Is(err, unix.EINTR):
-		return nil, file.Close()
-	default:
+	} else if err != nil {
 		err = fmt.Errorf("lock %s: %w; set HF_HUB_CACHE to a folder on a file system that has flock", path, err)
-		return nil, errors.Join(err, file.Close())
 	}
-}
-
-// stillAt guards against holders that delete the lock file as they release it.
-func stillAt(file *os.File, path string) bool {
-	held, err := file.Stat()
-	if err != nil {
-		return false
-	}
-	named, err := os.Stat(path)
-	return err == nil && os.SameFile(held, named)
+	return nil, errors.Join(err, file.Close())
 }

@@ -10,10 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"baton/internal/idle"
+	"baton/internal/model/filelock"
 )
 
 const (
-	lockPoll = 25 * time.Millisecond // polled, since a blocked flock cannot be cancelled
+	lockPoll = 25 * time.Millisecond
 	// stalledAfter is how long a process that is packing may write nothing before others go on without it.
 	stalledAfter = 2 * time.Minute
 )
@@ -23,10 +24,6 @@ type draft struct {
 	*os.File
 	published bool
 }
-
-func lock(file *os.File, how int) error { return unix.Flock(int(file.Fd()), how|unix.LOCK_NB) }
-
-func isBusy(err error) bool { return errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.EINTR) }
 
 // claim waits for the draft at path, for as long as its holder makes progress.
 func claim(ctx context.Context, path string) (*draft, error) {
@@ -51,24 +48,13 @@ func tryClaim(path string) (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch err := lock(file, unix.LOCK_EX); {
-	case err == nil && stillAt(file):
+	taken, err := filelock.Take(file)
+	if taken {
 		return &draft{File: file}, nil
-	case err == nil, isBusy(err):
-		return nil, file.Close()
-	default:
-		return nil, errors.Join(fmt.Errorf("lock %s: %w", path, err), file.Close())
+	} else if err != nil {
+		err = fmt.Errorf("lock %s: %w", path, err)
 	}
-}
-
-// stillAt is false for a file that its last holder has renamed or removed.
-func stillAt(file *os.File) bool {
-	held, err := file.Stat()
-	if err != nil {
-		return false
-	}
-	named, err := os.Stat(file.Name())
-	return err == nil && os.SameFile(held, named)
+	return nil, errors.Join(err, file.Close())
 }
 
 // publish gives the finished file its name. From then on it is held as any reader holds it.
@@ -77,7 +63,7 @@ func (d *draft) publish(path string) error {
 		return err
 	}
 	d.published = true
-	return lock(d.File, unix.LOCK_SH)
+	return filelock.Share(d.File)
 }
 
 // release ignores errors: a draft that is left is removed by the next process that packs.

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"baton/internal/model/filelock"
 )
 
 const (
@@ -53,10 +55,16 @@ func describe(path string, info fs.FileInfo) Entry {
 	e := Entry{Path: path, Bytes: info.Size(), Used: info.ModTime()}
 	if file, err := os.Open(path); err == nil {
 		t, _ := readTrailer(file, e.Bytes) // the label stays empty
-		e.Label, e.Layout, e.InUse = t.Label, t.Layout, isBusy(lock(file, unix.LOCK_EX))
+		e.Label, e.Layout, e.InUse = t.Label, t.Layout, inUse(file)
 		_ = file.Close() // only read
 	}
 	return e
+}
+
+// inUse takes the file's lock if it is free. Where there are no locks, no file is in use.
+func inUse(file *os.File) bool {
+	taken, err := filelock.Take(file)
+	return !taken && err == nil
 }
 
 // Remove deletes the file unless a process is using it, when deleting would free nothing.
@@ -68,7 +76,7 @@ func (e Entry) Remove() (removed bool, err error) {
 		return false, err
 	}
 	defer func() { _ = file.Close() }() // only locked
-	if isBusy(lock(file, unix.LOCK_EX)) || !stillAt(file) {
+	if inUse(file) {
 		return false, nil
 	}
 	err = os.Remove(e.Path)

@@ -15,6 +15,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"baton/internal/model/filelock"
 )
 
 // Weights is a mapped file. While it is open, the cache does not remove the file.
@@ -39,7 +41,7 @@ func (w *Weights) Close() (err error) {
 }
 
 func (w *Weights) mapChecked(p *plan) error {
-	_ = lock(w.file, unix.LOCK_SH) // without it the file may be removed, which leaves the mapping intact
+	_ = filelock.Share(w.file) // without it the file may be removed, which leaves the mapping intact
 	info, err := w.file.Stat()
 	if err != nil {
 		return err
