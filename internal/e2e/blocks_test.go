@@ -17,6 +17,7 @@ import (
 	"github.com/tidwall/sjson"
 
 	"baton/internal/testmodel"
+	"baton/internal/testproc"
 	"baton/internal/transfer/transfertest"
 )
 
@@ -31,10 +32,10 @@ type gate struct {
 
 func startGate(t *testing.T, generation server) (*gate, string) {
 	target := &url.URL{Scheme: "http", Host: generation.address()}
-	g := &gate{t: t, stalled: make(chan struct{}, 1), forward: &httputil.ReverseProxy{
+	g := &gate{t: t, stalled: make(chan struct{}, 1), forward: testproc.Duplex(&httputil.ReverseProxy{
 		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(target) },
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
-	}}
+	})}
 	listening := httptest.NewServer(g)
 	t.Cleanup(listening.Close)
 	return g, listening.Listener.Addr().String()

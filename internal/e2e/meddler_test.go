@@ -21,6 +21,7 @@ import (
 
 	"baton/internal/api"
 	"baton/internal/telemetry"
+	"baton/internal/testproc"
 	"baton/internal/transfer/transfertest"
 )
 
@@ -41,7 +42,7 @@ var reportedTime = regexp.MustCompile(`("\w+_(?:ts|time|start|end)":)(\d[\d.e+]*
 
 func startMeddler(t *testing.T, worker server, lead float64) *meddler {
 	m := &meddler{}
-	forward := &httputil.ReverseProxy{
+	forward := testproc.Duplex(&httputil.ReverseProxy{
 		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: worker.address()}) },
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
 		ModifyResponse: func(response *http.Response) error {
@@ -58,7 +59,7 @@ func startMeddler(t *testing.T, worker server, lead float64) *meddler {
 			}
 			return nil
 		},
-	}
+	})
 	listening := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if tamper := m.tamper.Load(); tamper != nil && r.URL.Path == string(api.Completions) {
 			beforeAnswer := (*tamper)(r)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"baton/internal/api"
+	"baton/internal/testproc"
 )
 
 // valves stand between a router and its workers, and hold an answer back part of the way. A
@@ -44,7 +45,7 @@ type holdUp struct {
 // before returns the address at which a router reaches worker through a valve.
 func (v *valves) before(worker *server) string {
 	target, transport := &url.URL{Scheme: "http", Host: worker.address()}, &http.Transport{DisableKeepAlives: true}
-	listening := httptest.NewServer(&httputil.ReverseProxy{
+	listening := httptest.NewServer(testproc.Duplex(&httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
@@ -59,7 +60,7 @@ func (v *valves) before(worker *server) string {
 			}
 			return nil
 		},
-	})
+	}))
 	v.t.Cleanup(listening.Close)
 	return listening.Listener.Addr().String()
 }

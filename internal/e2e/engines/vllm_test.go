@@ -192,7 +192,7 @@ func abandon(t *testing.T, context, generation server, prompt string) (status in
 		}
 		return nil
 	}
-	front := httptest.NewServer(proxy)
+	front := httptest.NewServer(testproc.Duplex(proxy))
 	defer front.Close()
 	r := startRouter(t, pair+"max_retries: 0", front.Listener.Addr(), leaving.Listener.Addr().String()+", "+generation.address)
 	status, _ = r.post(api.Completions, completion(prompt)+`}`)
